@@ -1,0 +1,1 @@
+"""What actors and the learner agree on: configuration, messages, agents and envs."""

@@ -1,0 +1,20 @@
+"""The algorithms, one file each, and the parts that they share."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from apex_mesh.common.errors import unknown
+
+if TYPE_CHECKING:
+    from apex_mesh.common.agents.interface import Agent
+
+AGENTS = {"apex": "apex.Apex"}
+"""Each agent's module and class. They load on demand, as they import torch."""
+
+
+def agent_class(name: str) -> "type[Agent[Any]]":
+    if name not in AGENTS:
+        raise unknown("agent", name, AGENTS)
+    module, _, attribute = AGENTS[name].partition(".")
+    found: type[Agent[Any]] = getattr(import_module(f"{__name__}.{module}"), attribute)
+    return found

@@ -1,0 +1,88 @@
+"""What the actor loop and the learner loop ask of an algorithm."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from apex_mesh.common.config import AgentSettings, AgentSettingsT, Config
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.layout import Columns, Layout, Window
+from apex_mesh.common.wire import Array, Arrays
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Context:
+    rng: np.random.Generator
+    exploration: Array | None = None
+    """What `Agent.exploration` gave each env. None asks for the best action."""
+
+
+class Decision(NamedTuple):
+    action: Array
+    state: Any
+    extras: Arrays
+    """Values [envs, ...] that stay on the actor, for `prepare` to read beside the rows."""
+
+
+class Lesson(NamedTuple):
+    metrics: dict[str, Tensor | float]
+    priorities: Tensor
+    """[batch]: new priorities, before the replay's offset and exponent."""
+
+
+class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
+    """One algorithm. Its `state_dict` is all that a checkpoint needs, optimisers included."""
+
+    Settings: ClassVar[type[AgentSettings]]
+    window: Window
+    policy: nn.Module
+    """The part that is published to actors and saved as the best policy."""
+
+    def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
+        super().__init__()
+        self.config, self.settings, self.task = config, config.agent, task
+
+    def layout(self) -> Layout:
+        return Layout(
+            window=self.window,
+            segment=self.config.actor.segment,
+            envs=self.config.actor.envs,
+            rows=self.task.row_columns,
+            windows=self.window_columns(),
+        )
+
+    def window_columns(self) -> Columns:
+        """What `prepare` returns besides `priority`, such as a recurrent state."""
+        return {}
+
+    def initial_state(self, envs: int) -> Any:
+        return None
+
+    @abstractmethod
+    def exploration(self, ladder: Array) -> Array:
+        """How much each env explores, from its place in the fleet: 0 is the most, 1 the least."""
+
+    @abstractmethod
+    def act(self, step: Arrays, state: Any, context: Context) -> Decision:
+        """Choose for all of an actor's envs at once. `step["first"]` marks a state to reset."""
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        """On the actor: from rows and extras [envs, rows, ...] to values [envs, windows, ...]."""
+        return {}
+
+    @abstractmethod
+    def start_learning(self) -> None:
+        """Build what only the learner needs, once `policy` has its device and first weights."""
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        """From sampled rows [batch, window length, ...] to just what the device needs."""
+        return rows | windows
+
+    @abstractmethod
+    def learn(self, batch: Tensors, weights: Tensor) -> Lesson:
+        """Make one update from an assembled batch and its importance weights [batch]."""

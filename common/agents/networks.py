@@ -1,0 +1,137 @@
+"""The networks that agents share."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from itertools import pairwise
+from math import prod
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from apex_mesh.common.config import NetworkSettings
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+def frozen_copy(module: ModuleT) -> ModuleT:
+    return deepcopy(module).requires_grad_(False)
+
+
+@torch.no_grad()
+def copy_weights(module: nn.Module, *, into: nn.Module) -> None:
+    for tensors in nn.Module.parameters, nn.Module.buffers:
+        for source, copy in zip(tensors(module), tensors(into), strict=True):
+            copy.copy_(source)
+
+
+def dense_layers(widths: Sequence[int], layer_norm: bool = False) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        norm = [nn.LayerNorm(outputs)] if layer_norm else []
+        layers += [nn.Linear(inputs, outputs), *norm, nn.ReLU(inplace=True)]
+    return layers
+
+
+class Convolutions(nn.Module):
+    """Frame stacks [batch, frames, *image] to features. Channels may be first, last or absent."""
+
+    def __init__(self, shape: tuple[int, ...], settings: NetworkSettings) -> None:
+        super().__init__()
+        if len(shape) not in (2, 3):
+            raise ConfigError(f"network.convolutions needs images, not observations of {shape}.")
+        self.channels_last = len(shape) == 3 and (shape[0] == shape[1] or shape[2] < shape[0])
+        self.image = height, width = shape[:2] if self.channels_last else shape[-2:]
+        channels = settings.frames * prod(shape) // (height * width)
+        self.layers = nn.Sequential()
+        for outputs, kernel, stride in settings.convolutions:
+            if kernel > min(height, width):
+                raise ConfigError(f"Images of {shape} are too small for network.convolutions.")
+            self.layers += nn.Sequential(nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU())
+            channels = outputs
+            height, width = ((side - kernel) // stride + 1 for side in (height, width))
+        self.width = channels * height * width
+
+    def forward(self, frames: Tensor) -> Tensor:
+        frames = frames / 255 if frames.dtype == torch.uint8 else frames.float()
+        if self.channels_last:
+            frames = frames.movedim(-1, 2)
+        features: Tensor = self.layers(frames.reshape(len(frames), -1, *self.image))
+        return features.flatten(1)
+
+
+class Standardize(nn.Module):
+    """Flattens inputs, and shifts and scales each by the moments of the batches fitted so far."""
+
+    shift: Tensor
+    scale: Tensor
+    moments: Tensor
+    batches: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("moments", torch.zeros(2, width))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def fit(self, inputs: Tensor) -> None:
+        inputs = inputs.flatten(1).float()
+        mean, variance = self.moments
+        self.batches += 1
+        new_variance, new_mean = torch.var_mean(inputs, dim=0, correction=0)
+        share = 1 / self.batches
+        variance.lerp_(new_variance + (1 - share) * (new_mean - mean).square(), share)
+        mean.lerp_(new_mean, share)
+        self.scale.copy_(torch.where(variance > 0, variance.rsqrt(), 1))
+        self.shift.copy_(-mean * self.scale)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # The bound keeps an input that is nearly always the same from exploding when it is not.
+        return torch.addcmul(self.shift, inputs.flatten(1), self.scale).clamp_(-5, 5)
+
+
+class Torso(nn.Module):
+    """Frame stacks [batch, frames, ...] of the task's own dtype to features [batch, width]."""
+
+    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+        super().__init__()
+        shape = task.observation.shape
+        inputs = settings.frames * prod(shape)
+        self.front: nn.Module
+        if settings.convolutions:
+            self.front = Convolutions(shape, settings)
+            inputs = self.front.width
+        else:
+            self.front = Standardize(inputs) if settings.standardize else nn.Flatten()
+        widths = [inputs, *settings.hidden]
+        self.layers = nn.Sequential(*dense_layers(widths, settings.layer_norm))
+        self.width = widths[-1]
+
+    def fit(self, frames: Tensor) -> None:
+        """Adapt the scaling of inputs to a batch."""
+        if isinstance(self.front, Standardize):
+            self.front.fit(frames)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        features: Tensor = self.layers(self.front(frames).float())
+        return features
+
+
+class DuelingQ(nn.Module):
+    """Q = V + A - mean(A), as [batch, actions]."""
+
+    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.torso = Torso(task, settings)
+        widths = [self.torso.width, *settings.streams]
+        self.value = nn.Sequential(*dense_layers(widths), nn.Linear(widths[-1], 1))
+        self.advantage = nn.Sequential(*dense_layers(widths), nn.Linear(widths[-1], task.actions))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        features = self.torso(frames)
+        advantage = self.advantage(features)
+        q: Tensor = self.value(features) + advantage - advantage.mean(1, keepdim=True)
+        return q

@@ -1,0 +1,60 @@
+"""Reads frame stacks and n-step returns from rows [batch, time, ...], within each episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_mesh.common.wire import Array, Arrays
+
+
+class Returns(NamedTuple):
+    """The target for each step is `reward + discount * value(row end)`. All are [batch, steps]."""
+
+    reward: Array
+    discount: Array
+    end: Array
+
+
+def n_step_returns(reward: Array, rows: Arrays, start: int, n: int, gamma: float) -> Returns:
+    """Returns for each row from `start` on that has `n` rows after it.
+
+    With m = min(n, steps left in the episode), row t gets
+        reward = sum over j < m of gamma^j * reward[t + 1 + j]
+        discount = gamma^m, or 0 if row t + m is terminal
+        end = t + m
+    """
+    times = np.arange(start, reward.shape[1] - n)
+    ahead = np.arange(n)[:, None] + times  # [n, steps]
+    happens = ~np.logical_or.accumulate(rows["last"][:, ahead], axis=1)  # [batch, n, steps]
+    powers = np.float32(gamma) ** np.arange(n + 1, dtype=np.float32)
+    total = np.einsum("bns,n->bs", reward[:, ahead + 1] * happens, powers[:n])
+    m = happens.sum(axis=1)
+    return Returns(total, powers[m] * ~rows_at(rows["terminal"], times + m), times + m)
+
+
+def rows_at(column: Array, times: Array) -> Array:
+    """[batch, time, ...] at `times` [batch, k], as [batch, k, ...]."""
+    batch, length = column.shape[:2]
+    flat_times = times + np.arange(0, batch * length, length)[:, None]
+    return column.reshape(-1, *column.shape[2:]).take(flat_times, axis=0)
+
+
+def stack_frames(rows: Arrays, at: Array, frames: int) -> Array:
+    """The observations up to row `at` [batch, 1], oldest first, as [batch, frames, ...].
+
+    An episode's first observation stands in for those before it.
+    """
+    if frames > 1:
+        starts = np.maximum.accumulate(rows["first"] * np.arange(rows["first"].shape[1]), axis=1)
+        at = np.maximum(at + np.arange(1 - frames, 1), rows_at(starts, at))
+    return rows_at(rows["obs"], at)
+
+
+def push_frame(stack: Array, step: Arrays) -> Array:
+    """The acting side of `stack_frames`: the stack [envs, frames, ...] after one more step."""
+    newest = step["obs"][:, None]
+    if stack.shape[1] == 1:
+        return newest
+    stack = np.concatenate([stack[:, 1:], newest], axis=1)
+    stack[step["first"]] = newest[step["first"]]
+    return stack

@@ -1,0 +1,174 @@
+"""Every setting of a run, with its type, limits and meaning. Agents add their own section."""
+
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class RunSettings(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Seeds the first weights and the replay's draws. Actors mix it with their random id."""
+    device: str = "auto"
+    """Where the learner trains: `cpu`, `cuda`, `cuda:1`, or `auto` for CUDA when present."""
+    preset: str | None = None
+    """The preset under all other settings. Unset, it is chosen from the env."""
+    init_from: str | None = None
+    """A run folder whose best policy gives a new run its first weights."""
+
+
+class StopSettings(Section):
+    target_return: float | None = None
+    """Finish when an evaluation's mean return reaches this."""
+    max_seconds: PositiveFloat | None = None
+    """Finish after this much training time."""
+    max_steps: PositiveInt | None = None
+    """Finish after this many env steps."""
+    max_episodes: PositiveInt | None = None
+    """Finish after this many training episodes."""
+    max_updates: PositiveInt | None = None
+    """Finish after this many updates."""
+
+
+class EnvSettings(Section):
+    id: str = "CartPole-v1"
+    """A Gymnasium id, `module:callable`, or `module:id` for an id that the module registers."""
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments for the env, as in `--set env.kwargs.gravity=-5.0`."""
+
+
+class AgentSettings(Section):
+    name: str = "apex"
+    """The algorithm."""
+
+
+class NetworkSettings(Section):
+    frames: PositiveInt = 1
+    """Consecutive observations that the network sees at once."""
+    standardize: bool = True
+    """Shift and scale each input to mean 0 and variance 1. Not applied before convolutions."""
+    convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] = ()
+    """Channels, kernel size and stride of each convolution. For images only."""
+    hidden: tuple[PositiveInt, ...] = (128, 128)
+    """Widths of the dense layers that all outputs share."""
+    layer_norm: bool = True
+    """Normalise each shared dense layer."""
+    streams: tuple[PositiveInt, ...] = ()
+    """Widths of the dense layers that the value and the advantages each have to themselves."""
+
+
+class OptimizerSettings(Section):
+    name: Literal["adam", "adamw", "rmsprop", "sgd"] = "adam"
+    """The optimiser. `rmsprop` is the centred kind."""
+    learning_rate: PositiveFloat = 1e-3
+    """The step size before the first milestone."""
+    milestones: tuple[PositiveInt, ...] = ()
+    """Update counts at which the learning rate is multiplied by `milestone_factor`."""
+    milestone_factor: PositiveFloat = 0.5
+    """What each milestone multiplies the learning rate by."""
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    """Decay of the mean gradient (Adam, SGD's momentum) and of its square (Adam, RMSprop)."""
+    eps: PositiveFloat = 1e-8
+    """Added to the denominator in Adam and RMSprop."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Pulls weights towards zero."""
+    max_grad_norm: PositiveFloat = 40.0
+    """Longer gradients are scaled down to this length."""
+
+
+class ReplaySettings(Section):
+    capacity: PositiveInt = 200_000
+    """Env steps held. The oldest segment goes first."""
+    warmup: PositiveInt = 1000
+    """Env steps to collect before the first update, and again after a resume."""
+    batch_size: PositiveInt = 256
+    """Samples in one update."""
+    samples_per_insert: NonNegativeFloat = 8.0
+    """The replay ratio: samples learned from per env step. 0 lets both sides run freely."""
+    alpha: Share = 0.6
+    """The exponent on priorities. 0 samples uniformly."""
+    priority_offset: PositiveFloat = 1e-5
+    """Added to every priority, so that each step can be drawn."""
+    beta: Share = 0.4
+    """The exponent on importance weights at the start."""
+    beta_updates: NonNegativeInt = 1_000_000
+    """Updates over which `beta` rises to 1. 0 keeps it fixed."""
+
+    @model_validator(mode="after")
+    def _warmup_fits(self) -> Self:
+        if self.warmup > self.capacity:
+            raise ValueError(f"warmup ({self.warmup}) must not exceed capacity ({self.capacity})")
+        return self
+
+
+class ActorSettings(Section):
+    envs: Annotated[int, Field(gt=0, le=4096)] = 8
+    """Envs in each actor. They share one forward pass."""
+    segment: PositiveInt = 16
+    """Samples that each env adds to a message. Lower it for a slow env."""
+    max_queue: PositiveInt = 4
+    """Actors pause while this many messages wait in Redis."""
+    weights_every: PositiveInt = 1
+    """The fewest steps of an actor's envs between two downloads of the weights."""
+
+
+class LearnerSettings(Section):
+    publish_every: PositiveInt = 10
+    """Updates between two publications of the weights."""
+    threads: NonNegativeInt = 1
+    """CPU threads for torch. 0 leaves the choice to torch."""
+    checkpoint_seconds: PositiveFloat = 60.0
+    """Time between checkpoints."""
+    checkpoints_kept: PositiveInt = 3
+    """How many checkpoints stay on disk, besides the best policy."""
+
+
+class EvaluationSettings(Section):
+    episodes: PositiveInt = 20
+    """Greedy episodes in one evaluation."""
+    envs: PositiveInt = 5
+    """Episodes played side by side, each in an env of its own."""
+    max_steps: PositiveInt = 10_000
+    """An evaluation episode is cut off, and scored, after this many steps."""
+    every: PositiveInt = 100
+    """The fewest updates between two evaluations."""
+    share: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """The largest share of one actor's time that evaluation takes."""
+
+
+AgentSettingsT = TypeVar("AgentSettingsT", bound=AgentSettings)
+
+
+class Config(Section, Generic[AgentSettingsT]):
+    run: RunSettings = RunSettings()
+    stop: StopSettings = StopSettings()
+    env: EnvSettings = EnvSettings()
+    agent: AgentSettingsT
+    network: NetworkSettings = NetworkSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    replay: ReplaySettings = ReplaySettings()
+    actor: ActorSettings = ActorSettings()
+    learner: LearnerSettings = LearnerSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    def to_tables(self) -> dict[str, Any]:
+        """The settings as plain data, in the shape of a TOML file."""
+        return self.model_dump(mode="json", exclude_none=True)

@@ -1,0 +1,1 @@
+"""Gymnasium envs, adapted to the rows that agents read."""

@@ -1,0 +1,82 @@
+"""From an env's name to an env."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.errors import ConfigError, unknown
+
+Env = gym.Env[Any, Any]
+
+
+def module_of(env_id: str) -> str | None:
+    """The user's module that making this env would import."""
+    return env_id.partition(":")[0] if ":" in env_id else None
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a user's module, which may lie in the working directory."""
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise ConfigError(f"{name!r} is not a module name. For envs/maze.py, write envs.maze.")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ConfigError(f"Cannot import {name!r}: {error}.") from None
+
+
+def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
+    name, choices = env_id.rpartition(":")[2], []
+    if (module_name := module_of(env_id)) is not None:
+        module = import_module(module_name)
+        choices = [key for key, value in vars(module).items() if callable(value)]
+        if name in choices:
+            factory: Callable[..., Env] = getattr(module, name)
+            return factory
+    if name not in gym.registry:
+        _register_family(name)
+    if name not in gym.registry:
+        raise unknown("env", name, [*choices, *gym.registry])
+    return gym.registry[name]
+
+
+def _register_family(env_id: str) -> None:
+    if env_id.startswith("ALE/"):
+        _import_extra("ale_py", "ale-py", env_id)
+    elif env_id.startswith("MinAtar/"):
+        _import_extra("minatar.gym", "minatar", env_id).register_envs()
+
+
+def _import_extra(module: str, package: str, env_id: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ConfigError(f"{env_id} needs {package}. Run: pip install {package}") from None
+
+
+def make_env(settings: EnvSettings) -> Env:
+    found = find_env(settings.id)
+    if isinstance(found, EnvSpec):
+        if "box2d" in str(found.entry_point):
+            _import_extra("Box2D", "box2d", settings.id)
+        found = partial(gym.make, found.id)
+    try:
+        env = found(**settings.kwargs)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise ConfigError(f"{settings.id} needs a missing package: {error}") from None
+    except Exception as error:
+        if not settings.kwargs:  # then the fault is in the env, and its traceback will help
+            raise
+        raise ConfigError(f"{settings.id} refused env.kwargs {settings.kwargs}: {error}") from None
+    if not isinstance(env, gym.Env):
+        raise ConfigError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
+    return env

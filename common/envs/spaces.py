@@ -1,0 +1,44 @@
+"""Gymnasium spaces as plain data, so that a saved policy opens without its env."""
+
+from typing import Any
+
+from gymnasium import Space, spaces
+
+from apex_mesh.common.errors import ConfigError
+
+
+def describe(space: Space[Any]) -> dict[str, Any]:
+    match space:
+        case spaces.Box():
+            return {"type": "Box", "low": space.low, "high": space.high}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "shape": [int(size) for size in space.shape]}
+        case spaces.Tuple():
+            return {"type": "Tuple", "parts": [describe(part) for part in space]}
+        case spaces.Dict():
+            return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    raise ConfigError(
+        f"{type(space).__name__} spaces are not supported. Use Box, Discrete, MultiDiscrete, "
+        "MultiBinary, or a Tuple or Dict of them."
+    )
+
+
+def rebuild(data: dict[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Box":
+            return spaces.Box(data["low"], data["high"], dtype=data["low"].dtype)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["shape"])
+        case "Tuple":
+            return spaces.Tuple(map(rebuild, data["parts"]))
+        case "Dict":
+            return spaces.Dict([(key, rebuild(part)) for key, part in data["parts"]])
+    raise ValueError(f"unknown space {data['type']!r}")

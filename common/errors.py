@@ -1,0 +1,30 @@
+"""Faults that reach the user as one message and an exit status, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from click import ClickException
+
+
+class ConfigError(ClickException):
+    """The command, its settings or the files that it names are wrong."""
+
+    exit_code = 2
+
+
+class RunError(ClickException):
+    """A well-formed command failed."""
+
+    exit_code = 1
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> ConfigError:
+    """The error for a name that does not exist, with the nearest that does."""
+    by_lower_case = {choice.lower(): choice for choice in sorted(known)}
+    if near := get_close_matches(name.lower(), by_lower_case, n=1):
+        hint = f" Did you mean {by_lower_case[near[0]]!r}?"
+    elif len(by_lower_case) <= 12:
+        hint = f" Choose from: {', '.join(by_lower_case.values())}."
+    else:
+        hint = ""
+    return ConfigError(f"Unknown {kind} {name!r}.{hint}")

@@ -1,0 +1,73 @@
+"""A run folder's files, and how they are written and read."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.messages import Tensors
+from apex_mesh.common.wire import BadMessage, Message
+
+MessageT = TypeVar("MessageT", bound=Message)
+MAX_FILE_BYTES = 16 * 2**30
+
+
+class SavedPolicy(Message):
+    config: dict[str, Any]
+    task: dict[str, Any]
+    updates: int
+    mean_return: float | None
+    """None for the newest weights of a run in which no evaluation has ended yet."""
+    state_dict: Tensors
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def best(self) -> Path:
+        return self.checkpoints / "best.policy"
+
+    def best_policy(self) -> SavedPolicy:
+        if not self.best.is_file():
+            raise ConfigError(f"{self.path} holds no saved policy: there is no {self.best}.")
+        return read_file(SavedPolicy, self.best)
+
+
+def read_file(kind: type[MessageT], path: Path) -> MessageT:
+    try:
+        return kind.decode(path.read_bytes(), MAX_FILE_BYTES)
+    except (OSError, BadMessage) as error:
+        raise RunError(f"Cannot read {path}: {error}.") from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whenever this fails or is killed, `path` holds the old content or the new, whole."""
+    draft = path.with_name(".draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None

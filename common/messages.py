@@ -1,0 +1,62 @@
+"""What the roles say to each other through Redis. docs/protocol.md is the reference."""
+
+from typing import Annotated, Any
+
+from numpy import ndarray
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from apex_mesh.common.layout import Layout
+from apex_mesh.common.wire import Message
+
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+Tensors = dict[str, ndarray]  # pydantic takes only the bare class
+
+
+class Plan(Message):
+    """All that an actor needs to serve a run."""
+
+    id: Id
+    """A digest of the rest, so a resumed run keeps its id and its actors keep their envs."""
+    config: dict[str, Any]
+    task: dict[str, Any]
+    layout: Layout
+
+
+class Weights(Message):
+    plan: Id
+    version: str
+    """The learner's id and its update count. Versions are equal or not; they have no order."""
+    updates: NonNegativeInt
+    state_dict: Tensors
+
+
+class Experience(Message):
+    plan: Id
+    actor: Id
+    serial: NonNegativeInt
+    """Counts the actor's messages, which exposes repeats and losses."""
+    updates: NonNegativeInt
+    """The update count of the weights that acted."""
+    rows: Tensors
+    windows: Tensors = Field(default_factory=dict)
+    returns: list[float] = Field(default_factory=list)
+    """The returns of the episodes that ended since the last message."""
+
+
+class Score(Message):
+    """The result of evaluating the pinned weights."""
+
+    version: str
+    returns: Annotated[list[float], Field(min_length=1)]
+    seconds: NonNegativeFloat
+
+
+class Heartbeat(Message):
+    actor: Id
+    host: str
+    exploration: list[float]
+    """One value per env, such as its epsilon."""
+    steps_per_second: float
+    waiting: float
+    """The share of recent time spent waiting for the learner."""
+    mean_return: float | None

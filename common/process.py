@@ -1,0 +1,103 @@
+"""What every long-running role needs: a stop flag, watched threads, timers and rate meters."""
+
+import logging
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+
+class Stopped(Exception):
+    """A wait was given up because the process is stopping."""
+
+
+class Stop:
+    """A flag that signal handlers may set. `threading.Event` takes a lock, so it may deadlock."""
+
+    def __init__(self) -> None:
+        self.requested = False
+
+    def request(self, *_: object) -> None:
+        self.requested = True
+
+    def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not self.requested and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.02))
+
+
+def start_role(name: str) -> Stop:
+    """Set up a process's log, and turn the signals that would end it into a request to stop."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(f"%(asctime)s {name}: %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("apex_mesh")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    stop = Stop()
+    signal.signal(signal.SIGINT, stop.request)
+    signal.signal(signal.SIGTERM, stop.request)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, stop.request)
+    return stop
+
+
+@contextmanager
+def background(step: Callable[[], object], stop: Stop, pause: float = 0.0) -> Iterator[None]:
+    """Repeat `step` in a thread. If it raises, the process stops and the block raises that."""
+    failures: list[BaseException] = []
+
+    def repeat() -> None:
+        try:
+            with suppress(Stopped):
+                while not stop.requested:
+                    step()
+                    stop.sleep(pause)
+        except BaseException as error:
+            failures.append(error)
+            stop.request()
+
+    thread = threading.Thread(target=repeat, name=step.__qualname__, daemon=True)
+    thread.start()
+    try:
+        with suppress(Stopped):
+            yield
+    finally:
+        stop.request()
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
+class Timer:
+    """Is due at most once every `seconds`."""
+
+    def __init__(self, seconds: float, due_now: bool = False) -> None:
+        self._seconds = seconds
+        self._next = time.monotonic() + (0 if due_now else seconds)
+
+    def due(self) -> bool:
+        now = time.monotonic()
+        if now < self._next:
+            return False
+        self._next = now + self._seconds
+        return True
+
+
+class Meter:
+    """How fast some totals grew over the last few seconds."""
+
+    SECONDS = 5.0
+
+    def __init__(self) -> None:
+        self._readings: deque[tuple[float, tuple[float, ...]]] = deque()
+
+    def rates(self, *totals: float) -> list[float]:
+        now = time.monotonic()
+        self._readings.append((now, totals))
+        while len(self._readings) > 2 and now - self._readings[1][0] >= self.SECONDS:
+            self._readings.popleft()
+        then, earlier = self._readings[0]
+        elapsed = max(now - then, 1e-9)
+        return [(new - old) / elapsed for new, old in zip(totals, earlier, strict=True)]

@@ -1,0 +1,74 @@
+"""A run's state as users see it: in Redis, in summary.json and in each line of metrics.jsonl."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+State = Literal["running", "finished", "suspended", "failed"]
+Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
+
+
+class Counters(BaseModel):
+    """Totals over the whole run. They are saved in checkpoints."""
+
+    env_steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    train_seconds: float = 0.0
+    rejected_messages: int = 0
+    duplicate_messages: int = 0
+    lost_messages: int = 0
+    rejected_priorities: int = 0
+
+
+class ActorStatus(BaseModel):
+    actor: str
+    host: str
+    exploration: list[float]
+    steps_per_second: float
+    waiting: float
+    mean_return: float | None
+    weight_lag: int | None
+
+
+class Status(Counters):
+    format: int = 1
+    state: State
+    env: str
+    agent: str
+    device: str
+    actors: int
+    steps_per_second: float
+    updates_per_second: float
+    replay_size: int
+    replay_bytes: int
+    samples_per_insert: float | None
+    queue_length: int
+    weight_lag: float | None
+    train_return: float | None
+    eval_return: float | None
+    best_return: float | None
+    reached_target: bool
+    learner_waiting: float
+    actors_waiting: float
+    bottleneck: Bottleneck
+    agent_metrics: dict[str, float]
+    fleet: list[ActorStatus]
+
+    def headline(self) -> dict[str, str]:
+        """The figures that show progress, formatted for people."""
+        return {
+            "time": f"{self.train_seconds:.1f} s",
+            "actors": str(self.actors),
+            "steps": f"{self.env_steps:,}",
+            "steps/s": f"{self.steps_per_second:,.0f}",
+            "updates/s": f"{self.updates_per_second:,.0f}",
+            "loss": figure(self.agent_metrics.get("loss"), ".3g"),
+            "return": figure(self.train_return),
+            "eval": figure(self.eval_return),
+            "best": figure(self.best_return),
+        }
+
+
+def figure(value: float | None, style: str = ",.5g") -> str:
+    return "-" if value is None else format(value, style)
