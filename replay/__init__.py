@@ -1,0 +1,1 @@
+"""The learner's memory and the thread that fills it. Nothing here imports torch."""

@@ -1,0 +1,69 @@
+"""The replay thread's work: takes messages from Redis, checks them, and stores the good ones."""
+
+import logging
+import time
+from collections import deque
+
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.messages import Experience, Plan
+from apex_mesh.common.process import Timer
+from apex_mesh.common.status import Counters
+from apex_mesh.common.wire import BadMessage
+from apex_mesh.replay.paced import PacedReplay
+
+log = logging.getLogger(__name__)
+WAIT_SECONDS = 0.1
+
+
+class Drain:
+    def __init__(self, broker: Broker, plan: Plan, replay: PacedReplay, counters: Counters) -> None:
+        self._broker, self._plan, self._replay, self._counters = broker, plan, replay, counters
+        self._max_bytes = plan.layout.message_bytes
+        self._serials: dict[str, int] = {}
+        self._complaints = Timer(10.0, due_now=True)
+        self.first_arrival: float | None = None
+        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.weight_lags: dict[str, int] = {}
+        """For each actor, how many updates old the weights of its latest message were."""
+
+    def step(self) -> None:
+        if wanted := self._replay.wait_for_room(WAIT_SECONDS):
+            for blob in self._broker.pop(wanted, WAIT_SECONDS):
+                try:
+                    message = self._read(blob)
+                except BadMessage as error:
+                    self._reject(error)
+                else:
+                    if self._is_new(message):
+                        self._store(message)
+
+    def _read(self, blob: bytes) -> Experience:
+        message = Experience.decode(blob, self._max_bytes)
+        if message.plan != self._plan.id:
+            raise BadMessage("it was made for another task or other settings")
+        self._plan.layout.check(message.rows, message.windows)
+        return message
+
+    def _reject(self, error: BadMessage) -> None:
+        self._counters.rejected_messages += 1
+        if self._complaints.due():
+            log.warning(
+                "Refused a message (%d so far): %s.", self._counters.rejected_messages, error
+            )
+
+    def _is_new(self, message: Experience) -> bool:
+        expected = self._serials.get(message.actor, message.serial)
+        if message.serial < expected:
+            self._counters.duplicate_messages += 1
+            return False
+        self._counters.lost_messages += message.serial - expected
+        self._serials[message.actor] = message.serial + 1
+        return True
+
+    def _store(self, message: Experience) -> None:
+        counters = self._counters
+        self.first_arrival = self.first_arrival or time.monotonic()
+        counters.env_steps += self._replay.add(message.rows, message.windows)
+        counters.episodes += len(message.returns)
+        self.recent_returns.extend(message.returns)
+        self.weight_lags[message.actor] = max(0, counters.updates - message.updates)

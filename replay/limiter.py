@@ -1,0 +1,47 @@
+"""Holds the replay ratio, so that more actors change a run's speed and not its algorithm."""
+
+from math import ceil
+
+MOST_MESSAGES_AT_ONCE = 64
+
+
+class RateLimiter:
+    """Each transition after the warm-up earns `ratio` samples, and each batch spends some.
+
+    Sampling needs a batch's worth of credit. Inserting is allowed up to a level above that, so
+    at any moment one of the two can go on: no setting deadlocks.
+    """
+
+    def __init__(self, *, ratio: float, warmup: int, batch: int, message: int) -> None:
+        """`batch` counts samples and `message` transitions. A `ratio` of 0 sets no limit."""
+        self._ratio, self._warmup, self._batch, self._message = ratio, warmup, batch, message
+        self.inserted = self.sampled = 0
+
+    @property
+    def warm(self) -> bool:
+        return self.inserted >= self._warmup
+
+    @property
+    def achieved(self) -> float | None:
+        return self.sampled / self._counted if self._counted > 0 else None
+
+    def can_sample(self) -> bool:
+        return self.warm and (not self._ratio or self._credit >= self._batch)
+
+    def messages_wanted(self) -> int:
+        """Enough for one batch and one message to spare, which keeps the learner from idling."""
+        if not self._ratio:
+            return MOST_MESSAGES_AT_ONCE
+        missing = (self._batch - self._credit) / self._ratio + self._message
+        return min(MOST_MESSAGES_AT_ONCE, max(0, ceil(missing / self._message)))
+
+    def spend_batch(self) -> None:
+        self.sampled += self._batch
+
+    @property
+    def _counted(self) -> int:
+        return self.inserted - self._warmup
+
+    @property
+    def _credit(self) -> float:
+        return self._counted * self._ratio - self.sampled

@@ -1,0 +1,92 @@
+"""Prioritised replay (Schaul et al. 2016) over a ring of segments, with a leaf per window."""
+
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_mesh.common.config import ReplaySettings
+from apex_mesh.common.layout import Layout
+from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.replay.storage import Storage
+from apex_mesh.replay.sum_tree import SumTree
+
+
+class Sample(NamedTuple):
+    keys: Array
+    """Each window's serial number. Unlike its leaf, it is never used again."""
+    rows: Arrays
+    windows: Arrays
+    weights: Array
+
+
+class PrioritizedReplay:
+    def __init__(self, layout: Layout, settings: ReplaySettings, seed: int) -> None:
+        self.layout, self.settings = layout, settings
+        self._slots = ceil(settings.capacity / layout.segment_steps)
+        self._leaves = self._slots * layout.segment
+        self._storage = Storage(layout, self._slots)
+        self._tree = SumTree(self._leaves)
+        self._rng = np.random.default_rng(seed)
+        self._transitions = np.zeros(self._slots, np.int64)
+        self._segments_added = 0
+        self.size = 0
+        self.default_priority = 1.0
+        """For windows that come without one: the latest batch's largest, so outliers fade."""
+
+    @property
+    def nbytes(self) -> int:
+        filled = min(self._segments_added, self._slots)
+        return filled * self.layout.segment_bytes + self._tree.nbytes
+
+    def add(self, rows: Arrays, windows: Arrays) -> int:
+        """Store checked segments over the oldest. Returns the number of new transitions."""
+        transitions = self.layout.transitions(rows["last"])
+        learnable = self.layout.learnable(rows["last"])
+        if not (useful := learnable.any(axis=1)).all():  # they could evict all that can be drawn
+            transitions, learnable = transitions[useful], learnable[useful]
+            rows = {name: column[useful] for name, column in rows.items()}
+            windows = {name: column[useful] for name, column in windows.items()}
+        slots = (self._segments_added + np.arange(len(transitions))) % self._slots
+        self._storage.write(slots, rows, windows)
+        leaves = slots[:, None] * self.layout.segment + np.arange(self.layout.segment)
+        values = learnable * self._leaf_value(windows.get("priority", self.default_priority))
+        self._tree.set(leaves.ravel(), values.ravel())
+        self.size += int(transitions.sum() - self._transitions[slots].sum())
+        self._transitions[slots] = transitions
+        self._segments_added += len(slots)
+        return int(transitions.sum())
+
+    def sample(self, updates: int) -> Sample:
+        """One window from each of `batch_size` equal shares of the total priority.
+
+        A window's weight is (size * P)^-beta, over the largest in the batch.
+        """
+        settings, count = self.settings, self.settings.batch_size
+        masses = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
+        leaves = self._tree.find(masses)
+        values = self._tree.get(leaves)
+        progress = min(1.0, updates / settings.beta_updates) if settings.beta_updates else 0.0
+        beta = settings.beta + (1 - settings.beta) * progress
+        weights = (values.min() / values) ** beta
+        keys = self._oldest_key + (leaves - self._oldest_key) % self._leaves
+        rows, windows = self._storage.read(*np.divmod(leaves, self.layout.segment))
+        return Sample(keys, rows, windows, weights.astype(np.float32))
+
+    def update_priorities(self, keys: Array, priorities: Array) -> int:
+        """Skips windows that are gone. Returns how many priorities were refused as unsound."""
+        sound = (priorities >= 0) & (priorities < np.inf)
+        wanted = sound & (keys >= self._oldest_key)
+        keys, priorities = keys[wanted], priorities[wanted]
+        if len(keys):
+            self._tree.set(keys % self._leaves, self._leaf_value(priorities))
+            self.default_priority = float(priorities.max())
+        return len(sound) - int(np.count_nonzero(sound))
+
+    @property
+    def _oldest_key(self) -> int:
+        return max(0, self._segments_added - self._slots) * self.layout.segment
+
+    def _leaf_value(self, priority: Array | float) -> Array:
+        shifted: Array = np.add(priority, self.settings.priority_offset, dtype=np.float64)
+        return shifted**self.settings.alpha
