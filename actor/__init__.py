@@ -1,0 +1,1 @@
+"""The process that steps envs and sends experience."""

@@ -1,0 +1,52 @@
+"""`apex-actor`."""
+
+import logging
+import os
+from contextlib import suppress
+
+import click
+
+from apex_mesh.common.options import Address, Words, option, redis_options
+from apex_mesh.common.process import Stopped, start_role
+
+log = logging.getLogger("apex_mesh.actor")
+
+
+@click.command("apex-actor")
+@redis_options
+@option(
+    "--import",
+    "imports",
+    multiple=True,
+    type=Words(),
+    metavar="MODULE",
+    help="A module that defines or registers the run's env. Repeatable.",
+)
+def main(address: Address, imports: tuple[str, ...]) -> None:
+    """Run one actor. It takes its settings from Redis, and may start before the learner."""
+    stop = start_role("actor")
+    # These libraries count the host's cores, not the container's, and read this once.
+    for library in "OMP", "OPENBLAS", "MKL":
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    with suppress(Stopped):
+        from apex_mesh.common.broker import Broker
+
+        broker = Broker(address, stop)
+        # Read before the slow imports, so that a run that ends during them still ends this actor.
+        signals = broker.signals()
+        if not signals.learner:
+            log.info("Waiting for the learner of run %r at %s.", address.run, broker.place)
+
+        import torch
+
+        from apex_mesh.actor.loop import Actor
+        from apex_mesh.common.envs.make import import_module
+
+        torch.set_num_threads(1)
+        for module in imports:
+            import_module(module)
+        Actor(broker, stop, imports, signals.finished).run()
+
+
+if __name__ == "__main__":
+    main()

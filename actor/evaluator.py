@@ -1,0 +1,83 @@
+"""Takes the evaluation job that the learner has pinned, unless another actor holds it."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.broker import LEASE_SECONDS, Broker, Key
+from apex_mesh.common.envs.batch import EnvBatch, make_batch
+from apex_mesh.common.episodes import play_episodes
+from apex_mesh.common.errors import RunError
+from apex_mesh.common.messages import Score, Weights
+from apex_mesh.common.weights import load_weights
+from apex_mesh.common.wire import BadMessage
+
+log = logging.getLogger(__name__)
+
+_KEYS: list[Key] = ["evaluation:lease", "evaluation:score", "evaluation:version"]
+# ARGV: the actor, the version, and the lease's seconds or the score.
+_CLAIM = """
+local holder = redis.call('GET', KEYS[1])
+local open = redis.call('GET', KEYS[3]) == ARGV[2] and redis.call('EXISTS', KEYS[2]) == 0
+if not open or holder and holder ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[3])
+return 1
+"""
+_REPORT = """
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
+if redis.call('GET', KEYS[3]) == ARGV[2] then redis.call('SET', KEYS[2], ARGV[3]) end
+"""
+
+
+class Evaluator:
+    def __init__(
+        self, broker: Broker, actor: str, agent: Agent[Any], rng: np.random.Generator
+    ) -> None:
+        """`agent` must be the evaluator's own: it takes the pinned weights."""
+        self._broker, self._actor, self._agent, self._rng = broker, actor, agent, rng
+        self._envs: EnvBatch | None = None  # most actors of a large fleet never need them
+        self._refused: str | None = None
+        self._playing: str | None = None
+
+    def keep_lease(self) -> None:
+        if version := self._playing:
+            self._claim(version)
+
+    def take(self, version: str, on_step: Callable[[], object]) -> None:
+        if version == self._refused or not self._claim(version):
+            return
+        self._playing = version
+        try:
+            score = self._evaluate(on_step)
+        except BadMessage as error:
+            self._refused = version
+            log.warning("Refused the weights to evaluate: %s.", error)
+        else:
+            self._broker.script(_REPORT, _KEYS, self._actor, score.version, score.encode())
+        finally:
+            self._playing = None
+
+    def close(self) -> None:
+        if self._envs:
+            self._envs.close()
+
+    def _claim(self, version: str) -> bool:
+        return bool(self._broker.script(_CLAIM, _KEYS, self._actor, version, int(LEASE_SECONDS)))
+
+    def _evaluate(self, on_step: Callable[[], object]) -> Score:
+        agent, started = self._agent, time.monotonic()
+        settings = agent.config.evaluation
+        weights = Weights.decode(self._broker.get("evaluation") or b"")
+        load_weights(agent.policy, weights.state_dict)
+        if self._envs is None:
+            size = min(settings.envs, settings.episodes)
+            self._envs = make_batch(agent.config.env, agent.task, size)
+        seed = int(self._rng.integers(2**30))
+        returns = play_episodes(agent, self._envs, settings.episodes, seed, on_step)
+        if not np.isfinite(returns).all():
+            raise RunError(f"{agent.config.env.id} paid a reward that is NaN or infinite.")
+        return Score(version=weights.version, returns=returns, seconds=time.monotonic() - started)

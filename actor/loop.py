@@ -1,0 +1,118 @@
+"""The acting loop."""
+
+import logging
+import secrets
+import socket
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from statistics import fmean
+
+from apex_mesh.actor.worker import Worker
+from apex_mesh.common import fleet
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.errors import RunError
+from apex_mesh.common.messages import Heartbeat, Plan
+from apex_mesh.common.process import Meter, Stop, Stopped, Timer, background
+from apex_mesh.common.wire import BadMessage
+
+log = logging.getLogger(__name__)
+POLL_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.5
+
+
+class Actor:
+    def __init__(
+        self, broker: Broker, stop: Stop, imports: Collection[str], old_mark: str | None
+    ) -> None:
+        """`old_mark` is the finished mark that this process found at its start: it is ignored."""
+        self._broker, self._stop, self._imports, self._old_mark = broker, stop, imports, old_mark
+        # Random, since replicas share all else and a counter in Redis would repeat on restart.
+        self.id = secrets.token_hex(6)
+        self.worker: Worker | None = None
+        self._polls, self._meter = Timer(POLL_SECONDS), Meter()
+        self._may_collect = False
+        self._actors = 1
+        self._serial = self._steps = 0
+        self._waited = 0.0
+
+    def run(self) -> None:
+        try:
+            with background(self.beat, self._stop, HEARTBEAT_SECONDS):
+                while not self._stop.requested:
+                    self.step()
+        finally:
+            with suppress(Stopped):
+                fleet.leave(self._broker, self.id)
+            if self.worker:
+                self.worker.close()
+
+    def step(self) -> None:
+        if not self._may_collect or self._polls.due():
+            self._may_collect = self._poll()
+        if self.worker and self._may_collect:
+            self._steps += self.worker.plan.layout.envs
+            if message := self.worker.step(self._serial):
+                self._broker.push(message.encode())
+                self._serial += 1
+                self._may_collect = False
+
+    def _poll(self) -> bool:
+        """Follow the run's keys. Returns whether to collect, and otherwise pauses briefly."""
+        signals = self._broker.signals()
+        if signals.finished not in (None, self._old_mark):
+            log.info("The run has finished.")
+            self._stop.request()
+            return False
+        if signals.learner and signals.plan:
+            worker = self._worker_for(signals.plan)
+            if signals.evaluation:
+                worker.evaluator.take(signals.evaluation, self._check_stop)
+            if signals.queue_length < worker.config.actor.max_queue:
+                worker.follow_weights(signals.weights)
+                if worker.has_weights:
+                    return True
+        # The larger the fleet, the rarer each actor's polls, so Redis sees about as many.
+        started = time.monotonic()
+        self._stop.sleep(min(0.003 * self._actors, 0.1) if signals.learner else 0.05)
+        self._waited += time.monotonic() - started
+        return False
+
+    def _check_stop(self) -> None:
+        """Lets a long evaluation end with the process or the run."""
+        finished = self._polls.due() and self._broker.signals().finished
+        if self._stop.requested or (finished and finished != self._old_mark):
+            raise Stopped
+
+    def _worker_for(self, plan_id: str) -> Worker:
+        if self.worker and self.worker.plan.id == plan_id:
+            return self.worker
+        try:
+            plan = Plan.decode(self._broker.get("plan") or b"")
+        except BadMessage as error:
+            raise RunError(f"Cannot read the plan of run {self._broker.run!r}: {error}.") from None
+        if self.worker:
+            self.worker.close()
+        self.worker = worker = Worker(self._broker, self.id, plan, self._imports)
+        self.beat()
+        envs, env = plan.layout.envs, worker.config.env.id
+        log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)
+        return worker
+
+    def beat(self) -> None:
+        """Runs in a thread of its own, so that an env with slow steps does not look dead."""
+        if (worker := self.worker) is None:
+            return
+        steps_per_second, waiting = self._meter.rates(self._steps, self._waited)
+        returns, exploration = list(worker.recent_returns), worker.collector.context.exploration
+        heartbeat = Heartbeat(
+            actor=self.id,
+            host=socket.gethostname(),
+            exploration=[] if exploration is None else exploration.tolist(),
+            steps_per_second=steps_per_second,
+            waiting=min(1.0, waiting),
+            mean_return=fmean(returns) if returns else None,
+        )
+        rank, self._actors = fleet.beat(self._broker, heartbeat)
+        worker.collector.take_place(rank, self._actors)
+        worker.evaluator.keep_lease()

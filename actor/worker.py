@@ -1,0 +1,84 @@
+"""An actor's service to one plan: its agent, its envs, and the weights that they act on."""
+
+import logging
+from collections import deque
+from collections.abc import Collection
+from copy import deepcopy
+
+import numpy as np
+
+from apex_mesh.actor.collector import Collector
+from apex_mesh.actor.evaluator import Evaluator
+from apex_mesh.common.agents import agent_class
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.envs.make import module_of
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.messages import Experience, Plan, Weights
+from apex_mesh.common.settings import parse_config
+from apex_mesh.common.weights import load_weights
+from apex_mesh.common.wire import BadMessage
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, broker: Broker, actor: str, plan: Plan, imports: Collection[str]) -> None:
+        self._broker, self._actor, self.plan = broker, actor, plan
+        self.config = config = parse_config(plan.config)
+        module = module_of(config.env.id)
+        if module is not None and module not in imports:
+            raise ConfigError(
+                f"The run's env is {config.env.id!r}, and an actor imports no module on Redis's "
+                f"word. If you trust it, start this actor with: --import {module}"
+            )
+        rng = np.random.default_rng([config.run.seed, *actor.encode()])
+        task = Task.from_data(plan.task)
+        self.agent = agent_class(config.agent.name)(config, task)
+        self._envs = make_batch(config.env, task, config.actor.envs)
+        self.collector = Collector(self.agent, self._envs, rng)
+        self.evaluator = Evaluator(broker, actor, deepcopy(self.agent), rng)
+        self.recent_returns: deque[float] = deque(maxlen=20)
+        self._version: str | None = None
+        self._updates: int | None = None
+        self._steps_on_weights = 0
+
+    @property
+    def has_weights(self) -> bool:
+        return self._updates is not None
+
+    def follow_weights(self, version: str | None) -> None:
+        too_soon = self.has_weights and self._steps_on_weights < self.config.actor.weights_every
+        if version is None or version == self._version or too_soon:
+            return
+        self._version = version  # so that bad weights are fetched once only
+        try:
+            weights = Weights.decode(self._broker.get("params") or b"")
+            if weights.plan != self.plan.id:
+                raise BadMessage("they belong to another task or other settings")
+            load_weights(self.agent.policy, weights.state_dict)
+        except BadMessage as error:
+            log.warning("Refused the weights %r: %s.", version, error)
+        else:
+            self._version, self._updates = weights.version, weights.updates
+            self._steps_on_weights = 0
+
+    def step(self, serial: int) -> Experience | None:
+        """Step every env once. Returns the message numbered `serial` when it is complete."""
+        self._steps_on_weights += 1
+        if (collected := self.collector.step()) is None:
+            return None
+        self.recent_returns.extend(filter(np.isfinite, collected.returns))
+        # Not validated here: the learner does that, and counts what it refuses.
+        return Experience.model_construct(
+            plan=self.plan.id,
+            actor=self._actor,
+            serial=serial,
+            updates=self._updates,
+            **collected._asdict(),
+        )
+
+    def close(self) -> None:
+        self._envs.close()
+        self.evaluator.close()
