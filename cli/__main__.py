@@ -1,0 +1,90 @@
+"""`apex`. Each command imports what it needs, so that `--help` answers at once."""
+
+import json
+import os
+from pathlib import Path
+
+import click
+
+from apex_mesh.common.options import option, run_option
+from apex_mesh.common.process import start_role
+from apex_mesh.learner.options import Request, training_options
+
+json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group("apex")
+@click.version_option(package_name="apex-mesh")
+def main() -> None:
+    """Distributed reinforcement learning over Redis."""
+
+
+@main.command()
+@training_options
+@option(
+    "--actors",
+    type=click.IntRange(1),
+    default=max(1, min(4, (os.cpu_count() or 1) - 1)),
+    help="Actor processes (one fewer than the cores, and at most 4).",
+)
+@run_option
+def train(request: Request, actors: int, run: str) -> None:
+    """Train on this machine, with a private Redis, a learner and actors."""
+    stop = start_role("apex")
+    from apex_mesh.cli.private_redis import find_server
+
+    find_server()
+
+    from apex_mesh.actor.__main__ import main as actor
+    from apex_mesh.cli.launcher import launch
+    from apex_mesh.learner.__main__ import main as learner
+    from apex_mesh.learner.job import prepare_job
+
+    job = prepare_job(request, run)
+    variables = {str(parameter.envvar) for parameter in [*actor.params, *learner.params]}
+    if not stop.requested:
+        launch(job, run, actors, variables, stop)
+
+
+@main.command("eval")
+@click.argument("run_dir", type=click.Path(path_type=Path))
+@option("--episodes", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+@option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds the envs.")
+@json_option
+def evaluate(run_dir: Path, episodes: int, seed: int, as_json: bool) -> None:
+    """Score a run's best policy on fresh episodes."""
+    from contextlib import closing, redirect_stdout
+    from statistics import fmean, pstdev
+
+    import torch
+
+    from apex_mesh.common.envs.batch import make_batch
+    from apex_mesh.common.episodes import play_episodes
+    from apex_mesh.common.folder import RunFolder
+    from apex_mesh.common.policy import load_agent
+
+    torch.set_num_threads(1)
+    agent = load_agent(RunFolder(run_dir))
+    env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
+    chatter = redirect_stdout(click.get_text_stream("stderr"))  # an env may print
+    with chatter, closing(make_batch(env, agent.task, size)) as envs:
+        returns = play_episodes(agent, envs, episodes, seed)
+    if as_json:
+        click.echo(json.dumps({"env": env.id, "mean_return": fmean(returns), "returns": returns}))
+    else:
+        spread = f"deviation {pstdev(returns):.4g}, from {min(returns):.5g} to {max(returns):.5g}"
+        click.echo(f"{env.id}: mean return {fmean(returns):.5g} in {episodes} episodes ({spread})")
+
+
+@main.command()
+@click.argument("name", required=False)
+@option("--agent", metavar="NAME", help="Only this agent's presets.")
+def presets(name: str | None, agent: str | None) -> None:
+    """List the presets, or print all settings of the preset NAME as TOML."""
+    from apex_mesh.cli.presets import list_presets, show_preset
+
+    click.echo(show_preset(agent or "apex", name) if name else list_presets(agent), nl=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Child processes that end with their parent."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def _end_with_parent() -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+class Child:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        on_line: Callable[[str], object],
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self._process = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which stops all in order
+            preexec_fn=_end_with_parent,
+        )
+        self._reader = threading.Thread(target=self._relay, args=[on_line], daemon=True)
+        self._reader.start()
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def ask_to_stop(self) -> None:
+        self._process.terminate()
+
+    def stop(self, grace: float) -> None:
+        """Ask the child to exit, and kill it if it has not within `grace` seconds."""
+        self.ask_to_stop()
+        try:
+            self._process.wait(grace)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._reader.join(1.0)
+
+    def _relay(self, on_line: Callable[[str], object]) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as output:
+            for line in output:
+                on_line(line.rstrip("\n"))

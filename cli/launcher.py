@@ -1,0 +1,86 @@
+"""`apex train`: the same processes as a distributed run, started and stopped together."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import tomli_w
+from rich.console import Console
+from rich.live import Live
+
+from apex_mesh.cli.children import Child
+from apex_mesh.cli.private_redis import private_redis
+from apex_mesh.cli.progress import progress_table
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.envs.make import module_of
+from apex_mesh.common.errors import RunError
+from apex_mesh.common.options import Address
+from apex_mesh.common.process import Stop, Stopped, Timer
+from apex_mesh.common.status import Status
+from apex_mesh.learner.job import Job
+
+SAVE_SECONDS = 120
+"""How long the learner may take over its last checkpoint."""
+
+
+def launch(job: Job, run: str, actors: int, variables: Collection[str], stop: Stop) -> None:
+    """Train to the end. `variables` are the options' own, which children must not read again."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    with ExitStack() as stack:
+        server, url = stack.enter_context(private_redis())
+        environment = {name: value for name, value in os.environ.items() if name not in variables}
+        environment |= {"APEX_REDIS_URL": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
+
+        def start(role: str, *arguments: str) -> Child:
+            # -P: a user's random.py or redis.py in the working directory must not shadow ours.
+            command = [sys.executable, "-P", "-m", f"apex_mesh.{role}", *arguments]
+            return Child(f"The {role}", command, console.out, environment)
+
+        config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
+        config.write_text(tomli_w.dumps(job.config.to_tables()), encoding="utf-8")
+        module = module_of(job.config.env.id)
+        helpers = [server]
+        for _ in range(actors):
+            helpers.append(start("actor", *([f"--import={module}"] if module else [])))
+            stack.callback(helpers[-1].stop, grace=5)
+        for actor in helpers[1:]:
+            stack.callback(actor.ask_to_stop)  # all at once, before any is waited for
+        drawn = ["--no-progress"] if console.is_terminal else []
+        learner = start("learner", f"--config={config}", f"--run-dir={job.folder.path}", *drawn)
+        stack.callback(learner.stop, grace=SAVE_SECONDS)
+        with suppress(Stopped):
+            broker = Broker(Address(url, run), stop, patient=False)
+            _watch(learner, helpers, broker, console, stop)
+    _check_exit(learner, stop)
+
+
+def _watch(
+    learner: Child, helpers: list[Child], broker: Broker, console: Console, stop: Stop
+) -> None:
+    redraws = Timer(0.25)
+    with Live(progress_table(None), console=console, auto_refresh=False, transient=True) as live:
+        while learner.exit_status is None and not stop.requested:
+            for helper in helpers:
+                if helper.exit_status is not None and not broker.get("finished"):
+                    raise RunError(_ending(helper))
+            if console.is_terminal and redraws.due() and (text := broker.get("status")):
+                live.update(progress_table(Status.model_validate_json(text)), refresh=True)
+            stop.sleep(0.05)
+
+
+def _check_exit(learner: Child, stop: Stop) -> None:
+    """The learner has given its reason already, unless a signal ended it."""
+    status = learner.exit_status or 0
+    if status > 0:
+        sys.exit(status)
+    if status < 0 and not (stop.requested and status == -15):  # stopped before it could listen
+        raise RunError(_ending(learner))
+
+
+def _ending(child: Child) -> str:
+    status = child.exit_status or 0
+    cause = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    return f"{child.name} {cause}, so the run has stopped. The same command resumes it."

@@ -1,0 +1,27 @@
+"""`apex presets`."""
+
+import tomli_w
+
+from apex_mesh.common.agents import AGENTS
+from apex_mesh.common.errors import unknown
+from apex_mesh.common.presets import named_preset, presets_of
+from apex_mesh.common.settings import merge, nest, parse_config
+
+
+def list_presets(only_agent: str | None) -> str:
+    if only_agent and only_agent not in AGENTS:
+        raise unknown("agent", only_agent, AGENTS)
+    lines = [f"{'AGENT':8}{'PRESET':14}{'CHOSEN FOR':18}ABOUT"]
+    for agent in [only_agent] if only_agent else AGENTS:
+        for preset in presets_of(agent).values():
+            lines.append(f"{agent:8}{preset.name:14}{', '.join(preset.envs):18}{preset.about}")
+    return "\n".join(lines) + "\n"
+
+
+def show_preset(agent: str, name: str) -> str:
+    """A file that `--config` takes."""
+    tables = parse_config(nest("agent.name", agent)).to_tables()
+    preset = named_preset(agent, name)
+    env = nest("env.id", preset.envs[0]) if preset.envs else {}
+    config = parse_config(merge(tables, preset.settings, env, nest("run.preset", name)))
+    return tomli_w.dumps(config.to_tables())

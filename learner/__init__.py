@@ -1,0 +1,1 @@
+"""The process that trains the network and publishes its weights."""

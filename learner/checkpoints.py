@@ -1,0 +1,63 @@
+"""Numbered checkpoints in a run folder, of which the newest few are kept."""
+
+import fcntl
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.status import Counters
+from apex_mesh.common.wire import Message
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoint(Message):
+    counters: Counters
+    agent: dict[str, Any]
+
+
+def checkpoint_paths(folder: RunFolder) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.checkpoints.glob("[0-9]" * 8 + ".checkpoint"))
+
+
+def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, kept: int) -> None:
+    older = checkpoint_paths(folder)
+    number = int(older[-1].stem) + 1 if older else 1
+    path = folder.checkpoints / f"{number:08}.checkpoint"
+    write_atomically(path, checkpoint.encode())
+    for surplus in [*older, path][:-kept]:
+        surplus.unlink()
+
+
+def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    """The newest that is whole, or None in a new folder."""
+    paths = checkpoint_paths(folder)
+    for path in reversed(paths):
+        try:
+            return read_file(Checkpoint, path)
+        except RunError as error:
+            if path == paths[0]:
+                raise
+            log.warning("%s Trying the checkpoint before it.", error)
+    return None
+
+
+@contextmanager
+def occupy(folder: RunFolder) -> Iterator[None]:
+    """Create the folder and keep other learners out. The lock ends with the process."""
+    try:
+        folder.checkpoints.mkdir(parents=True, exist_ok=True)
+        lock = (folder.checkpoints / ".lock").open("w")
+    except OSError as error:
+        raise ConfigError(f"Cannot write to {folder.path}: {error.strerror}.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"Another learner is using {folder.path}.") from None
+        yield

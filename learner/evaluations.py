@@ -1,0 +1,77 @@
+"""Pins weights for an actor to evaluate, and keeps the best of them."""
+
+import logging
+import time
+from statistics import fmean
+
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.folder import SavedPolicy, write_atomically
+from apex_mesh.common.messages import Score, Weights
+from apex_mesh.common.process import Timer
+from apex_mesh.common.wire import BadMessage
+from apex_mesh.learner.job import Job
+from apex_mesh.learner.lease import Lease
+from apex_mesh.learner.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+
+class Evaluations:
+    def __init__(
+        self, job: Job, broker: Broker, lease: Lease, publisher: Publisher, updates: int
+    ) -> None:
+        self._job, self._broker, self._lease, self._publisher = job, broker, lease, publisher
+        self._settings = job.config.evaluation
+        self._pinned: Weights | None = None
+        self._polls = Timer(0.02)
+        self._next_update, self._next_time = updates + self._settings.every, 0.0
+        self.latest: float | None = None
+        self.best = job.folder.best_policy().mean_return if job.folder.best.exists() else None
+
+    @property
+    def reached_target(self) -> bool:
+        target = self._job.config.stop.target_return
+        return target is not None and self.best is not None and self.best >= target
+
+    def step(self, updates: int) -> bool:
+        """Returns whether a score has come in."""
+        if self._pinned is None:
+            if updates >= self._next_update and time.monotonic() >= self._next_time:
+                self._pinned = pinned = self._publisher.snapshot(updates)
+                self._lease.write(
+                    {"evaluation": pinned.encode(), "evaluation:version": pinned.version}
+                )
+        elif self._polls.due() and (blob := self._broker.get("evaluation:score")):
+            try:
+                self._accept(self._pinned, Score.decode(blob, max_bytes=2**24))
+            except BadMessage as error:
+                log.warning("Refused an evaluation's score: %s.", error)
+            self._pinned = None
+            self._lease.write({"evaluation:version": "", "evaluation:score": ""})
+            return True
+        return False
+
+    def save_newest_if_unscored(self, updates: int) -> None:
+        """So that even a run too short for any evaluation leaves a policy."""
+        if self.best is None:
+            self._save(self._publisher.snapshot(updates), None)
+
+    def _accept(self, pinned: Weights, score: Score) -> None:
+        if score.version != pinned.version:
+            raise BadMessage("it is for other weights")
+        self.latest = fmean(score.returns)
+        if self.best is None or self.latest >= self.best:
+            self._save(pinned, self.latest)
+            self.best = self.latest
+        self._next_update = pinned.updates + self._settings.every
+        self._next_time = time.monotonic() + score.seconds * (1 / self._settings.share - 1)
+
+    def _save(self, weights: Weights, mean_return: float | None) -> None:
+        policy = SavedPolicy(
+            config=self._job.config.to_tables(),
+            task=self._job.agent.task.to_data(),
+            updates=weights.updates,
+            mean_return=mean_return,
+            state_dict=weights.state_dict,
+        )
+        write_atomically(self._job.folder.best, policy.encode())

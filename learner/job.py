@@ -1,0 +1,157 @@
+"""Resolves a request into a job, and refuses one that could not run. Nothing is written here."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from apex_mesh.common.agents import agent_class
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.config import Config
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.folder import RunFolder
+from apex_mesh.common.layout import Layout
+from apex_mesh.common.presets import automatic_preset, named_preset
+from apex_mesh.common.settings import (
+    Tables,
+    merge,
+    nest,
+    parse_assignment,
+    parse_config,
+    read_toml,
+)
+from apex_mesh.common.weights import load_weights
+from apex_mesh.common.wire import MAX_BYTES, BadMessage
+from apex_mesh.learner.checkpoints import checkpoint_paths
+from apex_mesh.learner.options import Request
+
+FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name"
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config[Any]
+    agent: Agent[Any]
+    """With its first weights, on the CPU."""
+    folder: RunFolder
+    device: torch.device
+
+
+def prepare_job(request: Request, run_name: str) -> Job:
+    asked = merge(
+        read_toml(request.config_file) if request.config_file else {},
+        *map(parse_assignment, request.assignments),
+        *(nest(key, value) for key, value in request.flags.items()),
+    )
+    folder = RunFolder(request.run_dir or _default_folder(asked, run_name))
+    config, task = _resume(asked, folder) if checkpoint_paths(folder) else _start(asked)
+    device = choose_device(config.run.device)
+    torch.manual_seed(config.run.seed)
+    agent = agent_class(config.agent.name)(config, task)
+    _check_sizes(config, agent.layout())
+    if config.run.init_from and not checkpoint_paths(folder):
+        _take_first_weights(agent, RunFolder(Path(config.run.init_from)))
+    return Job(config, agent, folder, device)
+
+
+def _identity(asked: Tables) -> Config[Any]:
+    """The settings that choose the preset and the folder. The rest are checked on top of it."""
+    tables = {name: asked[name] for name in ("run", "env", "agent") if name in asked}
+    return parse_config(tables)
+
+
+def _default_folder(asked: Tables, run_name: str) -> Path:
+    config = _identity(asked)
+    name = f"{run_name}-{config.agent.name}-{config.env.id}-{config.run.seed}"
+    return Path("runs", re.sub(r"[^\w.-]", "_", name))
+
+
+def _start(asked: Tables) -> tuple[Config[Any], Task]:
+    identity = _identity(asked)
+    task = Task.probe(identity.env)
+    if identity.run.preset is None:
+        preset = automatic_preset(identity.agent.name, identity.env.id, task.kind)
+    else:
+        preset = named_preset(identity.agent.name, identity.run.preset)
+    return parse_config(merge(preset.settings, asked, nest("run.preset", preset.name))), task
+
+
+def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], Task]:
+    """The folder's settings stand in for the preset, which a later release may have retuned."""
+    saved = read_toml(folder.config)
+    saved.pop("stop", None)
+    saved.get("run", {}).pop("device", None)
+    before, identity = parse_config(saved), _identity(merge(saved, asked))
+    if identity.run.preset not in (None, before.run.preset):
+        saved = merge(saved, named_preset(identity.agent.name, str(identity.run.preset)).settings)
+    config = parse_config(merge(saved, asked))
+    for key in FIXED_ON_RESUME:
+        _refuse_change(folder, key, _look_up(before, key), _look_up(config, key))
+    task = Task.probe(config.env)
+    if folder.best.exists():
+        trained_on = Task.from_data(folder.best_policy().task)
+        _refuse_change(folder, "rows", trained_on.row_columns, task.row_columns)
+    return config, task
+
+
+def _look_up(config: Config[Any], key: str) -> Any:
+    section, _, name = key.partition(".")
+    table = config.to_tables()[section]
+    return table[name] if name else table
+
+
+def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            _refuse_change(folder, f"{key}.{name}", old.get(name), new.get(name))
+    elif old != new:
+        raise ConfigError(
+            f"{folder.path} holds a different task: its {key} is {old!r}, not {new!r}. "
+            "Give another --run-dir."
+        )
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise ConfigError(f"Unknown device {name!r}. Choose auto, cpu, cuda or cuda:N.")
+    device, gpus = torch.device(name), torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= gpus:
+        raise ConfigError(f"There is no device {name!r}: torch sees {gpus} CUDA devices.")
+    return device
+
+
+def _check_sizes(config: Config[Any], layout: Layout) -> None:
+    capacity, message_steps = config.replay.capacity, layout.envs * layout.segment_steps
+    if message_steps > capacity:
+        raise ConfigError(
+            f"One message holds {message_steps:,} steps, more than replay.capacity ({capacity:,})."
+            " Raise that, or lower actor.envs or actor.segment."
+        )
+    if layout.message_bytes > MAX_BYTES:
+        raise ConfigError(
+            f"One message would take {layout.message_bytes / 2**20:,.0f} MiB, and the limit is "
+            f"{MAX_BYTES // 2**20}. Lower actor.envs or actor.segment."
+        )
+    needed = capacity / layout.segment_steps * layout.segment_bytes
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise ConfigError(
+            f"A full replay would take {needed / 2**30:,.1f} GiB, and this machine has "
+            f"{present / 2**30:,.1f}. Lower replay.capacity."
+        )
+
+
+def _take_first_weights(agent: Agent[Any], source: RunFolder) -> None:
+    try:
+        load_weights(agent.policy, source.best_policy().state_dict)
+    except BadMessage as error:
+        raise ConfigError(
+            f"The policy in {source.path} does not fit this run: {error}. "
+            "It needs the same [network] settings and spaces of the same size."
+        ) from None

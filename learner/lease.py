@@ -1,0 +1,69 @@
+"""Makes a learner the only writer of its run's keys."""
+
+import secrets
+import threading
+import time
+
+from apex_mesh.common.broker import LEASE_SECONDS, Broker, Key
+from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.process import Stop, Stopped
+
+Values = dict[Key, bytes | str]
+"""What to set each key to. An empty value deletes its key."""
+
+# KEYS: the lease, then the keys to write. ARGV: the holder expected, our id, seconds, the values.
+_WRITE = """
+local holder = redis.call('GET', KEYS[1]) or ''
+if holder ~= ARGV[1] and holder ~= ARGV[2] then return holder end
+redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3])
+for i = 2, #KEYS do
+    local value = ARGV[i + 2]
+    if value == '' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], value) end
+end
+return ARGV[2]
+"""
+
+
+class Lease:
+    """Each write checks and renews the lease in the same atomic step."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self.id = secrets.token_hex(6)
+        self._written: Values = {}
+        self._lock = threading.Lock()
+
+    def acquire(self, values: Values, stop: Stop) -> None:
+        """Write `values` once the run has no learner. A dead one's lease is waited out."""
+        deadline = time.monotonic() + LEASE_SECONDS + 1
+        while self._write_if(holder="", values=values) != self.id:
+            if time.monotonic() > deadline:
+                raise ConfigError(
+                    f"Run {self._broker.run!r} at {self._broker.place} has a live learner. "
+                    "Stop it, or give this run another name with --run."
+                )
+            stop.sleep(0.1)
+            if stop.requested:
+                raise Stopped
+        self._written = {key: value for key, value in values.items() if value}
+
+    def write(self, values: Values) -> None:
+        with self._lock:
+            self._written |= values
+            holder = self._write_if(holder=self.id, values=values)
+            if not holder:  # Redis came back empty, or this process was frozen for a while
+                holder = self._write_if(holder="", values=self._written)
+        if holder != self.id:
+            raise RunError(f"Another learner has taken over run {self._broker.run!r}.")
+
+    def renew(self) -> None:
+        self.write({})
+
+    def release(self, values: Values) -> None:
+        """Write `values` and give up the lease, if it is still ours to give."""
+        self._write_if(holder="", values=values | {"learner": ""})
+
+    def _write_if(self, holder: str, values: Values) -> str:
+        arguments = holder, self.id, int(LEASE_SECONDS), *values.values()
+        found: bytes = self._broker.script(_WRITE, ["learner", *values], *arguments)
+        return found.decode(errors="replace")

@@ -1,0 +1,93 @@
+"""Measures a run, and says what limits it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import SupportsFloat
+
+from apex_mesh.common.messages import Heartbeat
+from apex_mesh.common.process import Meter
+from apex_mesh.common.status import ActorStatus, Bottleneck, Counters, State, Status
+from apex_mesh.learner.evaluations import Evaluations
+from apex_mesh.learner.job import Job
+from apex_mesh.replay.drain import Drain
+from apex_mesh.replay.paced import PacedReplay
+
+NOTABLE_WAIT = 0.2
+
+
+def find_bottleneck(actors: int, warm: bool, learner_wait: float, actors_wait: float) -> Bottleneck:
+    """The side that the other one waits for."""
+    if not actors:
+        return "no-actors"
+    if not warm:
+        return "warm-up"
+    if max(learner_wait, actors_wait) < NOTABLE_WAIT:
+        return "balanced"
+    return "actors" if learner_wait > actors_wait else "learner"
+
+
+class Metrics:
+    def __init__(
+        self,
+        job: Job,
+        counters: Counters,
+        replay: PacedReplay,
+        drain: Drain,
+        evaluations: Evaluations,
+    ) -> None:
+        self._job, self._counters, self._replay = job, counters, replay
+        self._drain, self._evaluations = drain, evaluations
+        self._meter = Meter()
+        self._recorded: defaultdict[str, list[SupportsFloat]] = defaultdict(list)
+        self._agent_metrics: dict[str, float] = {}
+        self.waited = 0.0
+        """The seconds that the learner has spent waiting for experience."""
+
+    def record(self, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Values may be tensors. Reading one waits for the GPU, so that is left to `status`."""
+        for name, value in metrics.items():
+            self._recorded[name].append(value)
+
+    def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
+        counters, config, lags = self._counters, self._job.config, self._drain.weight_lags
+        steps_per_second, updates_per_second, waiting = self._meter.rates(
+            counters.env_steps, counters.updates, self.waited
+        )
+        for name, values in self._recorded.items():
+            if (mean := _mean(filter(math.isfinite, map(float, values)))) is not None:
+                self._agent_metrics[name] = mean
+        self._recorded.clear()
+        fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
+        actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
+        warm = self._replay.limiter.warm
+        return Status(
+            **dict(counters),
+            state=state,
+            env=config.env.id,
+            agent=config.agent.name,
+            device=str(self._job.device),
+            actors=len(fleet),
+            steps_per_second=steps_per_second,
+            updates_per_second=updates_per_second,
+            replay_size=self._replay.memory.size,
+            replay_bytes=self._replay.memory.nbytes,
+            samples_per_insert=self._replay.limiter.achieved,
+            queue_length=queue_length,
+            weight_lag=_mean(lags[actor.actor] for actor in fleet if actor.actor in lags),
+            train_return=_mean(self._drain.recent_returns),
+            eval_return=self._evaluations.latest,
+            best_return=self._evaluations.best,
+            reached_target=self._evaluations.reached_target,
+            learner_waiting=min(1.0, waiting),
+            actors_waiting=actors_waiting,
+            bottleneck=find_bottleneck(len(fleet), warm, waiting, actors_waiting),
+            agent_metrics=self._agent_metrics,
+            fleet=fleet,
+        )
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    numbers = list(values)
+    return fmean(numbers) if numbers else None

@@ -1,0 +1,75 @@
+"""The options that describe a training run. This module imports nothing slow."""
+
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from apex_mesh.common.options import Command, Words, option, with_options
+
+FLAGS = {
+    "env": "env.id",
+    "agent": "agent.name",
+    "preset": "run.preset",
+    "seed": "run.seed",
+    "device": "run.device",
+    "init_from": "run.init_from",
+    "target_return": "stop.target_return",
+    "max_seconds": "stop.max_seconds",
+    "max_steps": "stop.max_steps",
+    "max_episodes": "stop.max_episodes",
+    "max_updates": "stop.max_updates",
+}
+"""The setting that each of these options is short for."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, before presets and checks."""
+
+    run_dir: Path | None = None
+    config_file: Path | None = None
+    assignments: tuple[str, ...] = ()
+    flags: dict[str, Any] = field(default_factory=dict)
+
+
+def training_options(command: Command) -> Command:
+    """Add the training options, and pass them on as `request`."""
+
+    @functools.wraps(command)
+    def with_request(
+        run_dir: Path | None, config: Path | None, assignments: tuple[str, ...], **rest: Any
+    ) -> Any:
+        flags = {key: value for name, key in FLAGS.items() if (value := rest.pop(name)) is not None}
+        return command(request=Request(run_dir, config, assignments, flags), **rest)
+
+    return with_options(
+        with_request,
+        option("--env", metavar="ID", help="A Gymnasium id or module:callable (CartPole-v1)."),
+        option("--agent", metavar="NAME", help="The algorithm (apex)."),
+        option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
+        option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
+        option(
+            "--set",
+            "assignments",
+            multiple=True,
+            type=Words(),
+            metavar="SECTION.KEY=VALUE",
+            help="One setting. Repeatable.",
+        ),
+        option("--seed", type=int, help="The random seed (0)."),
+        option(
+            "--run-dir",
+            type=click.Path(file_okay=False, path_type=Path),
+            help="The run folder (under runs/). A folder with a checkpoint is resumed.",
+        ),
+        option("--device", help="cpu, cuda or cuda:N (CUDA when present)."),
+        option("--init-from", metavar="RUN_DIR", help="Start from this run's best policy."),
+        option("--target-return", type=float, help="Finish when an evaluation reaches this."),
+        option("--max-seconds", type=float, help="Finish after this much training time."),
+        option("--max-steps", type=int, help="Finish after this many env steps."),
+        option("--max-episodes", type=int, help="Finish after this many episodes."),
+        option("--max-updates", type=int, help="Finish after this many updates."),
+    )
