@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -66,7 +67,7 @@ def evaluate(run_dir: Path, episodes: int, seed: int, as_json: bool) -> None:
     torch.set_num_threads(1)
     agent = load_agent(RunFolder(run_dir))
     env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
-    chatter = redirect_stdout(click.get_text_stream("stderr"))  # an env may print
+    chatter = redirect_stdout(sys.stderr)  # an env may print
     with chatter, closing(make_batch(env, agent.task, size)) as envs:
         returns = play_episodes(agent, envs, episodes, seed)
     if as_json:

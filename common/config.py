@@ -150,6 +150,8 @@ class EvaluationSettings(Section):
     """An evaluation episode is cut off, and scored, after this many steps."""
     every: PositiveInt = 100
     """The fewest updates between two evaluations."""
+    average: NonNegativeInt = 50
+    """Score and save a moving average of the weights over this many updates. 0 takes the newest."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
     """The largest share of one actor's time that evaluation takes."""
 

@@ -9,6 +9,7 @@ from apex_mesh.common.folder import SavedPolicy, write_atomically
 from apex_mesh.common.messages import Score, Weights
 from apex_mesh.common.process import Timer
 from apex_mesh.common.wire import BadMessage
+from apex_mesh.learner.averaging import WeightAverage
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease
 from apex_mesh.learner.publisher import Publisher
@@ -22,6 +23,7 @@ class Evaluations:
     ) -> None:
         self._job, self._broker, self._lease, self._publisher = job, broker, lease, publisher
         self._settings = job.config.evaluation
+        self.average = WeightAverage(self._settings.average, publisher.snapshot(updates))
         self._pinned: Weights | None = None
         self._polls = Timer(0.02)
         self._next_update, self._next_time = updates + self._settings.every, 0.0
@@ -37,7 +39,7 @@ class Evaluations:
         """Returns whether a score has come in."""
         if self._pinned is None:
             if updates >= self._next_update and time.monotonic() >= self._next_time:
-                self._pinned = pinned = self._publisher.snapshot(updates)
+                self._pinned = pinned = self._candidate(updates)
                 self._lease.write(
                     {"evaluation": pinned.encode(), "evaluation:version": pinned.version}
                 )
@@ -54,7 +56,11 @@ class Evaluations:
     def save_newest_if_unscored(self, updates: int) -> None:
         """So that even a run too short for any evaluation leaves a policy."""
         if self.best is None:
-            self._save(self._publisher.snapshot(updates), None)
+            self._save(self._candidate(updates), None)
+
+    def _candidate(self, updates: int) -> Weights:
+        self.average.add(self._publisher.snapshot(updates))
+        return self.average.weights
 
     def _accept(self, pinned: Weights, score: Score) -> None:
         if score.version != pinned.version:

@@ -60,7 +60,7 @@ def prepare_job(request: Request, run_name: str) -> Job:
 
 def _identity(asked: Tables) -> Config[Any]:
     """The settings that choose the preset and the folder. The rest are checked on top of it."""
-    tables = {name: asked[name] for name in ("run", "env", "agent") if name in asked}
+    tables = {name: table for name, table in asked.items() if name in ("run", "env", "agent")}
     return parse_config(tables)
 
 

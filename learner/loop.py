@@ -96,7 +96,7 @@ class Learner:
         counters.updates += 1
         self._metrics.record(lesson.metrics)
         if counters.updates % self._config.learner.publish_every == 0:
-            self.publisher.publish(counters.updates)
+            self._evaluations.average.add(self.publisher.publish(counters.updates))
 
     def finished(self) -> bool:
         limits, counters = self._config.stop, self.counters

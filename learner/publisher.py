@@ -36,15 +36,17 @@ class Publisher:
         return {
             "plan": self.plan.encode(),
             "plan:id": self.plan.id,
-            **self._params(updates),
+            **_params(self.snapshot(updates)),
             "evaluation:version": "",
             "evaluation:score": "",
             "status": "",
         }
 
-    def publish(self, updates: int) -> None:
-        self._lease.write(self._params(updates))
-
-    def _params(self, updates: int) -> Values:
+    def publish(self, updates: int) -> Weights:
         weights = self.snapshot(updates)
-        return {"params": weights.encode(), "params:version": weights.version}
+        self._lease.write(_params(weights))
+        return weights
+
+
+def _params(weights: Weights) -> Values:
+    return {"params": weights.encode(), "params:version": weights.version}

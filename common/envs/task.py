@@ -99,7 +99,7 @@ class Task:
 
     def env_actions(self, actions: Array) -> Array:
         """Agents count actions from 0. Envs may not."""
-        return np.add(actions, self.action_space.start, dtype=np.int64)
+        return actions.astype(np.int64) + int(self.action_space.start)
 
 
 def _find_mask(observation: Any, info: dict[str, Any]) -> Any:

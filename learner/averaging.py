@@ -1,0 +1,28 @@
+"""A moving average of the weights.
+
+Where actions differ little in value, each update's noise can flip the greedy policy. The average
+of recent weights keeps what was learned and cancels much of that noise.
+"""
+
+import numpy as np
+
+from apex_mesh.common.messages import Weights
+
+
+class WeightAverage:
+    def __init__(self, horizon: int, first: Weights) -> None:
+        """The average spans about `horizon` updates, and forgets `first` at the next `add`."""
+        self._horizon, self._start = horizon, first.updates
+        self.weights = first
+
+    def add(self, newest: Weights) -> None:
+        if not (passed := newest.updates - self.weights.updates):
+            return
+        share = passed / max(passed, min(self._horizon, newest.updates - self._start))
+        if share < 1:
+            old, mixed = self.weights.state_dict, dict(newest.state_dict)
+            for name, array in newest.state_dict.items():
+                if array.dtype.kind == "f":
+                    mixed[name] = np.asarray(old[name] + share * (array - old[name]))
+            newest = newest.model_copy(update={"state_dict": mixed})
+        self.weights = newest
