@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+
+from apex_mesh.common import fleet
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.messages import Experience
+
+GREEDY = "agent.epsilon=0"
+
+
+def next_message(rig, actor):
+    rig.send_one(actor)
+    return Experience.decode(rig.broker.pop(1, 1)[0])
+
+
+def publish_preference(learner, action, updates):
+    with torch.no_grad():
+        learner.agent.policy.advantage[-1].bias.copy_(1e4 * torch.eye(3)[action])
+    learner.publisher.publish(updates)
+
+
+def newest_actions(rig, actor):
+    return set(next_message(rig, actor).rows["action"][:, -8:].flat)
+
+
+def test_it_waits_for_a_learner_and_then_starts(rig):
+    actor = rig.actor()
+    actor.step()
+    assert (actor.worker, rig.queue_length()) == (None, 0)
+    rig.learner()
+    assert [next_message(rig, actor).serial for _ in range(3)] == [0, 1, 2]
+
+
+def test_new_weights_change_its_actions_even_when_the_version_goes_back(rig):
+    first, actor = rig.learner(GREEDY), rig.actor()
+    for action, updates in (1, 500), (2, 510):
+        publish_preference(first, action, updates)
+        assert newest_actions(rig, actor) == {action}
+    worker = actor.worker
+    for action, updates in (0, 510), (1, 10):
+        rig.broker.call(lambda client: client.delete(rig.broker.key("learner")))
+        publish_preference(rig.learner(GREEDY, "replay.alpha=0.1"), action, updates)
+        assert newest_actions(rig, actor) == {action}
+    assert actor.worker is worker, "the envs were restarted for nothing"
+
+
+@pytest.mark.parametrize("fault", ["junk", "nan", "shape"])
+def test_bad_weights_are_refused_and_the_old_ones_kept(rig, caplog, fault):
+    learner, actor = rig.learner(GREEDY), rig.actor()
+    publish_preference(learner, 1, updates=1)
+    assert newest_actions(rig, actor) == {1}
+    weights = learner.publisher.snapshot(2)
+    bias = {"nan": [np.nan, 0, 0], "shape": [1e5]}.get(fault, [])
+    weights.state_dict[list(weights.state_dict)[-1]] = np.float32(bias)
+    blob = b"junk" if fault == "junk" else weights.encode()
+    learner.lease.write({"params": blob, "params:version": "bad"})
+    assert newest_actions(rig, actor) == newest_actions(rig, actor) == {1}
+    assert caplog.text.count("Refused the weights") == 1
+
+
+def test_downloads_can_be_spaced_out(rig):
+    learner, actor = rig.learner("actor.weights_every=20"), rig.actor()
+    seen = []
+    for updates in range(1, 8):
+        learner.publisher.publish(updates)
+        seen.append(next_message(rig, actor).updates)
+    assert seen == [1, 1, 1, 4, 4, 4, 7]
+
+
+def test_it_pauses_while_the_queue_is_long(rig):
+    rig.learner("actor.max_queue=3")
+    actor = rig.actor()
+    for _ in range(100):
+        actor.step()
+    assert rig.queue_length() == 3
+    rig.broker.pop(1, 1)
+    rig.send_one(actor)
+    assert rig.queue_length() == 3
+
+
+def test_equal_launches_give_distinct_streams_and_share_one_ladder(rig):
+    learner = rig.learner(env="CartPole-v1")
+
+    def check_ladder(actors):
+        for actor in actors * 2:
+            learner.lease.renew()
+            actor.beat()
+        epsilons = sorted(e for beat in fleet.live_actors(rig.broker) for e in beat.exploration)
+        np.testing.assert_allclose(epsilons, 0.4 ** np.linspace(8, 1, 2 * len(actors)))
+
+    actors = [rig.actor() for _ in range(9)]
+    starts = [next_message(rig, actor).rows["obs"][:, 0] for actor in actors[:8]]
+    check_ladder(actors[:8])
+    for actor in actors[:5]:
+        fleet.leave(rig.broker, actor.id)
+    starts.append(next_message(rig, actors[8]).rows["obs"][:, 0])
+    check_ladder(actors[5:])
+    assert len(np.unique(np.concatenate(starts), axis=0)) == 18
+
+
+def test_a_finished_run_stops_its_actors_but_not_later_ones(rig):
+    learner, early, still_starting = rig.learner(), rig.actor(), rig.actor()
+    next_message(rig, early)
+    learner.lease.release({"finished": learner.lease.id})
+    late = rig.actor()
+    for actor in early, still_starting, late:
+        actor.step()
+    assert [actor.stop.requested for actor in (early, still_starting, late)] == [True, True, False]
+
+
+def test_it_outlasts_a_suspended_learner_and_takes_up_another_task(rig):
+    learner, actor = rig.learner(), rig.actor()
+    assert next_message(rig, actor).rows["obs"].shape[-1] == 3
+    learner.lease.release({})
+    for _ in range(3):
+        actor.step()
+    assert (actor.stop.requested, rig.queue_length()) == (False, 0)
+    rig.learner(env="CartPole-v1", folder="other")
+    assert next_message(rig, actor).rows["obs"].shape[-1] == 4
+
+
+def test_it_imports_nothing_on_the_word_of_redis(rig):
+    rig.learner()
+    with pytest.raises(ConfigError, match=r"--import support\.envs"):
+        rig.actor(imports=()).step()

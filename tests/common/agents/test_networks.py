@@ -1,0 +1,27 @@
+import torch
+
+from apex_mesh.common.agents.networks import Standardize
+from support.parts import make_agent
+
+
+def test_standardize_uses_the_moments_of_all_batches_together():
+    torch.manual_seed(0)
+    noise = torch.rand(5, 64, 2) + torch.arange(5)[:, None, None]
+    batches = noise * torch.tensor([1e-4, 1e4]) + torch.tensor([0, 1e5])
+    layer, everything = Standardize(2), batches.flatten(0, 1)
+    for batch in batches:
+        layer.fit(batch)
+    expected = (everything - everything.mean(0)) / everything.std(0, correction=0)
+    torch.testing.assert_close(layer(everything), expected, atol=1e-4, rtol=0)
+
+
+def test_an_input_that_has_never_varied_stays_tame():
+    layer = Standardize(2)
+    layer.fit(torch.tensor([[7.0, 0.0], [7.0, 1e-9]]))
+    assert layer(torch.tensor([[8.0, 1.0]])).tolist() == [[1, 5]]
+
+
+def test_the_mean_q_is_the_value_stream():
+    network, frames = make_agent("Scripted", "network.streams=[8]").policy, torch.rand(4, 1, 3)
+    value = network.value(network.torso(frames))
+    torch.testing.assert_close(network(frames).mean(1, keepdim=True), value)

@@ -1,0 +1,51 @@
+import sys
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.folder import SavedPolicy
+
+
+def test_a_nested_space_survives_a_file_and_flattens_alike():
+    parts = [spaces.Discrete(3, start=2), spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (2,))]
+    space = spaces.Dict([("z", spaces.Tuple(parts)), ("action_mask", spaces.MultiBinary(2))])
+    task = Task(space, spaces.Discrete(2, start=5), masked=True)
+    saved = SavedPolicy(config={}, task=task.to_data(), updates=0, mean_return=0, state_dict={})
+    reopened = Task.from_data(SavedPolicy.decode(saved.encode()).task)
+
+    step = reopened.blank_step(1)
+    reopened.observe(step, 0, {"z": (3, [1, 0], [0.5, -1]), "action_mask": [0, 1]}, {})
+    assert step["obs"][0].tolist() == [0, 1, 0, 0, 1, 1, 0, 0, 0.5, -1, 0, 1]
+    assert step["action_mask"][0].tolist() == [False, True]
+    assert reopened.env_actions(np.array([1])).tolist() == [6]
+
+
+def test_an_observation_of_the_wrong_shape_is_not_broadcast():
+    task = Task(spaces.Box(0, 1, (3,)), spaces.Discrete(2))
+    with pytest.raises(ValueError, match=r"shape \(1,\)"):
+        task.observe(task.blank_step(1), 0, np.ones(1), {})
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "message"),
+    [
+        ("cartpole-v1", {}, "Did you mean 'CartPole-v1'"),
+        ("support.envs:Scriptd", {}, "Did you mean 'Scripted'"),
+        ("no_such_module:Env", {}, "Cannot import 'no_such_module'"),
+        ("envs/maze.py:Maze", {}, "not a module name"),
+        ("builtins:dict", {}, "returned a dict"),
+        ("CartPole-v1", {"gravity": 1}, "gravity"),
+        ("Pendulum-v1", {}, "Box actions"),
+        ("LunarLander-v3", {}, "pip install box2d"),
+        ("ALE/NoSuchGame-v5", {}, "pip install ale-py"),
+    ],
+)
+def test_an_unusable_env_is_explained(monkeypatch, env, kwargs, message):
+    for missing in "Box2D", "ale_py":
+        monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(ConfigError, match=message):
+        Task.probe(EnvSettings(id=env, kwargs=kwargs))

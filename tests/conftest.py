@@ -1,0 +1,29 @@
+import secrets
+
+import pytest
+import torch
+
+from apex_mesh.cli.private_redis import private_redis
+from apex_mesh.common.options import Address
+from support.commands import Commands
+from support.rig import Rig
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    with private_redis() as (_, url):
+        yield url
+
+
+@pytest.fixture
+def rig(redis_url, tmp_path):
+    return Rig(Address(redis_url, run=secrets.token_hex(4)), tmp_path)
+
+
+@pytest.fixture
+def commands(tmp_path):
+    commands = Commands(tmp_path)
+    yield commands
+    commands.end_all()

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from apex_mesh.common.messages import Weights
+from apex_mesh.learner.averaging import WeightAverage
+
+
+def weights(updates, value):
+    arrays = {"float": np.array(value, np.float32), "count": np.array(updates)}
+    return Weights(plan="p", version=f"v{updates}", updates=updates, state_dict=arrays)
+
+
+@pytest.mark.parametrize(
+    ("horizon", "expected"), [(0, [8, 0, 1, 11]), (5, [8, 0, 1, 11]), (30, [8, 4, 3, 17 / 3])]
+)
+def test_it_is_a_plain_mean_at_first_and_then_forgets(horizon, expected):
+    average, found = WeightAverage(horizon, weights(100, 1e6)), []
+    for updates, value in (110, 8), (120, 0), (130, 1), (140, 11):
+        average.add(weights(updates, value))
+        average.add(weights(updates, value))
+        found.append(float(Weights.decode(average.weights.encode()).state_dict["float"]))
+    assert found == pytest.approx(expected)
+    assert (average.weights.version, average.weights.state_dict["count"]) == ("v140", 140)

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.learner.job import choose_device, prepare_job
+from apex_mesh.learner.options import Request
+
+
+def prepare(*assignments, folder=None, config=None, flags=None):
+    return prepare_job(Request(folder, config, assignments, flags or {}), "default")
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("assignments", "preset"),
+    [
+        ([], "cartpole"),
+        (["env.id=MountainCar-v0"], "vector"),
+        (["env.id=support.envs:Picture"], "pixels"),
+        (["run.preset=acrobot"], "acrobot"),
+    ],
+)
+def test_a_preset_applies_by_itself(assignments, preset):
+    assert prepare(*assignments).config.run.preset == preset
+
+
+def test_flags_beat_set_which_beats_the_file_which_beats_the_preset(tmp_path):
+    file = tmp_path / "a.toml"
+    file.write_text("run.seed = 1\nreplay.alpha = 0.1\nactor.envs = 3")
+    config = prepare("run.seed=2", "replay.alpha=0.2", config=file, flags={"run.seed": 3}).config
+    assert (config.run.seed, config.replay.alpha, config.actor.envs) == (3, 0.2, 3)
+    assert config.network == prepare().config.network
+
+
+def test_the_default_folder_is_named_after_the_run():
+    job = prepare("env.id=support.envs:Constant", "run.seed=7")
+    assert job.folder.path == Path("runs/default-apex-support.envs_Constant-7")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("run.preset=cartpol", "Did you mean 'cartpole'"),
+        ("run.preset=paper", "needs images"),
+        ("run.device=gpu", "Unknown device"),
+        ("run.device=cuda:63", "no device"),
+        ("run.init_from=nowhere", "no saved policy"),
+        ("actor.segment=1000000", "more than replay.capacity"),
+        ("replay.capacity=1e15", "GiB"),
+    ],
+)
+def test_a_job_that_could_not_run_is_refused(assignment, message):
+    with pytest.raises(ConfigError, match=message):
+        prepare(assignment)
+
+
+@pytest.mark.parametrize(("gpus", "device"), [(0, "cpu"), (1, "cuda")])
+def test_cuda_is_chosen_when_present(monkeypatch, gpus, device):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert choose_device("auto") == torch.device(device)
+
+
+def test_a_resumed_run_keeps_its_settings_but_not_its_stop_conditions(rig):
+    rig.learner("replay.alpha=0.3", "stop.max_steps=5").save()
+    config = prepare("agent.gamma=0.5", folder=rig.folder / "run").config
+    assert (config.env.id, config.replay.alpha) == ("support.envs:Scripted", 0.3)
+    assert (config.agent.gamma, config.stop.max_steps) == (0.5, None)
+
+
+@pytest.mark.parametrize(
+    "change", ["env.id=Acrobot-v1", "env.kwargs.pay=2", "network.hidden=[8]", "optimizer.name=sgd"]
+)
+def test_a_different_task_in_a_used_folder_is_refused(rig, change):
+    rig.learner(env="Constant").save()
+    with pytest.raises(ConfigError, match=f"different task: its {change.partition('=')[0]} is"):
+        prepare(change, folder=rig.folder / "run")
+
+
+def test_init_from_takes_the_weights_and_nothing_else(rig):
+    source = rig.learner()
+    source.counters.updates = 40
+    source.save()
+    start = f"run.init_from={rig.folder / 'run'}"
+    learner = rig.learner(start, "run.seed=1", folder="second", opened=False)
+    for network in learner.agent.policy, learner.agent.target:
+        torch.testing.assert_close(network.state_dict(), source.agent.policy.state_dict())
+    assert learner.counters.updates == 0
+    with pytest.raises(ConfigError, match="does not fit"):
+        prepare(start)

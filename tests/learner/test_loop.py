@@ -1,0 +1,181 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.folder import RunFolder
+from apex_mesh.common.messages import Score, Weights
+from apex_mesh.common.policy import load_policy
+from apex_mesh.learner import lease
+from apex_mesh.learner.checkpoints import checkpoint_paths
+from apex_mesh.learner.metrics import find_bottleneck
+from support.commands import read_metrics, read_summary
+from support.parts import wait_until
+
+
+def published(rig, key="params"):
+    return Weights.decode(rig.broker.get(key))
+
+
+def run_with_actor(rig, learner):
+    actor = rig.actor()
+    thread = threading.Thread(target=actor.run, daemon=True)
+    thread.start()
+    try:
+        return learner.run()
+    finally:
+        actor.stop.request()
+        thread.join()
+
+
+def test_weights_are_published_from_the_start_and_then_on_schedule(rig):
+    learner, actor = rig.learner("learner.publish_every=7"), rig.actor()
+    assert published(rig).updates == 0
+    rig.train(learner, actor, until=lambda: learner.counters.updates == 20)
+    assert published(rig).updates == 14
+    rig.train(learner, actor, until=lambda: learner.counters.updates == 21)
+    for name, tensor in learner.agent.policy.state_dict().items():
+        np.testing.assert_array_equal(published(rig).state_dict[name], tensor.cpu())
+
+
+def test_after_a_resume_the_warm_up_repeats_and_the_ratio_holds(rig):
+    first, actor = rig.learner(), rig.actor()
+    rig.train(first, actor, until=lambda: first.counters.updates == 50)
+    first.save()
+    first.lease.release({})
+    second = rig.learner()
+    assert second.counters == first.counters
+    assert second.agent.optimizer.steps == 50
+    rig.train(second, actor, until=lambda: second.counters.updates == 150)
+    new_steps = second.counters.env_steps - first.counters.env_steps
+    assert 100 * 16 / (new_steps - 32) == pytest.approx(4, rel=0.05)
+
+
+def test_the_best_policy_is_the_one_that_was_scored(rig):
+    learner, actor = rig.learner("evaluation.every=5", "evaluation.share=1"), rig.actor()
+    best = None
+    for mean in 1.0, 3.0, 2.0:
+        rig.broker.call(lambda client: client.set(rig.broker.key("evaluation:lease"), "this test"))
+        rig.train(learner, actor, until=lambda: rig.broker.get("evaluation:version"))
+        pinned = published(rig, "evaluation")
+        rig.train(learner, actor, until=lambda: learner.counters.updates > pinned.updates + 3)  # noqa: B023
+        score = Score(version=pinned.version, returns=[mean - 1, mean + 1], seconds=0).encode()
+        learner.lease.write({"evaluation:score": score})
+        rig.train(learner, actor, until=lambda: not rig.broker.get("evaluation:score"))
+        best = pinned if mean == 3 else best
+    saved = RunFolder(rig.folder / "run").best_policy()
+    assert (saved.mean_return, saved.updates) == (3, best.updates)
+    np.testing.assert_equal(saved.state_dict, best.state_dict)
+    assert read_metrics(rig.folder / "run")[-1]["eval_return"] == 2
+
+
+def test_one_actor_evaluates_and_then_rests_for_its_share(rig):
+    slow = "env.kwargs.sleep=0.001", "evaluation.every=1", "evaluation.share=0.00001"
+    learner, actor = rig.learner(*slow, env="Constant"), rig.actor()
+    rig.train(learner, actor, until=lambda: rig.broker.get("evaluation:score"))
+    score = rig.broker.get("evaluation:score")
+    assert Score.decode(score).returns == [5, 5]
+    rig.actor().step()
+    assert rig.broker.get("evaluation:score") == score
+    rig.train(learner, actor, until=lambda: not rig.broker.get("evaluation:score"))
+    later = learner.counters.updates + 20
+    rig.train(learner, actor, until=lambda: learner.counters.updates == later)
+    assert not rig.broker.get("evaluation:version")
+
+
+@pytest.mark.parametrize(
+    ("limit", "counter", "slack"),
+    [
+        ("max_updates=30", "updates", 0),
+        ("max_steps=300", "env_steps", 100),
+        ("max_episodes=40", "episodes", 30),
+        ("max_seconds=0.3", "train_seconds", 60),
+        ("target_return=5", "best_return", 0),
+    ],
+)
+def test_each_stop_condition_finishes_the_run(rig, limit, counter, slack):
+    run_with_actor(rig, rig.learner(f"stop.{limit}", env="Constant", opened=False))
+    summary, value = read_summary(rig.folder / "run"), float(limit.partition("=")[2])
+    assert summary["state"] == "finished"
+    assert value <= summary[counter] <= value + slack
+    assert summary["reached_target"] == (counter == "best_return")
+    assert rig.broker.signals().finished
+    assert load_policy(rig.folder / "run").act(np.ones(1)) in (0, 1)
+
+
+def test_a_dead_drain_thread_ends_the_run_with_its_error(rig, monkeypatch):
+    learner = rig.learner(opened=False)
+    monkeypatch.setattr(learner.replay, "wait_for_room", lambda seconds: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        learner.run()
+    assert read_summary(rig.folder / "run")["state"] == "failed"
+    assert not rig.broker.signals().finished
+
+
+def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
+    learner = rig.learner()
+    with torch.no_grad():
+        next(learner.agent.policy.parameters())[0] = torch.nan
+    for write in learner.save, lambda: learner.publisher.publish(9):
+        with pytest.raises(RunError, match="diverged"):
+            write()
+    assert published(rig).updates == 0
+    assert checkpoint_paths(RunFolder(rig.folder / "run")) == []
+
+
+def test_one_learner_at_a_time_writes(rig, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
+    first, second = rig.learner(), rig.learner(folder="other", opened=False)
+    rig.broker.call(lambda client: client.persist(rig.broker.key("learner")))
+    with pytest.raises(ConfigError, match="has a live learner"):
+        second.open()
+    first.lease.renew()  # and then it falls silent
+    second.open()
+    rig.broker.call(lambda client: client.persist(rig.broker.key("learner")))
+    with pytest.raises(RunError, match="taken over"):
+        first.publisher.publish(5)
+    first.lease.release({"finished": "x"})
+    assert published(rig).version == f"{second.lease.id}-0"
+    assert rig.broker.signals().finished is None
+
+
+def test_it_republishes_when_redis_has_lost_its_keys(rig):
+    learner = rig.learner()
+    learner.publisher.publish(7)
+    before = rig.broker.signals()
+    rig.broker.call(lambda client: client.delete(*client.keys(f"apex:{rig.address.run}:*")))
+    learner.lease.renew()
+    assert rig.broker.signals() == before
+    assert published(rig).updates == 7
+
+
+def test_checkpoints_are_written_while_it_runs(rig):
+    learner = rig.learner("learner.checkpoint_seconds=0.01", "learner.checkpoints_kept=2")
+    folder = RunFolder(rig.folder / "run")
+    wait_until(lambda: learner.step() or (folder.checkpoints / "00000003.checkpoint").exists())
+    assert len(checkpoint_paths(folder)) == 2
+
+
+@pytest.mark.parametrize(
+    ("figures", "verdict"),
+    [
+        ((0, True, 1, 0), "no-actors"),
+        ((1, False, 1, 0), "warm-up"),
+        ((1, True, 0.7, 0.0), "actors"),
+        ((8, True, 0.0, 0.7), "learner"),
+        ((2, True, 0.1, 0.1), "balanced"),
+    ],
+)
+def test_the_bottleneck_is_the_side_that_is_waited_for(figures, verdict):
+    assert find_bottleneck(*figures) == verdict
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_run_moves_between_a_gpu_and_the_cpu(rig):
+    for device, updates in ("auto", 200), ("cpu", 300), ("cuda", 400):
+        settings = f"run.device={device}", f"stop.max_updates={updates}"
+        status = run_with_actor(rig, rig.learner(*settings, env="Masked", opened=False))
+        assert (status.device, status.updates) == (device.replace("auto", "cuda"), updates)
+    assert load_policy(rig.folder / "run").act(0, {"action_mask": [1, 1, 0]}) == -1

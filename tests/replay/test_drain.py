@@ -1,0 +1,85 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from apex_mesh.common.messages import Experience
+from support.parts import collect
+
+
+@pytest.fixture
+def learner(rig):
+    return rig.learner("replay.samples_per_insert=0")
+
+
+def message(learner, serial=0, **changes):
+    content = collect(learner.agent, 1)[0]._asdict()
+    header = {"plan": learner.publisher.plan.id, "actor": "a", "serial": serial, "updates": 0}
+    return Experience.model_construct(**header | content | changes)
+
+
+def poison(group, name, value):
+    def change(experience):
+        getattr(experience, group)[name].flat[3] = value
+
+    return change
+
+
+SPOILERS = {
+    "nan reward": poison("rows", "reward", np.nan),
+    "infinite reward": poison("rows", "reward", np.inf),
+    "nan observation": poison("rows", "obs", np.nan),
+    "infinite observation": poison("rows", "obs", -np.inf),
+    "nan priority": poison("windows", "priority", np.nan),
+    "infinite priority": poison("windows", "priority", np.inf),
+    "negative priority": poison("windows", "priority", -1),
+    "large action": poison("rows", "action", 3),
+    "negative action": poison("rows", "action", -1),
+    "nan return": lambda m: m.returns.append(np.nan),
+    "missing column": lambda m: m.rows.pop("last"),
+    "extra column": lambda m: m.rows.update(more=m.rows["last"]),
+    "wrong dtype": lambda m: m.rows.update(obs=m.rows["obs"].astype(np.float64)),
+    "wrong shape": lambda m: m.rows.update(obs=m.rows["obs"][:, 1:]),
+    "no segments": lambda m: m.rows.update({name: a[:0] for name, a in m.rows.items()}),
+    "too large": lambda m: m.rows.update(obs=np.zeros(10**6)),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
+def test_a_bad_message_is_refused_whole_and_counted(rig, learner, spoil):
+    bad = message(learner)
+    spoil(bad)
+    rig.broker.push(bad.encode())
+    learner.drain.step()
+    counters = learner.counters
+    assert (counters.rejected_messages, counters.env_steps, learner.replay.memory.size) == (1, 0, 0)
+
+
+def test_good_messages_pass_among_bad_ones_which_are_logged_once(rig, learner, caplog):
+    good, foreign = message(learner, windows={}), message(learner, plan="other")
+    for blob in b"junk", pickle.dumps(1), good.encode(), foreign.encode():
+        rig.broker.push(blob)
+    learner.drain.step()
+    assert learner.counters.rejected_messages == 3
+    assert learner.counters.env_steps == (~good.rows["last"][:, :8]).sum()
+    assert learner.counters.episodes == len(good.returns) > 0
+    assert caplog.text.count("Refused") == 1
+
+
+def test_repeats_are_dropped_and_gaps_counted(rig, learner):
+    for serial in 5, 6, 6, 9:
+        rig.broker.push(message(learner, serial, returns=[1.0]).encode())
+    learner.drain.step()
+    counters = learner.counters
+    assert (counters.episodes, counters.duplicate_messages, counters.lost_messages) == (3, 1, 2)
+
+
+def test_it_leaves_messages_in_redis_while_the_learner_is_behind(rig):
+    learner = rig.learner()
+    for serial in range(20):
+        rig.broker.push(message(learner, serial).encode())
+    while learner.replay.limiter.messages_wanted():
+        learner.drain.step()
+    waiting = rig.queue_length()
+    learner.drain.step()
+    assert rig.queue_length() == waiting > 10

@@ -1,0 +1,55 @@
+"""Builds the product's parts from a few settings."""
+
+import time
+
+import numpy as np
+import torch
+
+from apex_mesh.actor.collector import Collector
+from apex_mesh.common.agents import agent_class
+from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.settings import merge, parse_assignment, parse_config
+from apex_mesh.replay.prioritized import PrioritizedReplay
+
+
+def env_id(name):
+    """Gymnasium's ids have a version. Any other name is one of the tests' own envs."""
+    return name if "-v" in name else f"support.envs:{name}"
+
+
+def make_agent(env, *assignments, seed=0):
+    config = parse_config(merge(*map(parse_assignment, [f"env.id={env_id(env)}", *assignments])))
+    torch.manual_seed(seed)
+    return agent_class(config.agent.name)(config, Task.probe(config.env))
+
+
+def collect(agent, messages, seed=0):
+    envs = make_batch(agent.config.env, agent.task, agent.config.actor.envs)
+    collector = Collector(agent, envs, np.random.default_rng(seed))
+    collected = []
+    while len(collected) < messages:
+        if message := collector.step():
+            collected.append(message)
+    return collected
+
+
+def filled_replay(agent, messages):
+    replay = PrioritizedReplay(agent.layout(), agent.config.replay, seed=0)
+    for message in collect(agent, messages):
+        replay.add(message.rows, message.windows)
+    return replay
+
+
+def learn(agent, sample):
+    arrays = agent.assemble(sample.rows, sample.windows)
+    batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return agent.learn(batch, torch.from_numpy(sample.weights))
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result

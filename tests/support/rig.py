@@ -1,0 +1,65 @@
+"""A learner and actors in one thread, stepped by hand over a real Redis."""
+
+from apex_mesh.actor.loop import Actor
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.process import Stop
+from apex_mesh.learner.checkpoints import occupy
+from apex_mesh.learner.job import prepare_job
+from apex_mesh.learner.loop import Learner
+from apex_mesh.learner.options import Request
+from support.parts import env_id
+
+SMALL = (
+    "run.preset=vector",
+    "network.hidden=[16]",
+    "actor.envs=2",
+    "actor.segment=8",
+    "replay.warmup=32",
+    "replay.batch_size=16",
+    "replay.samples_per_insert=4",
+    "evaluation.episodes=2",
+)
+
+
+class Rig:
+    def __init__(self, address, folder):
+        self.address, self.folder = address, folder
+        self.broker = Broker(address, Stop())
+
+    def learner(self, *assignments, env="Scripted", folder="run", opened=True):
+        request = Request(self.folder / folder, None, SMALL + assignments, {"env.id": env_id(env)})
+        job, stop = prepare_job(request, self.address.run), Stop()
+        with occupy(job.folder):
+            learner = Learner(job, Broker(self.address, stop), stop)
+        if opened:
+            learner.open()
+        return learner
+
+    def actor(self, imports=("support.envs",)):
+        stop = Stop()
+        broker = Broker(self.address, stop)
+        actor = Actor(broker, stop, imports, broker.signals().finished)
+        actor.stop = stop
+        return actor
+
+    def queue_length(self):
+        return self.broker.signals().queue_length
+
+    def send_one(self, actor):
+        before = self.queue_length()
+        for _ in range(2000):
+            actor.step()
+            if self.queue_length() > before:
+                return
+        raise AssertionError("the actor sent nothing")
+
+    def train(self, learner, actor, until):
+        for _ in range(20_000):
+            if until():
+                return
+            if learner.replay.limiter.can_sample():
+                learner.step()
+            else:
+                self.send_one(actor)
+                learner.drain.step()
+        raise AssertionError("training never got there")

@@ -1,0 +1,68 @@
+"""`apex-learner` and `apex-actor` against a Redis server that was started apart from them."""
+
+import pytest
+
+from apex_mesh.cli.private_redis import find_server
+from support.commands import free_port, read_metrics, read_summary
+from support.parts import wait_until
+
+
+@pytest.fixture
+def server(commands):
+    port = free_port()
+
+    def start():
+        process = commands.start(find_server(), "--port", port, "--bind", "127.0.0.1", "--save", "")
+        wait_until(lambda: "Ready to accept" in process.output())
+        return process
+
+    start.options = "--redis-host=127.0.0.1", f"--redis-port={port}"
+    return start
+
+
+@pytest.mark.parametrize("first", ["learner", "actors"])
+def test_two_actors_solve_cartpole_and_all_exit(commands, tmp_path, server, first):
+    def start_learner():
+        limits = "--target-return=475", "--max-seconds=120"
+        learner = commands.start("apex-learner", *server.options, "--run-dir=run", *limits)
+        wait_until(lambda: (tmp_path / "run/config.toml").exists())
+        return [learner]
+
+    def start_actors():
+        actors = [commands.start("apex-actor", *server.options) for _ in range(2)]
+        wait_until(lambda: all(actor.output() for actor in actors))
+        return actors
+
+    server()
+    order = (start_learner, start_actors) if first == "learner" else (start_actors, start_learner)
+    for process in [*order[0](), *order[1]()]:
+        assert process.wait(200) == 0, process.output()
+    assert read_summary(tmp_path / "run")["reached_target"]
+
+
+def test_an_actor_outlasts_its_learner_and_redis(commands, tmp_path, server):
+    def wait_for_more_updates():
+        def updates():
+            return max([0, *(row["updates"] for row in read_metrics(tmp_path / "run"))])
+
+        goal = updates() + 300
+        wait_until(lambda: updates() > goal)
+
+    redis = server()
+    actor = commands.start("apex-actor", *server.options)
+    learner = commands.start("apex-learner", *server.options, "--run-dir=run")
+    wait_for_more_updates()
+
+    redis.kill()
+    wait_until(lambda: "Waiting for Redis" in actor.output())
+    server()
+    wait_until(lambda: "answers again" in actor.output())
+    wait_for_more_updates()
+
+    learner.terminate()
+    assert learner.wait(60) == 0
+    goal = read_summary(tmp_path / "run")["updates"] + 100
+    assert actor.poll() is None
+    commands.run("apex-learner", *server.options, "--run-dir=run", f"--max-updates={goal}")
+    assert actor.wait(60) == 0
+    assert actor.output().count("serves run") == 1
