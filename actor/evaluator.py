@@ -18,6 +18,9 @@ from apex_mesh.common.wire import BadMessage
 
 log = logging.getLogger(__name__)
 
+HUNG_SECONDS = 120.0
+"""After one step this long, an evaluation is left to another actor."""
+
 _KEYS: list[Key] = ["evaluation:lease", "evaluation:score", "evaluation:version"]
 # ARGV: the actor, the version, and the lease's seconds or the score.
 _CLAIM = """
@@ -42,17 +45,25 @@ class Evaluator:
         self._envs: EnvBatch | None = None  # most actors of a large fleet never need them
         self._refused: str | None = None
         self._playing: str | None = None
+        self._last_step = 0.0
 
     def keep_lease(self) -> None:
-        if version := self._playing:
+        if (version := self._playing) and time.monotonic() - self._last_step < HUNG_SECONDS:
             self._claim(version)
 
-    def take(self, version: str, on_step: Callable[[], object]) -> None:
+    def take(self, version: str, check_stop: Callable[[], object]) -> None:
         if version == self._refused or not self._claim(version):
             return
-        self._playing = version
+        if (blob := self._broker.get("evaluation")) is None:  # Redis has just lost its keys
+            return
+
+        def on_step() -> None:
+            self._last_step = time.monotonic()
+            check_stop()
+
+        self._playing, self._last_step = version, time.monotonic()
         try:
-            score = self._evaluate(on_step)
+            score = self._evaluate(Weights.decode(blob), on_step)
         except BadMessage as error:
             self._refused = version
             log.warning("Refused the weights to evaluate: %s.", error)
@@ -68,10 +79,9 @@ class Evaluator:
     def _claim(self, version: str) -> bool:
         return bool(self._broker.script(_CLAIM, _KEYS, self._actor, version, int(LEASE_SECONDS)))
 
-    def _evaluate(self, on_step: Callable[[], object]) -> Score:
+    def _evaluate(self, weights: Weights, on_step: Callable[[], object]) -> Score:
         agent, started = self._agent, time.monotonic()
         settings = agent.config.evaluation
-        weights = Weights.decode(self._broker.get("evaluation") or b"")
         load_weights(agent.policy, weights.state_dict)
         if self._envs is None:
             size = min(settings.envs, settings.episodes)

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from apex_mesh.actor.worker import Worker
 from apex_mesh.common import fleet
-from apex_mesh.common.broker import Broker
+from apex_mesh.common.broker import Broker, Signals
 from apex_mesh.common.errors import RunError
 from apex_mesh.common.messages import Heartbeat, Plan
 from apex_mesh.common.process import Meter, Stop, Stopped, Timer, background
@@ -59,13 +59,10 @@ class Actor:
 
     def _poll(self) -> bool:
         """Follow the run's keys. Returns whether to collect, and otherwise pauses briefly."""
-        signals = self._broker.signals()
-        if signals.finished not in (None, self._old_mark):
-            log.info("The run has finished.")
-            self._stop.request()
+        signals = self._read_signals()
+        if self._stop.requested:
             return False
-        if signals.learner and signals.plan:
-            worker = self._worker_for(signals.plan)
+        if signals.learner and signals.plan and (worker := self._worker_for(signals.plan)):
             if signals.evaluation:
                 worker.evaluator.take(signals.evaluation, self._check_stop)
             if signals.queue_length < worker.config.actor.max_queue:
@@ -78,17 +75,27 @@ class Actor:
         self._waited += time.monotonic() - started
         return False
 
+    def _read_signals(self) -> Signals:
+        signals = self._broker.signals()
+        if signals.finished not in (None, self._old_mark):
+            log.info("The run has finished.")
+            self._stop.request()
+        return signals
+
     def _check_stop(self) -> None:
         """Lets a long evaluation end with the process or the run."""
-        finished = self._polls.due() and self._broker.signals().finished
-        if self._stop.requested or (finished and finished != self._old_mark):
+        if self._polls.due():
+            self._read_signals()
+        if self._stop.requested:
             raise Stopped
 
-    def _worker_for(self, plan_id: str) -> Worker:
+    def _worker_for(self, plan_id: str) -> Worker | None:
         if self.worker and self.worker.plan.id == plan_id:
             return self.worker
+        if (blob := self._broker.get("plan")) is None:  # Redis has just lost its keys
+            return None
         try:
-            plan = Plan.decode(self._broker.get("plan") or b"")
+            plan = Plan.decode(blob)
         except BadMessage as error:
             raise RunError(f"Cannot read the plan of run {self._broker.run!r}: {error}.") from None
         if self.worker:

@@ -52,9 +52,11 @@ class Worker:
         too_soon = self.has_weights and self._steps_on_weights < self.config.actor.weights_every
         if version is None or version == self._version or too_soon:
             return
+        if (blob := self._broker.get("params")) is None:  # Redis has just lost its keys
+            return
         self._version = version  # so that bad weights are fetched once only
         try:
-            weights = Weights.decode(self._broker.get("params") or b"")
+            weights = Weights.decode(blob)
             if weights.plan != self.plan.id:
                 raise BadMessage("they belong to another task or other settings")
             load_weights(self.agent.policy, weights.state_dict)

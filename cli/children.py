@@ -1,6 +1,7 @@
 """Child processes that end with their parent."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -52,7 +53,7 @@ class Child:
         try:
             self._process.wait(grace)
         except subprocess.TimeoutExpired:
-            self._process.kill()
+            os.killpg(self._process.pid, signal.SIGKILL)  # with any simulator that it started
             self._process.wait()
         self._reader.join(1.0)
 

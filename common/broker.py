@@ -69,7 +69,8 @@ class Broker:
                 socket_timeout=SOCKET_SECONDS,
                 socket_connect_timeout=3.0,
             )
-        except ValueError:  # its text may quote a part of the password
+            self._client.connection_pool.make_connection()  # checks the URL's parameters
+        except (ValueError, TypeError):  # its text may quote a part of the password
             raise ConfigError(
                 "The Redis URL is malformed. Write redis://[[USER]:PASSWORD@]HOST[:PORT], the "
                 "same with rediss://, or unix://PATH, and percent-encode the password."

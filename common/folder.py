@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.messages import Tensors
+from apex_mesh.common.messages import ArrayFields
 from apex_mesh.common.wire import BadMessage, Message
 
 MessageT = TypeVar("MessageT", bound=Message)
@@ -18,8 +18,8 @@ class SavedPolicy(Message):
     task: dict[str, Any]
     updates: int
     mean_return: float | None
-    """None for the newest weights of a run in which no evaluation has ended yet."""
-    state_dict: Tensors
+    """None while no evaluation has ended. The weights are then those that would be scored next."""
+    state_dict: ArrayFields
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from numpy import ndarray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from apex_mesh.common.layout import Layout
+from apex_mesh.common.status import ActorFigures
 from apex_mesh.common.wire import Message
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
-Tensors = dict[str, ndarray]  # pydantic takes only the bare class
+ArrayFields = dict[str, ndarray]  # pydantic takes only the bare class
 
 
 class Plan(Message):
@@ -27,7 +28,7 @@ class Weights(Message):
     version: str
     """The learner's id and its update count. Versions are equal or not; they have no order."""
     updates: NonNegativeInt
-    state_dict: Tensors
+    state_dict: ArrayFields
 
 
 class Experience(Message):
@@ -37,8 +38,8 @@ class Experience(Message):
     """Counts the actor's messages, which exposes repeats and losses."""
     updates: NonNegativeInt
     """The update count of the weights that acted."""
-    rows: Tensors
-    windows: Tensors = Field(default_factory=dict)
+    rows: ArrayFields
+    windows: ArrayFields = Field(default_factory=dict)
     returns: list[float] = Field(default_factory=list)
     """The returns of the episodes that ended since the last message."""
 
@@ -51,12 +52,5 @@ class Score(Message):
     seconds: NonNegativeFloat
 
 
-class Heartbeat(Message):
-    actor: Id
-    host: str
-    exploration: list[float]
-    """One value per env, such as its epsilon."""
-    steps_per_second: float
-    waiting: float
-    """The share of recent time spent waiting for the learner."""
-    mean_return: float | None
+class Heartbeat(Message, ActorFigures):
+    """An actor's sign of life."""

@@ -58,6 +58,12 @@ run_option = option(
 )
 
 
+def _was_typed(name: str) -> bool:
+    """Whether an option is on the command line, which beats the environment."""
+    source = click.get_current_context().get_parameter_source(name)
+    return source == click.core.ParameterSource.COMMANDLINE
+
+
 def redis_options(command: Command) -> Command:
     """Add the options that locate a run, and pass them on as `address`."""
 
@@ -71,7 +77,10 @@ def redis_options(command: Command) -> Command:
         **rest: Any,
     ) -> Any:
         if redis_url and (redis_host or redis_port):
-            raise ConfigError("Give either --redis-url or --redis-host and --redis-port.")
+            url_typed = _was_typed("redis_url")
+            if url_typed == (_was_typed("redis_host") or _was_typed("redis_port")):
+                raise ConfigError("Give either --redis-url or --redis-host and --redis-port.")
+            redis_url = redis_url if url_typed else None
         host = redis_host or "localhost"
         if "/" in host or "@" in host or host.count(":") == 1:
             raise ConfigError("--redis-host takes a host alone. See --redis-port and --redis-url.")

@@ -1,6 +1,7 @@
 """What every long-running role needs: a stop flag, watched threads, timers and rate meters."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -36,7 +37,16 @@ def start_role(name: str) -> Stop:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     stop = Stop()
-    signal.signal(signal.SIGINT, stop.request)
+    interrupts: list[float] = []
+
+    def interrupt(*_: object) -> None:
+        stop.request()
+        interrupts.append(time.monotonic())
+        # A second Ctrl-C gets out of a blocked env. Wrappers that relay one press do it at once.
+        if interrupts[-1] - interrupts[0] > 1:
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, stop.request)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, stop.request)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -16,7 +16,6 @@ from apex_mesh.common.config import AgentSettings, Config
 from apex_mesh.common.errors import ConfigError, unknown
 
 Tables = dict[str, Any]
-ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 def read_toml(path: Path) -> Tables:
@@ -42,8 +41,8 @@ def _parse_value(text: str) -> Any:
         return text if isinstance(value, date | time) else value
     # Python's spellings count too: kept as text, `False` would reach an env as a true value.
     with suppress(ValueError, SyntaxError):
-        value = ast.literal_eval(text)
-        if value is None:
+        value, nodes = ast.literal_eval(text), ast.walk(ast.parse(text))
+        if any(isinstance(node, ast.Constant) and node.value is None for node in nodes):
             raise ConfigError("A setting cannot be None. Leave it out to get its default.")
         return list(value) if isinstance(value, tuple) else value
     return text
@@ -83,7 +82,7 @@ def settings_of(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
             yield f"{section}.{name}", field
 
 
-def _validate(model: type[ModelT], tables: Tables) -> ModelT:
+def _validate(model: type[Config[Any]], tables: Tables) -> Config[Any]:
     try:
         return model.model_validate(tables)
     except ValidationError as errors:

@@ -21,13 +21,18 @@ class Counters(BaseModel):
     rejected_priorities: int = 0
 
 
-class ActorStatus(BaseModel):
+class ActorFigures(BaseModel):
     actor: str
     host: str
     exploration: list[float]
+    """One value per env, such as its epsilon."""
     steps_per_second: float
     waiting: float
+    """The share of recent time spent waiting for the learner."""
     mean_return: float | None
+
+
+class ActorStatus(ActorFigures):
     weight_lag: int | None
 
 

@@ -53,7 +53,7 @@ class Evaluations:
             return True
         return False
 
-    def save_newest_if_unscored(self, updates: int) -> None:
+    def save_if_unscored(self, updates: int) -> None:
         """So that even a run too short for any evaluation leaves a policy."""
         if self.best is None:
             self._save(self._candidate(updates), None)

@@ -29,7 +29,7 @@ from apex_mesh.common.wire import MAX_BYTES, BadMessage
 from apex_mesh.learner.checkpoints import checkpoint_paths
 from apex_mesh.learner.options import Request
 
-FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name"
+FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ def prepare_job(request: Request, run_name: str) -> Job:
         *(nest(key, value) for key, value in request.flags.items()),
     )
     folder = RunFolder(request.run_dir or _default_folder(asked, run_name))
-    config, task = _resume(asked, folder) if checkpoint_paths(folder) else _start(asked)
+    used = checkpoint_paths(folder) or folder.best.exists()
+    config, task = _resume(asked, folder) if used else _start(asked)
     device = choose_device(config.run.device)
     torch.manual_seed(config.run.seed)
     agent = agent_class(config.agent.name)(config, task)
@@ -85,10 +86,7 @@ def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], Task]:
     saved = read_toml(folder.config)
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
-    before, identity = parse_config(saved), _identity(merge(saved, asked))
-    if identity.run.preset not in (None, before.run.preset):
-        saved = merge(saved, named_preset(identity.agent.name, str(identity.run.preset)).settings)
-    config = parse_config(merge(saved, asked))
+    before, config = parse_config(saved), parse_config(merge(saved, asked))
     for key in FIXED_ON_RESUME:
         _refuse_change(folder, key, _look_up(before, key), _look_up(config, key))
     task = Task.probe(config.env)
@@ -101,7 +99,7 @@ def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], Task]:
 def _look_up(config: Config[Any], key: str) -> Any:
     section, _, name = key.partition(".")
     table = config.to_tables()[section]
-    return table[name] if name else table
+    return table.get(name) if name else table
 
 
 def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
@@ -110,7 +108,7 @@ def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
             _refuse_change(folder, f"{key}.{name}", old.get(name), new.get(name))
     elif old != new:
         raise ConfigError(
-            f"{folder.path} holds a different task: its {key} is {old!r}, not {new!r}. "
+            f"{folder.path} holds a different run: its {key} is {old!r}, not {new!r}. "
             "Give another --run-dir."
         )
 

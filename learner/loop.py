@@ -8,6 +8,7 @@ import tomli_w
 import torch
 
 from apex_mesh.common.broker import LEASE_SECONDS, Broker
+from apex_mesh.common.errors import RunError
 from apex_mesh.common.folder import write_atomically
 from apex_mesh.common.process import Stop, Stopped, Timer, background
 from apex_mesh.common.status import Counters, State, Status
@@ -58,8 +59,12 @@ class Learner:
                 while not (self._stop.requested or self.finished()):
                     self.step()
                 self._reporter.look_at_fleet()
-            self.save()
+            self._save_progress()
             state = "finished" if self.finished() else "suspended"
+        except Exception:
+            with suppress(RunError):  # the first fault is the one to report
+                self._save_progress()
+            raise
         finally:
             status = self._close(state)
         return status
@@ -113,7 +118,12 @@ class Learner:
     def save(self) -> None:
         checkpoint = Checkpoint(counters=self.counters, agent=to_arrays(self.agent.state_dict()))
         save_checkpoint(self._job.folder, checkpoint, self._config.learner.checkpoints_kept)
-        self._evaluations.save_newest_if_unscored(self.counters.updates)
+        self._evaluations.save_if_unscored(self.counters.updates)
+
+    def _save_progress(self) -> None:
+        """A run that never got going leaves its folder free for another try with other settings."""
+        if self.counters.env_steps:
+            self.save()
 
     def _close(self, state: State) -> Status:
         status = self._reporter.summarise(state)

@@ -30,19 +30,18 @@ class Drain:
         if wanted := self._replay.wait_for_room(WAIT_SECONDS):
             for blob in self._broker.pop(wanted, WAIT_SECONDS):
                 try:
-                    message = self._read(blob)
+                    self._take(Experience.decode(blob, self._max_bytes))
                 except BadMessage as error:
                     self._reject(error)
-                else:
-                    if self._is_new(message):
-                        self._store(message)
 
-    def _read(self, blob: bytes) -> Experience:
-        message = Experience.decode(blob, self._max_bytes)
+    def _take(self, message: Experience) -> None:
         if message.plan != self._plan.id:
             raise BadMessage("it was made for another task or other settings")
-        self._plan.layout.check(message.rows, message.windows)
-        return message
+        # Before the checks, so that a time limit also ends a run whose env gives only NaN.
+        self.first_arrival = self.first_arrival or time.monotonic()
+        if self._is_new(message):
+            self._plan.layout.check(message.rows, message.windows)
+            self._store(message)
 
     def _reject(self, error: BadMessage) -> None:
         self._counters.rejected_messages += 1
@@ -62,7 +61,6 @@ class Drain:
 
     def _store(self, message: Experience) -> None:
         counters = self._counters
-        self.first_arrival = self.first_arrival or time.monotonic()
         counters.env_steps += self._replay.add(message.rows, message.windows)
         counters.episodes += len(message.returns)
         self.recent_returns.extend(message.returns)

@@ -1,3 +1,4 @@
+import itertools
 import secrets
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.common.options import Address
 from support.commands import Commands
+from support.envs import Scripted
 from support.rig import Rig
 
 torch.set_num_threads(1)
@@ -27,3 +29,8 @@ def commands(tmp_path):
     commands = Commands(tmp_path)
     yield commands
     commands.end_all()
+
+
+@pytest.fixture(autouse=True)
+def _number_envs_afresh():
+    Scripted.numbers = itertools.count()

@@ -35,6 +35,11 @@ def dense_layers(widths: Sequence[int], layer_norm: bool = False) -> list[nn.Mod
     return layers
 
 
+def _has_channels_last(first: int, middle: int, last: int) -> bool:
+    """Two equal neighbours are the sides of a square image. Otherwise channels are the fewer."""
+    return first == middle or (middle != last and last < first)
+
+
 class Convolutions(nn.Module):
     """Frame stacks [batch, frames, *image] to features. Channels may be first, last or absent."""
 
@@ -42,7 +47,7 @@ class Convolutions(nn.Module):
         super().__init__()
         if len(shape) not in (2, 3):
             raise ConfigError(f"network.convolutions needs images, not observations of {shape}.")
-        self.channels_last = len(shape) == 3 and (shape[0] == shape[1] or shape[2] < shape[0])
+        self.channels_last = len(shape) == 3 and _has_channels_last(*shape)
         self.image = height, width = shape[:2] if self.channels_last else shape[-2:]
         channels = settings.frames * prod(shape) // (height * width)
         self.layers = nn.Sequential()
@@ -65,6 +70,9 @@ class Convolutions(nn.Module):
 class Standardize(nn.Module):
     """Flattens inputs, and shifts and scales each by the moments of the batches fitted so far."""
 
+    MEMORY = 200
+    """Batches older than about this many fade, so the scaling follows a changed env."""
+
     shift: Tensor
     scale: Tensor
     moments: Tensor
@@ -80,7 +88,7 @@ class Standardize(nn.Module):
     def fit(self, inputs: Tensor) -> None:
         inputs = inputs.flatten(1).float()
         mean, variance = self.moments
-        self.batches += 1
+        self.batches.add_(1).clamp_(max=self.MEMORY)
         new_variance, new_mean = torch.var_mean(inputs, dim=0, correction=0)
         share = 1 / self.batches
         variance.lerp_(new_variance + (1 - share) * (new_mean - mean).square(), share)

@@ -38,15 +38,27 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
     name, choices = env_id.rpartition(":")[2], []
     if (module_name := module_of(env_id)) is not None:
         module = import_module(module_name)
-        choices = [key for key, value in vars(module).items() if callable(value)]
+        choices = [key for key, value in vars(module).items() if _may_call(value, module)]
         if name in choices:
             factory: Callable[..., Env] = getattr(module, name)
             return factory
+        if hasattr(module, name):
+            raise ConfigError(
+                f"{env_id} is neither a gymnasium.Env class nor a function of that module's own."
+            )
     if name not in gym.registry:
         _register_family(name)
     if name not in gym.registry:
         raise unknown("env", name, [*choices, *gym.registry])
     return gym.registry[name]
+
+
+def _may_call(value: object, module: ModuleType) -> bool:
+    """Names and arguments can come from Redis, and a module may have imported `Popen`."""
+    if isinstance(value, type) and issubclass(value, gym.Env):
+        return True
+    home = str(getattr(value, "__module__", ""))
+    return callable(value) and home.partition(".")[0] == module.__name__.partition(".")[0]
 
 
 def _register_family(env_id: str) -> None:
@@ -67,7 +79,8 @@ def make_env(settings: EnvSettings) -> Env:
     found = find_env(settings.id)
     if isinstance(found, EnvSpec):
         if "box2d" in str(found.entry_point):
-            _import_extra("Box2D", "box2d", settings.id)
+            for module in "Box2D", "pygame":
+                _import_extra(module, "box2d pygame-ce", settings.id)
         found = partial(gym.make, found.id)
     try:
         env = found(**settings.kwargs)

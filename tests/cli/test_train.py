@@ -6,14 +6,16 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from apex_mesh.common.policy import load_policy
-from support.commands import children_of, is_running, read_metrics, read_summary
+from support.commands import is_running, read_metrics, read_summary
 from support.parts import wait_until
 
 CONTRACT = {
@@ -63,7 +65,7 @@ def test_a_signal_saves_the_run_and_leaves_no_process(commands, tmp_path, number
     folder = tmp_path / "my rün"
     launcher = commands.start("apex", "train", "--run-dir", folder, "--actors=1")
     wait_until(lambda: latest(folder)["updates"])
-    children = children_of(launcher.pid)
+    children = psutil.Process(launcher.pid).children()
     assert len(children) == 3
     launcher.send_signal(number)
     if number == signal.SIGKILL:
@@ -122,3 +124,12 @@ def test_an_env_that_raises_ends_the_run_with_its_traceback(commands):
     output = commands.run("apex", "train", "--env=support.envs:Broken", expect=1)
     assert "ZeroDivisionError: the simulator broke" in output
     assert "The actor exited with status 1" in output
+
+
+def test_a_second_ctrl_c_gets_out_of_an_env_that_blocks(commands):
+    launcher = commands.start("apex", "train", "--env=support.envs:Stuck")
+    wait_until(lambda: "connecting" in launcher.output())
+    launcher.send_signal(signal.SIGINT)
+    time.sleep(2)
+    launcher.send_signal(signal.SIGINT)
+    assert launcher.wait(60) == 1

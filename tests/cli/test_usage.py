@@ -45,6 +45,12 @@ def test_an_unreachable_redis_is_named(commands, role):
     assert f"Cannot reach Redis at 127.0.0.1:{port}" in output
 
 
+def test_a_redis_option_on_the_command_line_beats_the_environment(commands, tmp_path):
+    url = f"--redis-url=unix://{tmp_path}/none"
+    output = commands.run("apex-actor", url, "--redis-wait=0", expect=1, APEX_REDIS_HOST="127.0.0.1")
+    assert f"Cannot reach Redis at {tmp_path}/none" in output
+
+
 def test_presets_are_listed_and_printed_as_config_files():
     assert "LunarLander-v3" in CliRunner().invoke(main, ["presets"]).output
     printed = CliRunner().invoke(main, ["presets", "paper"]).output

@@ -26,6 +26,11 @@ def test_errors_name_the_server_and_never_the_password(tmp_path):
     assert "hunter2" not in f"{unreachable.value} {malformed.value}"
 
 
+def test_a_misspelt_url_parameter_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="malformed"):
+        Broker(Address(f"unix://{tmp_path}/none?pasword=x", wait=0), Stop())
+
+
 def test_the_fleet_forgets_silent_actors(rig):
     def beat(actor):
         figures = {"exploration": [], "steps_per_second": 0, "waiting": 0, "mean_return": None}

@@ -50,6 +50,7 @@ def test_values_are_read_as_people_type_them(typed, value):
         ("agent=apex", "agent.name"),
         ("replay.alpha", "section.key=value"),
         ("env.kwargs.x=None", "cannot be None"),
+        ("env.kwargs.x=[1, None]", "cannot be None"),
     ],
 )
 def test_a_mistake_is_named(assignment, message):

@@ -76,11 +76,11 @@ def test_a_resumed_run_keeps_its_settings_but_not_its_stop_conditions(rig):
 
 
 @pytest.mark.parametrize(
-    "change", ["env.id=Acrobot-v1", "env.kwargs.pay=2", "network.hidden=[8]", "optimizer.name=sgd"]
+    "change", ["env.id=Acrobot-v1", "env.kwargs.pay=2", "network.hidden=[8]", "optimizer.name=sgd", "run.preset=acrobot", "run.init_from=x"]
 )
 def test_a_different_task_in_a_used_folder_is_refused(rig, change):
     rig.learner(env="Constant").save()
-    with pytest.raises(ConfigError, match=f"different task: its {change.partition('=')[0]} is"):
+    with pytest.raises(ConfigError, match=f"different run: its {change.partition('=')[0]} is"):
         prepare(change, folder=rig.folder / "run")
 
 
@@ -95,3 +95,10 @@ def test_init_from_takes_the_weights_and_nothing_else(rig):
     assert learner.counters.updates == 0
     with pytest.raises(ConfigError, match="does not fit"):
         prepare(start)
+
+
+def test_a_folder_with_a_policy_but_no_checkpoint_yet_is_in_use(rig):
+    rig.learner().save()
+    (rig.folder / "run/checkpoints/00000001.checkpoint").unlink()
+    with pytest.raises(ConfigError, match="different run"):
+        prepare("env.id=Acrobot-v1", folder=rig.folder / "run")

@@ -9,7 +9,7 @@ from apex_mesh.common.folder import RunFolder
 from apex_mesh.common.messages import Score, Weights
 from apex_mesh.common.policy import load_policy
 from apex_mesh.learner import lease
-from apex_mesh.learner.checkpoints import checkpoint_paths
+from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint
 from apex_mesh.learner.metrics import find_bottleneck
 from support.commands import read_metrics, read_summary
 from support.parts import wait_until
@@ -91,7 +91,7 @@ def test_one_actor_evaluates_and_then_rests_for_its_share(rig):
         ("max_updates=30", "updates", 0),
         ("max_steps=300", "env_steps", 100),
         ("max_episodes=40", "episodes", 30),
-        ("max_seconds=0.3", "train_seconds", 60),
+        ("max_seconds=0.3", "train_seconds", 5),
         ("target_return=5", "best_return", 0),
     ],
 )
@@ -107,11 +107,26 @@ def test_each_stop_condition_finishes_the_run(rig, limit, counter, slack):
 
 def test_a_dead_drain_thread_ends_the_run_with_its_error(rig, monkeypatch):
     learner = rig.learner(opened=False)
-    monkeypatch.setattr(learner.replay, "wait_for_room", lambda seconds: 1 / 0)
+    wait_for_room = learner.replay.wait_for_room
+
+    def fail_later(seconds):
+        return wait_for_room(seconds) if learner.counters.updates < 10 else 1 / 0
+
+    monkeypatch.setattr(learner.replay, "wait_for_room", fail_later)
     with pytest.raises(ZeroDivisionError):
-        learner.run()
+        run_with_actor(rig, learner)
+    assert load_checkpoint(RunFolder(rig.folder / "run")).counters.updates >= 10
     assert read_summary(rig.folder / "run")["state"] == "failed"
     assert not rig.broker.signals().finished
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_time_limit_ends_a_run_whose_messages_are_all_refused(rig):
+    settings = "stop.max_seconds=0.2", "env.kwargs.pay=1e39", "env.kwargs.length=-1"
+    status = run_with_actor(rig, rig.learner(*settings, env="Constant", opened=False))
+    assert (status.state, status.env_steps, status.lost_messages) == ("finished", 0, 0)
+    assert status.rejected_messages > 0
+    assert checkpoint_paths(RunFolder(rig.folder / "run")) == []
 
 
 def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
@@ -126,14 +141,13 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
 
 
 def test_one_learner_at_a_time_writes(rig, monkeypatch):
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
     first, second = rig.learner(), rig.learner(folder="other", opened=False)
-    rig.broker.call(lambda client: client.persist(rig.broker.key("learner")))
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 2)
     with pytest.raises(ConfigError, match="has a live learner"):
         second.open()
     first.lease.renew()  # and then it falls silent
     second.open()
-    rig.broker.call(lambda client: client.persist(rig.broker.key("learner")))
+    rig.hold_lease()
     with pytest.raises(RunError, match="taken over"):
         first.publisher.publish(5)
     first.lease.release({"finished": "x"})

@@ -5,7 +5,10 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 TESTS = Path(__file__).parents[1]
 
@@ -26,15 +29,11 @@ def read_metrics(folder):
     return [json.loads(line) for line in whole_lines]
 
 
-def children_of(pid):
-    listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True)
-    pairs = [map(int, line.split()) for line in listing.stdout.splitlines()]
-    return [child for child, parent in pairs if parent == pid]
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Commands:
@@ -66,5 +65,9 @@ class Commands:
 
     def end_all(self):
         for process in self.started:
+            process.terminate()
+        for process in self.started:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
             process.kill()
             process.wait()

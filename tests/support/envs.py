@@ -16,10 +16,10 @@ class Scripted(gym.Env):
 
     observation_space = spaces.Box(0, np.inf, (3,), np.float32)
     action_space = spaces.Discrete(3)
-    _numbers = itertools.count()
+    numbers = itertools.count()
 
     def __init__(self):
-        self.shown = np.array([next(self._numbers), -1, 0], np.float32)
+        self.shown = np.array([next(self.numbers), -1, 0], np.float32)
 
     @staticmethod
     def length(env, episode):
@@ -84,6 +84,12 @@ class ShortOrLong(Constant):
 class Broken(Constant):
     def step(self, action):
         raise ZeroDivisionError("the simulator broke")
+
+
+class Stuck(Constant):
+    def reset(self, *, seed=None, options=None):
+        print("connecting", flush=True)
+        time.sleep(600)
 
 
 class Masked(gym.Env):

@@ -33,6 +33,7 @@ class Rig:
             learner = Learner(job, Broker(self.address, stop), stop)
         if opened:
             learner.open()
+            self.hold_lease()
         return learner
 
     def actor(self, imports=("support.envs",)):
@@ -42,12 +43,17 @@ class Rig:
         actor.stop = stop
         return actor
 
+    def hold_lease(self):
+        """No thread renews it here, and a slow machine must not let it lapse."""
+        self.broker.call(lambda client: client.persist(self.broker.key("learner")))
+
     def queue_length(self):
         return self.broker.signals().queue_length
 
     def send_one(self, actor):
         before = self.queue_length()
         for _ in range(2000):
+            self.hold_lease()
             actor.step()
             if self.queue_length() > before:
                 return

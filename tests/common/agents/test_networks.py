@@ -1,6 +1,8 @@
+import pytest
 import torch
 
-from apex_mesh.common.agents.networks import Standardize
+from apex_mesh.common.agents.networks import Convolutions, Standardize
+from apex_mesh.common.config import NetworkSettings
 from support.parts import make_agent
 
 
@@ -25,3 +27,11 @@ def test_the_mean_q_is_the_value_stream():
     network, frames = make_agent("Scripted", "network.streams=[8]").policy, torch.rand(4, 1, 3)
     value = network.value(network.torso(frames))
     torch.testing.assert_close(network(frames).mean(1, keepdim=True), value)
+
+
+@pytest.mark.parametrize(
+    ("shape", "image"),
+    [((10, 10, 10), (10, 10)), ((17, 8, 8), (8, 8)), ((21, 16, 3), (21, 16)), ((3, 21, 16), (21, 16))],
+)
+def test_the_channel_axis_is_found(shape, image):
+    assert Convolutions(shape, NetworkSettings(convolutions=[(2, 3, 1)])).image == image

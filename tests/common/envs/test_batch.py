@@ -63,6 +63,18 @@ def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
             over = last
 
 
+def test_the_native_cartpole_times_out_without_a_terminal():
+    settings = EnvSettings(id="CartPole-v1")
+    batch = make_batch(settings, Task.probe(settings), 2)
+    step, ends = batch.reset(0), []
+    for count in range(1, 502):
+        step = batch.step((step["obs"] @ [0.1, 0.5, 10, 2] > 0).astype(int))  # this balances it
+        if step["last"].any():
+            ends.append((count, step["last"].all(), step["terminal"].any()))
+    assert ends == [(500, True, False)]
+    assert step["first"].all()
+
+
 def test_a_vector_env_with_another_autoreset_mode_is_not_used(monkeypatch):
     def same_step(num_envs):
         return gym.vector.SyncVectorEnv([Scripted] * num_envs, autoreset_mode="SameStep")

@@ -37,6 +37,7 @@ def test_an_observation_of_the_wrong_shape_is_not_broadcast():
         ("support.envs:Scriptd", {}, "Did you mean 'Scripted'"),
         ("no_such_module:Env", {}, "Cannot import 'no_such_module'"),
         ("envs/maze.py:Maze", {}, "not a module name"),
+        ("support.commands:Path", {}, "neither a gymnasium.Env class nor a function"),
         ("builtins:dict", {}, "returned a dict"),
         ("CartPole-v1", {"gravity": 1}, "gravity"),
         ("Pendulum-v1", {}, "Box actions"),
