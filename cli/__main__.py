@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from apex_mesh.common.options import option, run_option
-from apex_mesh.common.process import start_role
+from apex_mesh.common.options import Address, option, redis_options, run_option
+from apex_mesh.common.process import Stop, start_role
 from apex_mesh.learner.options import Request, training_options
 
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -45,6 +45,41 @@ def train(request: Request, actors: int, run: str) -> None:
     variables = {str(parameter.envvar) for parameter in [*actor.params, *learner.params]}
     if not stop.requested:
         launch(job, run, actors, variables, stop)
+
+
+@main.command()
+@redis_options
+@json_option
+def status(address: Address, as_json: bool) -> None:
+    """Show a live run's state, and what limits it."""
+    from rich.console import Console
+
+    from apex_mesh.cli.status import describe, read_status
+    from apex_mesh.common.broker import Broker
+
+    found = read_status(Broker(address, Stop(), patient=False))
+    if as_json:
+        click.echo(found.model_dump_json())
+    else:
+        Console(markup=False, highlight=False, emoji=False).print(describe(found, address.run))
+
+
+@main.command()
+@click.argument("run_dirs", nargs=-1, required=True, type=click.Path(path_type=Path))
+@option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="curves.png",
+    show_default=True,
+    help="The picture to write.",
+)
+def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
+    """Draw the learning curves of one or more runs."""
+    from apex_mesh.cli.plot import plot_runs
+    from apex_mesh.common.folder import RunFolder
+
+    plot_runs([RunFolder(path) for path in run_dirs], output)
+    click.echo(f"Wrote {output}.")
 
 
 @main.command("eval")

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 
 from click import ClickException
 
@@ -28,3 +30,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ConfigError:
     else:
         hint = ""
     return ConfigError(f"Unknown {kind} {name!r}.{hint}")
+
+
+def import_extra(module: str, packages: str, needed_by: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ConfigError(f"{needed_by} needs {module}. Run: pip install {packages}") from None

@@ -58,7 +58,7 @@ class Status(Counters):
     actors_waiting: float
     bottleneck: Bottleneck
     agent_metrics: dict[str, float]
-    fleet: list[ActorStatus]
+    fleet: list[ActorStatus] = []
 
     def headline(self) -> dict[str, str]:
         """The figures that show progress, formatted for people."""

@@ -12,7 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from apex_mesh.common.config import EnvSettings
-from apex_mesh.common.errors import ConfigError, unknown
+from apex_mesh.common.errors import ConfigError, import_extra, unknown
 
 Env = gym.Env[Any, Any]
 
@@ -63,16 +63,9 @@ def _may_call(value: object, module: ModuleType) -> bool:
 
 def _register_family(env_id: str) -> None:
     if env_id.startswith("ALE/"):
-        _import_extra("ale_py", "ale-py", env_id)
+        import_extra("ale_py", "ale-py", env_id)
     elif env_id.startswith("MinAtar/"):
-        _import_extra("minatar.gym", "minatar", env_id).register_envs()
-
-
-def _import_extra(module: str, package: str, env_id: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ConfigError(f"{env_id} needs {package}. Run: pip install {package}") from None
+        import_extra("minatar.gym", "minatar", env_id).register_envs()
 
 
 def make_env(settings: EnvSettings) -> Env:
@@ -80,7 +73,7 @@ def make_env(settings: EnvSettings) -> Env:
     if isinstance(found, EnvSpec):
         if "box2d" in str(found.entry_point):
             for module in "Box2D", "pygame":
-                _import_extra(module, "box2d pygame-ce", settings.id)
+                import_extra(module, "box2d pygame-ce", settings.id)
         found = partial(gym.make, found.id)
     try:
         env = found(**settings.kwargs)

@@ -37,17 +37,19 @@ def test_a_missing_redis_server_comes_with_its_install_command(commands):
     assert "apt-get install redis-server" in commands.run("apex", "train", expect=2, PATH="")
 
 
-@pytest.mark.parametrize("role", ["apex-actor", "apex-learner"])
+@pytest.mark.parametrize("role", ["apex-actor", "apex-learner", "apex status"])
 def test_an_unreachable_redis_is_named(commands, role):
     port = free_port()
     variables = {"APEX_REDIS_HOST": "127.0.0.1", "APEX_REDIS_PORT": str(port)}
-    output = commands.run(role, "--redis-wait=0", expect=1, **variables)
+    output = commands.run(*role.split(), "--redis-wait=0", expect=1, **variables)
     assert f"Cannot reach Redis at 127.0.0.1:{port}" in output
 
 
 def test_a_redis_option_on_the_command_line_beats_the_environment(commands, tmp_path):
     url = f"--redis-url=unix://{tmp_path}/none"
-    output = commands.run("apex-actor", url, "--redis-wait=0", expect=1, APEX_REDIS_HOST="127.0.0.1")
+    output = commands.run(
+        "apex-actor", url, "--redis-wait=0", expect=1, APEX_REDIS_HOST="127.0.0.1"
+    )
     assert f"Cannot reach Redis at {tmp_path}/none" in output
 
 

@@ -76,7 +76,15 @@ def test_a_resumed_run_keeps_its_settings_but_not_its_stop_conditions(rig):
 
 
 @pytest.mark.parametrize(
-    "change", ["env.id=Acrobot-v1", "env.kwargs.pay=2", "network.hidden=[8]", "optimizer.name=sgd", "run.preset=acrobot", "run.init_from=x"]
+    "change",
+    [
+        "env.id=Acrobot-v1",
+        "env.kwargs.pay=2",
+        "network.hidden=[8]",
+        "optimizer.name=sgd",
+        "run.preset=acrobot",
+        "run.init_from=x",
+    ],
 )
 def test_a_different_task_in_a_used_folder_is_refused(rig, change):
     rig.learner(env="Constant").save()

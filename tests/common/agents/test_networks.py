@@ -31,7 +31,12 @@ def test_the_mean_q_is_the_value_stream():
 
 @pytest.mark.parametrize(
     ("shape", "image"),
-    [((10, 10, 10), (10, 10)), ((17, 8, 8), (8, 8)), ((21, 16, 3), (21, 16)), ((3, 21, 16), (21, 16))],
+    [
+        ((10, 10, 10), (10, 10)),
+        ((17, 8, 8), (8, 8)),
+        ((21, 16, 3), (21, 16)),
+        ((3, 21, 16), (21, 16)),
+    ],
 )
 def test_the_channel_axis_is_found(shape, image):
     assert Convolutions(shape, NetworkSettings(convolutions=[(2, 3, 1)])).image == image
