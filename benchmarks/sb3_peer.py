@@ -118,7 +118,12 @@ def build(system: str, task: str, seed: int) -> BaseAlgorithm:
     scale = settings.pop("reward_scale", 1.0)
     scaled = partial(gym.wrappers.TransformReward, func=lambda reward: scale * float(reward))
     env: VecEnv = make_vec_env(
-        task, settings.pop("envs", 1), seed, wrapper_class=scaled if scale != 1 else None
+        task,
+        settings.pop("envs", 1),
+        seed,
+        wrapper_class=scaled if scale != 1 else None,
+        # SB3 asks for rgb_array by default, and LunarLander then simulates exhaust particles.
+        env_kwargs={"render_mode": None},
     )
     if settings.pop("normalize", False):
         env = VecNormalize(env)
