@@ -11,6 +11,7 @@ from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.evaluator import Evaluator
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.broker import Broker
+from apex_mesh.common.devices import choose_device
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.make import module_of
 from apex_mesh.common.envs.task import Task
@@ -36,6 +37,7 @@ class Worker:
         rng = np.random.default_rng([config.run.seed, *actor.encode()])
         task = Task.from_data(plan.task)
         self.agent = agent_class(config.agent.name)(config, task)
+        self.agent.to(choose_device(config.actor.device))
         self._envs = make_batch(config.env, task, config.actor.envs)
         self.collector = Collector(self.agent, self._envs, rng)
         self.evaluator = Evaluator(broker, actor, deepcopy(self.agent), rng)

@@ -4,44 +4,30 @@ Each result is saved as it comes, and a second call goes on where the first stop
 """
 
 import json
-import subprocess
-import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import click
+from harness import HERE, Result, Results, fresh_return, markdown, python, read_summary, trained
 
-HERE = Path(__file__).parent
 TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200}
 SYSTEMS = ("apex-mesh", "sb3-dqn", "sb3-ppo", "sb3-dqn-matched")
 CAP_SECONDS = 400
 MATCHED_CAP_SECONDS = 120
 PROBE_SECONDS = 8
 
-Result = dict[str, Any]
-
-
-def python(*arguments: object) -> str:
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
-
 
 def run_ours(task: str, seed: int) -> Result:
-    with tempfile.TemporaryDirectory() as folder:
-        limits = f"--target-return={TARGETS[task]}", f"--max-seconds={CAP_SECONDS}"
-        apex = "-m", "apex_mesh.cli"
-        run = f"--env={task}", f"--seed={seed}", f"--run-dir={folder}"
-        python(*apex, "train", "--actors=1", *run, *limits)
-        summary = json.loads(Path(folder, "summary.json").read_text())
-        fresh = python(*apex, "eval", folder, "--episodes", 100, "--seed", 1000 + seed, "--json")
-    return {
-        "seconds": round(summary["train_seconds"], 2),
-        "env_steps": summary["env_steps"],
-        "reached": summary["reached_target"],
-        "fresh_return": round(json.loads(fresh)["mean_return"], 1),
-    }
+    limits = f"--target-return={TARGETS[task]}", f"--max-seconds={CAP_SECONDS}"
+    with trained("--actors=1", f"--env={task}", f"--seed={seed}", *limits) as folder:
+        summary = read_summary(folder)
+        return {
+            "seconds": round(summary["train_seconds"], 2),
+            "env_steps": summary["env_steps"],
+            "reached": summary["reached_target"],
+            "fresh_return": fresh_return(folder, 100, seed),
+        }
 
 
 def run_peer(system: str, task: str, seed: int, threads: int | None) -> Result:
@@ -59,39 +45,24 @@ def run_peer(system: str, task: str, seed: int, threads: int | None) -> Result:
     return peer(f"--seed={seed}", f"--threads={threads}", *limits) | {"threads": threads}
 
 
-def runs_of(results: list[Result], system: str, task: str) -> list[Result]:
-    return [run for run in results if (run["system"], run["task"]) == (system, task)]
-
-
-def table(results: list[Result]) -> str:
-    lines = [
-        "| Task | System | Seconds | Against ours | Env steps | Steps/s | Each seed, s |",
-        "|---|---|--:|--:|--:|--:|---|",
-    ]
+def tables(results: Results) -> str:
+    times, scores = [], []
     for task in TARGETS:
-        ours = [run["seconds"] for run in runs_of(results, "apex-mesh", task)]
+        ours = results.having(system="apex-mesh", task=task)
         for system in SYSTEMS:
-            if runs := runs_of(results, system, task):
+            if runs := results.having(system=system, task=task):
                 seconds = median(run["seconds"] for run in runs)
-                ratio = f"{seconds / median(ours):.1f}x" if ours else ""
+                ratio = f"{seconds / median(run['seconds'] for run in ours):.1f}x" if ours else ""
                 steps = median(run["env_steps"] for run in runs)
                 each = ", ".join(f"{r['seconds']:.1f}" if r["reached"] else "missed" for r in runs)
                 speed = median(run["env_steps"] / run["seconds"] for run in runs)
-                cells = (
-                    task,
-                    system,
-                    f"{seconds:.1f}",
-                    ratio,
-                    f"{steps:,.0f}",
-                    f"{speed:,.0f}",
-                    each,
-                )
-                lines.append(f"| {' | '.join(cells)} |")
-    lines += ["", "| Task | Median of the saved policies | Each seed |", "|---|--:|---|"]
-    for task in TARGETS:
-        if scores := [run["fresh_return"] for run in runs_of(results, "apex-mesh", task)]:
-            lines.append(f"| {task} | {median(scores)} | {', '.join(map(str, scores))} |")
-    return "\n".join(lines)
+                figures = f"{seconds:.1f}", ratio, f"{steps:,.0f}", f"{speed:,.0f}"
+                times.append([task, system, *figures, each])
+        if fresh := [run["fresh_return"] for run in ours]:
+            scores.append([task, str(median(fresh)), ", ".join(map(str, fresh))])
+    heading = "Task", "System", "Seconds", "Against ours", "Env steps", "Steps/s", "Each seed, s"
+    saved = markdown(["Task", "Median of the saved policies", "Each seed"], scores)
+    return f"{markdown(heading, times)}\n\n{saved}"
 
 
 @click.command(help=__doc__)
@@ -100,24 +71,17 @@ def table(results: list[Result]) -> str:
 @click.option("--task", "tasks", multiple=True, type=click.Choice(TARGETS), default=list(TARGETS))
 @click.option("--seed", "seeds", multiple=True, type=int, default=range(101, 106))
 def main(output: Path, systems: list[str], tasks: list[str], seeds: list[int]) -> None:
-    output.touch()
-    results = [json.loads(line) for line in output.read_text().splitlines()]
+    results = Results(output)
     for task in tasks:
         for seed in seeds:
             for system in systems:
-                earlier = runs_of(results, system, task)
-                if any(run["seed"] == seed for run in earlier):
-                    continue
+                earlier = results.having(system=system, task=task)
+                threads = earlier[0].get("threads") if earlier else None
+                measure = partial(run_peer, system, task, seed, threads)
                 if system == "apex-mesh":
-                    result = run_ours(task, seed)
-                else:
-                    result = run_peer(
-                        system, task, seed, earlier[0]["threads"] if earlier else None
-                    )
-                results.append({"system": system, "task": task, "seed": seed} | result)
-                with output.open("a") as file:
-                    print(json.dumps(results[-1]), file=file)
-    print(table(results))
+                    measure = partial(run_ours, task, seed)
+                results.ensure(measure, system=system, task=task, seed=seed)
+    print(tables(results))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`apex train`: the same processes as a distributed run, started and stopped together."""
 
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Collection
@@ -76,11 +77,12 @@ def _check_exit(learner: Child, stop: Stop) -> None:
     status = learner.exit_status or 0
     if status > 0:
         sys.exit(status)
-    if status < 0 and not (stop.requested and status == -15):  # stopped before it could listen
+    stopped_before_it_could_listen = stop.requested and status == -signal.SIGTERM
+    if status < 0 and not stopped_before_it_could_listen:
         raise RunError(_ending(learner))
 
 
 def _ending(child: Child) -> str:
     status = child.exit_status or 0
     cause = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return f"{child.name} {cause}, so the run has stopped. The same command resumes it."
+    return f"{child.name} {cause}, so the run has stopped. The same command resumes what was saved."

@@ -22,6 +22,6 @@ def show_preset(agent: str, name: str) -> str:
     """A file that `--config` takes."""
     tables = parse_config(nest("agent.name", agent)).to_tables()
     preset = named_preset(agent, name)
-    env = nest("env.id", preset.envs[0]) if preset.envs else {}
+    env = nest("env.id", preset.envs[0]) if preset.envs and "*" not in preset.envs[0] else {}
     config = parse_config(merge(tables, preset.settings, env, nest("run.preset", name)))
     return tomli_w.dumps(config.to_tables())

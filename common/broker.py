@@ -141,6 +141,10 @@ class Broker:
         texts = [value and value.decode(errors="replace") for value in values]
         return Signals(*texts, queue_length=queue_length)  # type: ignore[misc]
 
+    def queue_length(self) -> int:
+        length: Any = self.call(lambda client: client.llen(self.key("experience")))
+        return int(length)
+
     def push(self, message: bytes) -> None:
         self.call(lambda client: client.rpush(self.key("experience"), message))
 

@@ -1,8 +1,10 @@
 """Every setting of a run, with its type, limits and meaning. Agents add their own section."""
 
+import re
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -18,6 +20,15 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
+def _check_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise ValueError(f"unknown device {name!r}. Choose auto, cpu, cuda or cuda:N")
+    return name
+
+
+DeviceName = Annotated[str, AfterValidator(_check_device)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -27,7 +38,7 @@ class Section(BaseModel):
 class RunSettings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the first weights and the replay's draws. Actors mix it with their random id."""
-    device: str = "auto"
+    device: DeviceName = "auto"
     """Where the learner trains: `cpu`, `cuda`, `cuda:1`, or `auto` for CUDA when present."""
     preset: str | None = None
     """The preset under all other settings. Unset, it is chosen from the env."""
@@ -53,6 +64,14 @@ class EnvSettings(Section):
     """A Gymnasium id, `module:callable`, or `module:id` for an id that the module registers."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for the env, as in `--set env.kwargs.gravity=-5.0`."""
+    sticky_actions: Share = 0.25
+    """Atari: the chance in each tick that the action before is repeated."""
+    noops: NonNegativeInt = 30
+    """Atari: a game starts with up to this many ticks of doing nothing."""
+    life_loss: bool = False
+    """Atari: value targets end where a life is lost. Games are still played and scored whole."""
+    max_frames: PositiveInt = 108_000
+    """Atari: a game times out after this many ticks."""
 
 
 class AgentSettings(Section):
@@ -111,6 +130,8 @@ class ReplaySettings(Section):
     """The exponent on importance weights at the start."""
     beta_updates: NonNegativeInt = 1_000_000
     """Updates over which `beta` rises to 1. 0 keeps it fixed."""
+    compress: bool = True
+    """Hold images losslessly compressed."""
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:
@@ -128,13 +149,21 @@ class ActorSettings(Section):
     """Actors pause while this many messages wait in Redis."""
     weights_every: PositiveInt = 1
     """The fewest steps of an actor's envs between two downloads of the weights."""
+    device: DeviceName = "cpu"
+    """Where actors run the network. `auto` takes a GPU on the machines that have one."""
 
 
 class LearnerSettings(Section):
     publish_every: PositiveInt = 10
-    """Updates between two publications of the weights."""
+    """The fewest updates between two publications of the weights."""
     threads: NonNegativeInt = 1
     """CPU threads for torch. 0 leaves the choice to torch."""
+    prefetch: Annotated[int, Field(ge=0, le=32)] | None = None
+    """Threads that build batches ahead of the updates. Unset, it is chosen from the device."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Of the hidden layers. `auto` is `bfloat16` for convolutions on a GPU that has it."""
+    cuda_graph: bool = True
+    """On a GPU, record an update's kernels once and replay them."""
     checkpoint_seconds: PositiveFloat = 60.0
     """Time between checkpoints."""
     checkpoints_kept: PositiveInt = 3

@@ -99,6 +99,8 @@ def _validate(model: type[Config[Any]], tables: Tables) -> Config[Any]:
     if error["type"] == "model_type":
         example = next(name for name in names if name.startswith(f"{key}."))
         raise ConfigError(f"{key!r} is a section. Set a key in it, such as {example}.")
+    if error["type"] == "value_error" and "." in key:
+        raise ConfigError(f"Bad value for {key}: {error['ctx']['error']}.")
     if error["type"] == "value_error":
         raise ConfigError(f"Bad settings in [{key}]: {error['ctx']['error']}.")
     reason = error["msg"].replace("a valid tuple", "a list, such as [64, 64]")

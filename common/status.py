@@ -19,6 +19,7 @@ class Counters(BaseModel):
     duplicate_messages: int = 0
     lost_messages: int = 0
     rejected_priorities: int = 0
+    skipped_updates: int = 0
 
 
 class ActorFigures(BaseModel):
@@ -55,6 +56,7 @@ class Status(Counters):
     best_return: float | None
     reached_target: bool
     learner_waiting: float
+    batch_waiting: float
     actors_waiting: float
     bottleneck: Bottleneck
     agent_metrics: dict[str, float]

@@ -1,6 +1,4 @@
-"""Moves a module's state to and from the arrays that messages and files hold."""
-
-from typing import Any
+"""Checks a module's state on its way to and from the arrays that messages and files hold."""
 
 import numpy as np
 import torch
@@ -11,33 +9,30 @@ from apex_mesh.common.layout import Column
 from apex_mesh.common.wire import Arrays, BadMessage
 
 
-def to_arrays(state: Any) -> Any:
-    """A copy of a `state_dict` on the CPU. Nothing that is not finite gets past this point."""
-    if isinstance(state, dict):
-        return {key: to_arrays(value) for key, value in state.items()}
-    if not isinstance(state, torch.Tensor):
-        return state
-    array = state.detach().to("cpu", copy=True).numpy()
-    if not np.isfinite(array).all():
-        raise RunError(
-            "Training diverged: the network holds NaN or infinity. What was saved before is "
-            "intact. Lower optimizer.learning_rate, or scale the env's rewards and observations."
-        )
-    return array
+def diverged(symptom: str) -> RunError:
+    return RunError(
+        f"Training diverged: {symptom}. What was saved before is intact. Lower "
+        "optimizer.learning_rate, or scale the env's rewards and observations."
+    )
 
 
-def to_tensors(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: to_tensors(value) for key, value in state.items()}
-    return torch.from_numpy(state.copy()) if isinstance(state, np.ndarray) else state
+def require_finite(state: Arrays) -> Arrays:
+    """All that is published or saved passes through here."""
+    if not all(np.isfinite(array).all() for array in state.values()):
+        raise diverged("the network holds NaN or infinity")
+    return state
 
 
 def load_weights(module: nn.Module, arrays: Arrays) -> None:
-    """Load all of `arrays` into a module on the CPU, or raise `BadMessage` and load nothing."""
-    own = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+    """Load all of `arrays` into a module, or raise `BadMessage` and load nothing."""
+    own = module.state_dict()
     if strays := own.keys() ^ arrays.keys():
         raise BadMessage(f"only one of the two networks has {min(strays)!r:.80}")
-    for name, array in own.items():
-        Column(dtype=array.dtype.name, shape=array.shape).check(name, arrays[name])
-    for name, array in own.items():
-        array[...] = arrays[name]
+    for name, tensor in own.items():
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        Column(dtype=dtype, shape=tensor.shape).check(name, arrays[name])
+    for name, tensor in own.items():
+        if tensor.is_cpu:  # spares the copy that torch wants of a read-only array
+            tensor.numpy()[...] = arrays[name]
+        else:
+            tensor.copy_(torch.tensor(arrays[name]))

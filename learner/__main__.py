@@ -32,6 +32,7 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
     from apex_mesh.learner.checkpoints import occupy
     from apex_mesh.learner.job import prepare_job
     from apex_mesh.learner.loop import Learner
+    from apex_mesh.replay.footprint import describe_need
 
     job = prepare_job(request, address.run)
     config, broker = job.config, Broker(address, stop)
@@ -43,6 +44,7 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
             "Training %s on %s with the preset %r, on %s, in %s.",
             *(config.agent.name, config.env.id, config.run.preset, job.device, job.folder.path),
         )
+        log.info("A full replay takes %s.", describe_need(job.agent.layout(), config.replay))
         status = Learner(job, broker, stop).run()
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()
     effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"

@@ -16,7 +16,7 @@ class WeightAverage:
         self.weights = first
 
     def add(self, newest: Weights) -> None:
-        if not (passed := newest.updates - self.weights.updates):
+        if (passed := newest.updates - self.weights.updates) <= 0:
             return
         share = passed / max(passed, min(self._horizon, newest.updates - self._start))
         if share < 1:

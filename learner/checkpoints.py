@@ -5,19 +5,22 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from torch import nn
 
 from apex_mesh.common.errors import ConfigError, RunError
 from apex_mesh.common.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.messages import ArrayFields
 from apex_mesh.common.status import Counters
-from apex_mesh.common.wire import Message
+from apex_mesh.common.weights import load_weights
+from apex_mesh.common.wire import BadMessage, Message
 
 log = logging.getLogger(__name__)
 
 
 class Checkpoint(Message):
     counters: Counters
-    agent: dict[str, Any]
+    agent: ArrayFields
 
 
 def checkpoint_paths(folder: RunFolder) -> list[Path]:
@@ -45,6 +48,19 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
                 raise
             log.warning("%s Trying the checkpoint before it.", error)
     return None
+
+
+def restore(agent: nn.Module, folder: RunFolder) -> Counters:
+    """Load the folder's checkpoint into `agent`, if there is one. Returns the counters so far."""
+    if (checkpoint := load_checkpoint(folder)) is None:
+        return Counters()
+    try:
+        load_weights(agent, checkpoint.agent)
+    except BadMessage as error:
+        raise RunError(f"The checkpoint in {folder.path} does not fit this run: {error}.") from None
+    counters = checkpoint.counters
+    log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
+    return counters
 
 
 @contextmanager

@@ -12,21 +12,18 @@ from apex_mesh.common.wire import BadMessage
 from apex_mesh.learner.averaging import WeightAverage
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease
-from apex_mesh.learner.publisher import Publisher
 
 log = logging.getLogger(__name__)
 
 
 class Evaluations:
-    def __init__(
-        self, job: Job, broker: Broker, lease: Lease, publisher: Publisher, updates: int
-    ) -> None:
-        self._job, self._broker, self._lease, self._publisher = job, broker, lease, publisher
+    def __init__(self, job: Job, broker: Broker, lease: Lease, first: Weights) -> None:
+        self._job, self._broker, self._lease = job, broker, lease
         self._settings = job.config.evaluation
-        self.average = WeightAverage(self._settings.average, publisher.snapshot(updates))
+        self._average = WeightAverage(self._settings.average, first)
         self._pinned: Weights | None = None
         self._polls = Timer(0.02)
-        self._next_update, self._next_time = updates + self._settings.every, 0.0
+        self._next_update, self._next_time = first.updates + self._settings.every, 0.0
         self.latest: float | None = None
         self.best = job.folder.best_policy().mean_return if job.folder.best.exists() else None
 
@@ -35,32 +32,34 @@ class Evaluations:
         target = self._job.config.stop.target_return
         return target is not None and self.best is not None and self.best >= target
 
-    def step(self, updates: int) -> bool:
+    def consider(self, published: Weights) -> None:
+        self._average.add(published)
+
+    def step(self) -> bool:
         """Returns whether a score has come in."""
+        scored = False
         if self._pinned is None:
-            if updates >= self._next_update and time.monotonic() >= self._next_time:
-                self._pinned = pinned = self._candidate(updates)
+            candidate = self._average.weights
+            if candidate.updates >= self._next_update and time.monotonic() >= self._next_time:
+                self._pinned = candidate
                 self._lease.write(
-                    {"evaluation": pinned.encode(), "evaluation:version": pinned.version}
+                    {"evaluation": candidate.encode(), "evaluation:version": candidate.version}
                 )
         elif self._polls.due() and (blob := self._broker.get("evaluation:score")):
             try:
                 self._accept(self._pinned, Score.decode(blob, max_bytes=2**24))
+                scored = True
             except BadMessage as error:
                 log.warning("Refused an evaluation's score: %s.", error)
             self._pinned = None
             self._lease.write({"evaluation:version": "", "evaluation:score": ""})
-            return True
-        return False
+        return scored
 
-    def save_if_unscored(self, updates: int) -> None:
+    def save_if_unscored(self, newest: Weights) -> None:
         """So that even a run too short for any evaluation leaves a policy."""
         if self.best is None:
-            self._save(self._candidate(updates), None)
-
-    def _candidate(self, updates: int) -> Weights:
-        self.average.add(self._publisher.snapshot(updates))
-        return self.average.weights
+            self._average.add(newest)
+            self._save(self._average.weights, None)
 
     def _accept(self, pinned: Weights, score: Score) -> None:
         if score.version != pinned.version:

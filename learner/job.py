@@ -1,6 +1,5 @@
 """Resolves a request into a job, and refuses one that could not run. Nothing is written here."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.config import Config
+from apex_mesh.common.devices import choose_device
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.folder import RunFolder
@@ -28,6 +28,7 @@ from apex_mesh.common.weights import load_weights
 from apex_mesh.common.wire import MAX_BYTES, BadMessage
 from apex_mesh.learner.checkpoints import checkpoint_paths
 from apex_mesh.learner.options import Request
+from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 
 FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
 
@@ -39,6 +40,15 @@ class Job:
     """With its first weights, on the CPU."""
     folder: RunFolder
     device: torch.device
+
+    @property
+    def prefetch(self) -> int:
+        """On the CPU, threads would only take the updates' cores."""
+        if self.config.learner.prefetch is not None:
+            return self.config.learner.prefetch
+        if self.device.type == "cpu":
+            return 0
+        return 4 if self.agent.task.kind == "pixels" else 1
 
 
 def prepare_job(request: Request, run_name: str) -> Job:
@@ -113,17 +123,6 @@ def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
         )
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
-        raise ConfigError(f"Unknown device {name!r}. Choose auto, cpu, cuda or cuda:N.")
-    device, gpus = torch.device(name), torch.cuda.device_count()
-    if device.type == "cuda" and (device.index or 0) >= gpus:
-        raise ConfigError(f"There is no device {name!r}: torch sees {gpus} CUDA devices.")
-    return device
-
-
 def _check_sizes(config: Config[Any], layout: Layout) -> None:
     capacity, message_steps = config.replay.capacity, layout.envs * layout.segment_steps
     if message_steps > capacity:
@@ -136,13 +135,7 @@ def _check_sizes(config: Config[Any], layout: Layout) -> None:
             f"One message would take {layout.message_bytes / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_BYTES // 2**20}. Lower actor.envs or actor.segment."
         )
-    needed = capacity / layout.segment_steps * layout.segment_bytes
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > present:
-        raise ConfigError(
-            f"A full replay would take {needed / 2**30:,.1f} GiB, and this machine has "
-            f"{present / 2**30:,.1f}. Lower replay.capacity."
-        )
+    refuse_too_large(replay_bytes(layout, config.replay)[0])
 
 
 def _take_first_weights(agent: Agent[Any], source: RunFolder) -> None:

@@ -1,63 +1,61 @@
 """The learning loop."""
 
-import logging
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import tomli_w
-import torch
 
 from apex_mesh.common.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.errors import RunError
 from apex_mesh.common.folder import write_atomically
-from apex_mesh.common.process import Stop, Stopped, Timer, background
-from apex_mesh.common.status import Counters, State, Status
-from apex_mesh.common.weights import to_arrays, to_tensors
-from apex_mesh.learner.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from apex_mesh.common.process import Stop, Stopped, background
+from apex_mesh.common.status import State, Status
+from apex_mesh.learner import cuda
+from apex_mesh.learner.checkpoints import restore
 from apex_mesh.learner.evaluations import Evaluations
+from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
 from apex_mesh.learner.metrics import Metrics
 from apex_mesh.learner.publisher import Publisher
 from apex_mesh.learner.reporter import Reporter
+from apex_mesh.learner.steward import Steward
+from apex_mesh.learner.updater import Updater
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.paced import PacedReplay
-
-log = logging.getLogger(__name__)
 
 
 class Learner:
     def __init__(self, job: Job, broker: Broker, stop: Stop) -> None:
         self._job, self._config, self._broker, self._stop = job, job.config, broker, stop
-        self.agent = job.agent.to(job.device)
-        self.agent.start_learning()
-        self.counters = counters = Counters()
-        if checkpoint := load_checkpoint(job.folder):
-            self.agent.load_state_dict(to_tensors(checkpoint.agent))
-            self.counters = counters = checkpoint.counters
-            log.info(
-                "Resuming after %d updates and %d steps.", counters.updates, counters.env_steps
-            )
-        self._resumed, self._earlier_seconds = checkpoint is not None, counters.train_seconds
+        cuda.set_up(job.device)
+        self.agent = agent = job.agent.to(job.device)
+        agent.start_learning()
+        self.counters = counters = restore(agent, job.folder)
+        self._resumed, self._earlier_seconds = counters.env_steps > 0, counters.train_seconds
         self.lease = lease = Lease(broker)
-        self.publisher = Publisher(self.agent, lease)
-        plan, seed = self.publisher.plan, job.config.run.seed + counters.updates
-        self.replay = PacedReplay(plan.layout, job.config.replay, seed)
-        self.drain = Drain(broker, plan, self.replay, counters)
-        self._evaluations = Evaluations(job, broker, lease, self.publisher, counters.updates)
-        self._metrics = Metrics(job, counters, self.replay, self.drain, self._evaluations)
+        self.publisher = publisher = Publisher(agent, lease)
+        plan, seed = publisher.plan, job.config.run.seed + counters.updates
+        self.replay = replay = PacedReplay(plan.layout, job.config.replay, seed)
+        self.drain = Drain(broker, plan, replay, counters)
+        self._ahead = 2 if job.prefetch else 0  # updates that the device may have before it
+        self._feeder = Feeder(agent, replay, counters, job.prefetch, held=self._ahead + 1)
+        self._updater = Updater(agent)
+        self._first_weights = publisher.weights(publisher.snapshot(counters.updates))
+        self._evaluations = evaluations = Evaluations(job, broker, lease, self._first_weights)
+        self._metrics = Metrics(job, counters, replay, self.drain, self._feeder, evaluations)
         self._reporter = Reporter(job.folder, broker, lease, self._metrics)
-        self._checkpoints = Timer(job.config.learner.checkpoint_seconds)
+        self.steward = Steward(job, counters, publisher, evaluations, self._reporter)
 
     def run(self) -> Status:
         """Train until a stop condition holds or the process is signalled."""
         self.open()
         state: State = "failed"
         try:
-            renewals = background(self.lease.renew, self._stop, LEASE_SECONDS / 5)
-            with renewals, background(self.drain.step, self._stop):
+            with self._threads():
                 while not (self._stop.requested or self.finished()):
                     self.step()
+                self._settle(leave=0)
                 self._reporter.look_at_fleet()
             self._save_progress()
             state = "finished" if self.finished() else "suspended"
@@ -70,38 +68,22 @@ class Learner:
         return status
 
     def open(self) -> None:
-        values = self.publisher.opening(self.counters.updates)
+        values = self.publisher.opening(self._first_weights)
         if not (self._resumed and self._broker.signals().plan == self.publisher.plan.id):
             values["experience"] = ""  # what waits there is some other run's
         self.lease.acquire(values, self._stop)
         write_atomically(self._job.folder.config, tomli_w.dumps(self._config.to_tables()).encode())
 
     def step(self) -> None:
-        started = time.monotonic()
-        ready = self.replay.wait_for_batch(0.01)
-        self._metrics.waited += time.monotonic() - started
-        if ready:
-            self._update()
-        scored = self._evaluations.step(self.counters.updates)
+        if tray := self._feeder.take():
+            self._updater.start(tray, self.counters.updates)
+            self.counters.updates += 1
+        self._settle(leave=self._ahead if tray else 0)
         if (start := self.drain.first_arrival) is not None:
             self.counters.train_seconds = self._earlier_seconds + time.monotonic() - start
-        self._reporter.step(scored)
-        if self._checkpoints.due():
-            self.save()
-            self._reporter.summarise("running")
-
-    def _update(self) -> None:
-        counters, device = self.counters, self._job.device
-        sample = self.replay.sample(counters.updates)
-        arrays = self.agent.assemble(sample.rows, sample.windows)
-        batch = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-        lesson = self.agent.learn(batch, torch.from_numpy(sample.weights).to(device))
-        priorities = lesson.priorities.cpu().numpy()
-        counters.rejected_priorities += self.replay.update_priorities(sample.keys, priorities)
-        counters.updates += 1
-        self._metrics.record(lesson.metrics)
-        if counters.updates % self._config.learner.publish_every == 0:
-            self._evaluations.average.add(self.publisher.publish(counters.updates))
+        self.steward.offer()
+        if not self._job.prefetch:
+            self.steward.step()
 
     def finished(self) -> bool:
         limits, counters = self._config.stop, self.counters
@@ -115,15 +97,27 @@ class Learner:
             )
         )
 
-    def save(self) -> None:
-        checkpoint = Checkpoint(counters=self.counters, agent=to_arrays(self.agent.state_dict()))
-        save_checkpoint(self._job.folder, checkpoint, self._config.learner.checkpoints_kept)
-        self._evaluations.save_if_unscored(self.counters.updates)
+    def _settle(self, leave: int) -> None:
+        for tray, metrics, priorities in self._updater.outcomes(leave):
+            self.counters.rejected_priorities += self.replay.update_priorities(
+                tray.keys, priorities
+            )
+            self._feeder.give_back(tray)
+            self._metrics.record(metrics)
+
+    def _threads(self) -> ExitStack:
+        repeated = [(self.lease.renew, LEASE_SECONDS / 5), (self.drain.step, 0.0)]
+        if count := self._job.prefetch:
+            repeated += [(self.steward.step, 0.005), *[(self._feeder.step, 0.0)] * count]
+        threads = ExitStack()
+        for step, pause in repeated:
+            threads.enter_context(background(step, self._stop, pause))
+        return threads
 
     def _save_progress(self) -> None:
         """A run that never got going leaves its folder free for another try with other settings."""
         if self.counters.env_steps:
-            self.save()
+            self.steward.save()
 
     def _close(self, state: State) -> Status:
         status = self._reporter.summarise(state)

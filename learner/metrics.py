@@ -1,20 +1,22 @@
 """Measures a run, and says what limits it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable
 from statistics import fmean
-from typing import SupportsFloat
 
 from apex_mesh.common.messages import Heartbeat
 from apex_mesh.common.process import Meter
 from apex_mesh.common.status import ActorStatus, Bottleneck, Counters, State, Status
+from apex_mesh.common.weights import diverged
 from apex_mesh.learner.evaluations import Evaluations
+from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.job import Job
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.paced import PacedReplay
 
 NOTABLE_WAIT = 0.2
+MAX_SKIPS_IN_A_ROW = 100
 
 
 def find_bottleneck(actors: int, warm: bool, learner_wait: float, actors_wait: float) -> Bottleneck:
@@ -35,30 +37,34 @@ class Metrics:
         counters: Counters,
         replay: PacedReplay,
         drain: Drain,
+        feeder: Feeder,
         evaluations: Evaluations,
     ) -> None:
         self._job, self._counters, self._replay = job, counters, replay
-        self._drain, self._evaluations = drain, evaluations
+        self._drain, self._feeder, self._evaluations = drain, feeder, evaluations
         self._meter = Meter()
-        self._recorded: defaultdict[str, list[SupportsFloat]] = defaultdict(list)
+        self._recorded: deque[dict[str, float]] = deque()
         self._agent_metrics: dict[str, float] = {}
-        self.waited = 0.0
-        """The seconds that the learner has spent waiting for experience."""
+        self._skips_in_a_row = 0
 
-    def record(self, metrics: Mapping[str, SupportsFloat]) -> None:
-        """Values may be tensors. Reading one waits for the GPU, so that is left to `status`."""
-        for name, value in metrics.items():
-            self._recorded[name].append(value)
+    def record(self, metrics: dict[str, float]) -> None:
+        """Take note of one update. Another thread may be in `status`."""
+        if all(map(math.isfinite, metrics.values())):
+            self._recorded.append(metrics)
+            self._skips_in_a_row = 0
+            return
+        self._counters.skipped_updates += 1
+        self._skips_in_a_row += 1
+        if self._skips_in_a_row >= MAX_SKIPS_IN_A_ROW:
+            raise diverged(f"{MAX_SKIPS_IN_A_ROW} gradients in a row were not finite")
 
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
         counters, config, lags = self._counters, self._job.config, self._drain.weight_lags
-        steps_per_second, updates_per_second, waiting = self._meter.rates(
-            counters.env_steps, counters.updates, self.waited
+        steps_per_second, updates_per_second, waiting, batch_waiting = self._meter.rates(
+            counters.env_steps, counters.updates, self._feeder.starved, self._feeder.waited
         )
-        for name, values in self._recorded.items():
-            if (mean := _mean(filter(math.isfinite, map(float, values)))) is not None:
-                self._agent_metrics[name] = mean
-        self._recorded.clear()
+        if recorded := [self._recorded.popleft() for _ in range(len(self._recorded))]:
+            self._agent_metrics = {name: fmean(m[name] for m in recorded) for name in recorded[0]}
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
         warm = self._replay.limiter.warm
@@ -81,6 +87,7 @@ class Metrics:
             best_return=self._evaluations.best,
             reached_target=self._evaluations.reached_target,
             learner_waiting=min(1.0, waiting),
+            batch_waiting=min(1.0, batch_waiting),
             actors_waiting=actors_waiting,
             bottleneck=find_bottleneck(len(fleet), warm, waiting, actors_waiting),
             agent_metrics=self._agent_metrics,

@@ -1,18 +1,29 @@
 """What the learner hands to actors: the plan, and versions of the weights."""
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.messages import Plan, Weights
-from apex_mesh.common.weights import to_arrays
+from apex_mesh.common.weights import require_finite
+from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.lease import Lease, Values
+
+
+class Snapshot(NamedTuple):
+    """The policy after some updates, which may still be on its way from the device."""
+
+    updates: int
+    state: Download
 
 
 def make_plan(agent: Agent[Any]) -> Plan:
     """Leaves out what only the learner acts on, so changing that does not restart any env."""
     tables = agent.config.to_tables()
-    config = {name: tables[name] for name in ("env", "agent", "network", "actor", "evaluation")}
+    config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
+    config["evaluation"] = {
+        key: tables["evaluation"][key] for key in ("episodes", "envs", "max_steps")
+    }
     config["run"] = {"seed": agent.config.run.seed}
     draft = Plan(id="draft", config=config, task=agent.task.to_data(), layout=agent.layout())
     return draft.model_copy(update={"id": hashlib.sha256(draft.encode()).hexdigest()[:16]})
@@ -23,27 +34,30 @@ class Publisher:
         self._agent, self._lease = agent, lease
         self.plan = make_plan(agent)
 
-    def snapshot(self, updates: int) -> Weights:
+    def snapshot(self, updates: int) -> Snapshot:
+        return Snapshot(updates, Download(self._agent.policy.state_dict()))
+
+    def weights(self, snapshot: Snapshot) -> Weights:
         return Weights(
             plan=self.plan.id,
-            version=f"{self._lease.id}-{updates}",
-            updates=updates,
-            state_dict=to_arrays(self._agent.policy.state_dict()),
+            version=f"{self._lease.id}-{snapshot.updates}",
+            updates=snapshot.updates,
+            state_dict=require_finite(snapshot.state.arrays()),
         )
 
-    def opening(self, updates: int) -> Values:
+    def opening(self, weights: Weights) -> Values:
         """All that actors need to begin, and the removal of an earlier learner's leftovers."""
         return {
             "plan": self.plan.encode(),
             "plan:id": self.plan.id,
-            **_params(self.snapshot(updates)),
+            **_params(weights),
             "evaluation:version": "",
             "evaluation:score": "",
             "status": "",
         }
 
-    def publish(self, updates: int) -> Weights:
-        weights = self.snapshot(updates)
+    def publish(self, snapshot: Snapshot) -> Weights:
+        weights = self.weights(snapshot)
         self._lease.write(_params(weights))
         return weights
 

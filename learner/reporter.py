@@ -36,7 +36,7 @@ class Reporter:
 
     def look_at_fleet(self) -> None:
         self._heartbeats = fleet.live_actors(self._broker)
-        self._queue_length = self._broker.signals().queue_length
+        self._queue_length = self._broker.queue_length()
 
     def summarise(self, state: State) -> Status:
         """Write summary.json. It needs no Redis."""

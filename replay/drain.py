@@ -4,11 +4,14 @@ import logging
 import time
 from collections import deque
 
+from rich.filesize import decimal
+
 from apex_mesh.common.broker import Broker
 from apex_mesh.common.messages import Experience, Plan
 from apex_mesh.common.process import Timer
 from apex_mesh.common.status import Counters
 from apex_mesh.common.wire import BadMessage
+from apex_mesh.replay.footprint import is_image, refuse_too_large
 from apex_mesh.replay.paced import PacedReplay
 
 log = logging.getLogger(__name__)
@@ -60,8 +63,11 @@ class Drain:
         return True
 
     def _store(self, message: Experience) -> None:
-        counters = self._counters
+        counters, was_warm = self._counters, self._replay.limiter.warm
         counters.env_steps += self._replay.add(message.rows, message.windows)
         counters.episodes += len(message.returns)
         self.recent_returns.extend(message.returns)
         self.weight_lags[message.actor] = max(0, counters.updates - message.updates)
+        if self._replay.limiter.warm and not was_warm and is_image(self._plan.layout.rows["obs"]):
+            refuse_too_large(needed := self._replay.memory.nbytes_when_full)
+            log.info("With images like these, a full replay takes %s.", decimal(needed))

@@ -32,12 +32,11 @@ class PacedReplay:
             self._changed.notify_all()
         return transitions
 
-    def wait_for_batch(self, seconds: float) -> bool:
+    def sample(self, updates: int, seconds: float) -> Sample | None:
+        """A batch, if one is earned within `seconds`."""
         with self._changed:
-            return self._changed.wait_for(self.limiter.can_sample, seconds)
-
-    def sample(self, updates: int) -> Sample:
-        with self._changed:
+            if not self._changed.wait_for(self.limiter.can_sample, seconds):
+                return None
             self.limiter.spend_batch()
             if self.limiter.messages_wanted():
                 self._changed.notify_all()

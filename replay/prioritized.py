@@ -18,6 +18,8 @@ class Sample(NamedTuple):
     rows: Arrays
     windows: Arrays
     weights: Array
+    blocks: Array | None = None
+    """For images, `rows["obs"]` holds their places, which are valid while these are held."""
 
 
 class PrioritizedReplay:
@@ -25,7 +27,7 @@ class PrioritizedReplay:
         self.layout, self.settings = layout, settings
         self._slots = ceil(settings.capacity / layout.segment_steps)
         self._leaves = self._slots * layout.segment
-        self._storage = Storage(layout, self._slots)
+        self._storage = Storage(layout, self._slots, settings.compress)
         self._tree = SumTree(self._leaves)
         self._rng = np.random.default_rng(seed)
         self._transitions = np.zeros(self._slots, np.int64)
@@ -36,14 +38,21 @@ class PrioritizedReplay:
 
     @property
     def nbytes(self) -> int:
-        filled = min(self._segments_added, self._slots)
-        return filled * self.layout.segment_bytes + self._tree.nbytes
+        return self._storage.nbytes + self._tree.nbytes
+
+    @property
+    def nbytes_when_full(self) -> int:
+        """Judged by the segments so far."""
+        filled = max(1, min(self._segments_added, self._slots))
+        return self._storage.nbytes * self._slots // filled + self._tree.nbytes
 
     def add(self, rows: Arrays, windows: Arrays) -> int:
         """Store checked segments over the oldest. Returns the number of new transitions."""
         transitions = self.layout.transitions(rows["last"])
         learnable = self.layout.learnable(rows["last"])
         if not (useful := learnable.any(axis=1)).all():  # they could evict all that can be drawn
+            if not useful.any():
+                return 0
             transitions, learnable = transitions[useful], learnable[useful]
             rows = {name: column[useful] for name, column in rows.items()}
             windows = {name: column[useful] for name, column in windows.items()}
@@ -70,8 +79,8 @@ class PrioritizedReplay:
         beta = settings.beta + (1 - settings.beta) * progress
         weights = (values.min() / values) ** beta
         keys = self._oldest_key + (leaves - self._oldest_key) % self._leaves
-        rows, windows = self._storage.read(*np.divmod(leaves, self.layout.segment))
-        return Sample(keys, rows, windows, weights.astype(np.float32))
+        rows, windows, blocks = self._storage.read(*np.divmod(leaves, self.layout.segment))
+        return Sample(keys, rows, windows, weights.astype(np.float32), blocks)
 
     def update_priorities(self, keys: Array, priorities: Array) -> int:
         """Skips windows that are gone. Returns how many priorities were refused as unsound."""

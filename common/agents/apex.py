@@ -7,7 +7,6 @@ first priority from the Q values that they acted on.
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
@@ -63,7 +62,7 @@ class Apex(Agent[ApexSettings]):
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:
         stack = push_frame(state, step)
-        q = self.policy(torch.from_numpy(stack)).numpy()
+        q = self.policy(self.tensor(stack)).numpy(force=True)
         return Decision(epsilon_greedy(q, step.get(MASK), context), stack, {"q": q})
 
     def prepare(self, segment: Arrays) -> Arrays:
@@ -93,10 +92,12 @@ class Apex(Agent[ApexSettings]):
             batch["end_legal"] = rows_at(rows[MASK], returns.end)[:, 0]
         return batch
 
-    def learn(self, batch: Tensors, weights: Tensor) -> Lesson:
-        if self.optimizer.steps % self.settings.target_every == 0:
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
             self.policy.torso.fit(batch["frames"])
             copy_weights(self.policy, into=self.target)
+
+    def learn(self, batch: Tensors) -> Lesson:
         with torch.no_grad():
             end_value = double_q_value(
                 choosing_q=self.policy(batch["end_frames"]),
@@ -105,7 +106,7 @@ class Apex(Agent[ApexSettings]):
             )
             target = batch["reward"] + batch["discount"] * end_value  # [batch, 1]
         q = self.policy(batch["frames"]).gather(1, batch["action"])
-        loss = (weights[:, None] * huber_loss(q, target, reduction="none")).mean()
+        loss = (batch["weights"][:, None] * huber_loss(q, target, reduction="none")).mean()
         metrics = self.optimizer.step(loss)
         q = q.detach()
         return Lesson({"loss": loss.detach(), "q": q.mean(), **metrics}, (target - q).abs()[:, 0])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from apex_mesh.common.config import AgentSettings, AgentSettingsT, Config
@@ -30,7 +31,8 @@ class Decision(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    metrics: dict[str, Tensor | float]
+    metrics: Tensors
+    """Scalars. An update with one that is not finite counts as skipped."""
     priorities: Tensor
     """[batch]: new priorities, before the replay's offset and exponent."""
 
@@ -42,10 +44,19 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     window: Window
     policy: nn.Module
     """The part that is published to actors and saved as the best policy."""
+    _anchor: Tensor
 
     def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
         super().__init__()
         self.config, self.settings, self.task = config, config.agent, task
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
 
     def layout(self) -> Layout:
         return Layout(
@@ -80,9 +91,18 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         """Build what only the learner needs, once `policy` has its device and first weights."""
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
-        """From sampled rows [batch, window length, ...] to just what the device needs."""
+        """From sampled rows [batch, window length, ...] to just what the device needs.
+
+        Only pick from `obs`: images are still packed, and just those that are picked get unpacked.
+        """
         return rows | windows
 
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        """Do, in place, whatever is not done in every update, such as a target copy."""
+
     @abstractmethod
-    def learn(self, batch: Tensors, weights: Tensor) -> Lesson:
-        """Make one update from an assembled batch and its importance weights [batch]."""
+    def learn(self, batch: Tensors) -> Lesson:
+        """Make one update from an assembled batch, which also has importance `weights` [batch].
+
+        A CUDA graph may replay this: it must not read a tensor's value or keep state in Python.
+        """

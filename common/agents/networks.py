@@ -35,6 +35,16 @@ def dense_layers(widths: Sequence[int], layer_norm: bool = False) -> list[nn.Mod
     return layers
 
 
+class Output(nn.Linear):
+    """A last layer, in float32 also under autocast: half precision would merge close values."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled(kind := features.device.type):
+            return super().forward(features)
+        with torch.autocast(kind, enabled=False):
+            return super().forward(features.float())
+
+
 def _has_channels_last(first: int, middle: int, last: int) -> bool:
     """Two equal neighbours are the sides of a square image. Otherwise channels are the fewer."""
     return first == middle or (middle != last and last < first)
@@ -54,16 +64,21 @@ class Convolutions(nn.Module):
         for outputs, kernel, stride in settings.convolutions:
             if kernel > min(height, width):
                 raise ConfigError(f"Images of {shape} are too small for network.convolutions.")
-            self.layers += nn.Sequential(nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU())
+            self.layers += nn.Sequential(
+                nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(True)
+            )
             channels = outputs
             height, width = ((side - kernel) // stride + 1 for side in (height, width))
         self.width = channels * height * width
 
     def forward(self, frames: Tensor) -> Tensor:
-        frames = frames / 255 if frames.dtype == torch.uint8 else frames.float()
         if self.channels_last:
             frames = frames.movedim(-1, 2)
-        features: Tensor = self.layers(frames.reshape(len(frames), -1, *self.image))
+        kind = frames.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        images = frames.reshape(len(frames), -1, *self.image)
+        images = images.to(dtype, memory_format=torch.channels_last)
+        features: Tensor = self.layers(images.div_(255) if frames.dtype == torch.uint8 else images)
         return features.flatten(1)
 
 
@@ -124,7 +139,8 @@ class Torso(nn.Module):
             self.front.fit(frames)
 
     def forward(self, frames: Tensor) -> Tensor:
-        features: Tensor = self.layers(self.front(frames).float())
+        inputs = self.front(frames)
+        features: Tensor = self.layers(inputs if inputs.is_floating_point() else inputs.float())
         return features
 
 
@@ -135,8 +151,8 @@ class DuelingQ(nn.Module):
         super().__init__()
         self.torso = Torso(task, settings)
         widths = [self.torso.width, *settings.streams]
-        self.value = nn.Sequential(*dense_layers(widths), nn.Linear(widths[-1], 1))
-        self.advantage = nn.Sequential(*dense_layers(widths), nn.Linear(widths[-1], task.actions))
+        self.value = nn.Sequential(*dense_layers(widths), Output(widths[-1], 1))
+        self.advantage = nn.Sequential(*dense_layers(widths), Output(widths[-1], task.actions))
 
     def forward(self, frames: Tensor) -> Tensor:
         features = self.torso(frames)

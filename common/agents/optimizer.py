@@ -1,16 +1,19 @@
-"""One gradient step: clipping, learning-rate milestones, and a guard against NaN."""
+"""One gradient step: clipping, learning-rate milestones, loss scaling, and a guard against NaN.
 
-import math
+Every decision is made by tensor operations, so a step never waits for a GPU and a CUDA graph can
+replay it.
+"""
+
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from apex_mesh.common.config import OptimizerSettings
-from apex_mesh.common.errors import RunError
 
-MAX_SKIPS_IN_A_ROW = 100
+FIRST_LOSS_SCALE, MOST_LOSS_SCALE = 2.0**14, 2.0**24
+LOSS_SCALE_GROWTH = 2 ** (1 / 2000)
 
 
 class Optimizer(nn.Module):
@@ -20,64 +23,88 @@ class Optimizer(nn.Module):
     the number of tensors, and this makes that number one. Do not move them to a device later.
     """
 
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+    """Those that were not skipped."""
+    loss_scale: Tensor
+    """Keeps small gradients from vanishing in float16. An overflow halves it."""
+
     def __init__(self, parameters: Iterable[nn.Parameter], settings: OptimizerSettings) -> None:
         super().__init__()
         self.settings = settings
         self.weights = [parameter for parameter in parameters if parameter.requires_grad]
-        self.vector = nn.utils.parameters_to_vector(self.weights).detach()
-        nn.utils.vector_to_parameters(self.vector, self.weights)
-        self.rule = _make_rule([self.vector], settings)
-        self.steps = self.skipped = self.skipped_in_a_row = 0
+        self.vector = vector = nn.utils.parameters_to_vector(self.weights).detach()
+        nn.utils.vector_to_parameters(vector, self.weights)
+        self.register_buffer("mean", torch.zeros_like(vector))
+        self.register_buffer("square", torch.zeros_like(vector))
+        self.register_buffer("steps", vector.new_zeros(()))
+        self.register_buffer("loss_scale", vector.new_tensor(FIRST_LOSS_SCALE))
+        self._first_rate = vector.new_tensor(settings.learning_rate)
+        self._milestones = vector.new_tensor(settings.milestones)
 
-    def step(self, loss: Tensor) -> dict[str, Tensor | float]:
+    def step(self, loss: Tensor) -> dict[str, Tensor]:
         """Descend `loss`, unless its gradient is not finite. Returns metrics."""
-        settings = self.settings
-        passed = sum(self.steps >= milestone for milestone in settings.milestones)
-        rate = settings.learning_rate * settings.milestone_factor**passed
-        parts = torch.autograd.grad(loss, self.weights, materialize_grads=True)
-        gradient = torch.cat([part.flatten() for part in parts])
-        norm = float(torch.linalg.vector_norm(gradient))
-        self.steps += 1
-        if math.isfinite(norm):
-            if norm > settings.max_grad_norm:
-                gradient *= settings.max_grad_norm / norm
-            self.vector.grad, self.rule.param_groups[0]["lr"] = gradient, rate
-            self.rule.step()
-            self.skipped_in_a_row = 0
+        settings, kind = self.settings, loss.device.type
+        mixed = torch.is_autocast_enabled(kind)
+        scaled = mixed and torch.get_autocast_dtype(kind) == torch.float16
+        if mixed:
+            with torch.autocast(kind, enabled=False):
+                gradient = self._gradient(loss * self.loss_scale if scaled else loss)
         else:
-            self._skip()
-        return {"grad_norm": norm, "learning_rate": rate, "skipped_updates": self.skipped}
+            gradient = self._gradient(loss)
+        if scaled:
+            gradient /= self.loss_scale
+        norm = torch.linalg.vector_norm(gradient)
+        skip = (norm - norm).nan_to_num_(1.0)  # 1 for NaN and infinity, else 0
+        if scaled:
+            self.loss_scale.mul_(torch.where(skip > 0, 0.5, LOSS_SCALE_GROWTH))
+            self.loss_scale.clamp_(1, MOST_LOSS_SCALE)
+        rate = self._first_rate
+        if settings.milestones:
+            rate = rate * settings.milestone_factor ** (self.steps >= self._milestones).sum()
+        rule = self._adam if settings.name in ("adam", "adamw") else self._rmsprop_or_sgd
+        rule(gradient, (norm / settings.max_grad_norm).clamp_(min=1), rate, skip)
+        return {"grad_norm": norm, "learning_rate": rate}
 
-    def _skip(self) -> None:
-        self.skipped += 1
-        self.skipped_in_a_row += 1
-        if self.skipped_in_a_row >= MAX_SKIPS_IN_A_ROW:
-            raise RunError(
-                f"Training diverged: {MAX_SKIPS_IN_A_ROW} gradients in a row were not finite. "
-                "Lower optimizer.learning_rate, or scale the env's rewards and observations."
-            )
+    def _gradient(self, loss: Tensor) -> Tensor:
+        parts = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
 
-    def get_extra_state(self) -> dict[str, Any]:
-        moments = {str(index): state for index, state in self.rule.state_dict()["state"].items()}
-        return {"steps": self.steps, "skipped": self.skipped, "moments": moments}
+    def _adam(self, gradient: Tensor, excess: Tensor, rate: Tensor, skip: Tensor) -> None:
+        settings = self.settings
+        adam(
+            params=[self.vector],
+            grads=[gradient],
+            exp_avgs=[self.mean],
+            exp_avg_sqs=[self.square],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps],
+            fused=True,
+            grad_scale=excess,
+            found_inf=skip,
+            decoupled_weight_decay=settings.name == "adamw",
+            amsgrad=False,
+            beta1=settings.betas[0],
+            beta2=settings.betas[1],
+            lr=rate,
+            weight_decay=settings.weight_decay,
+            eps=settings.eps,
+            maximize=False,
+        )
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        """Rates and decays are not restored: a resumed run takes them from its settings."""
-        self.steps, self.skipped = state["steps"], state["skipped"]
-        moments = {int(index): saved for index, saved in state["moments"].items()}
-        self.rule.load_state_dict(self.rule.state_dict() | {"state": moments})
-
-
-def _make_rule(weights: list[Tensor], settings: OptimizerSettings) -> torch.optim.Optimizer:
-    shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
-    momentum, decay = settings.betas
-    match settings.name:
-        case "adam" | "adamw":
-            adam = torch.optim.Adam if settings.name == "adam" else torch.optim.AdamW
-            return adam(weights, betas=settings.betas, eps=settings.eps, fused=True, **shared)
-        case "rmsprop":
-            return torch.optim.RMSprop(
-                weights, alpha=decay, eps=settings.eps, centered=True, **shared
-            )
-        case "sgd":
-            return torch.optim.SGD(weights, momentum=momentum, **shared)
+    def _rmsprop_or_sgd(self, gradient: Tensor, excess: Tensor, rate: Tensor, skip: Tensor) -> None:
+        """Written out, as torch's own cannot skip a step without asking the host."""
+        settings, taken = self.settings, 1 - skip
+        momentum, decay = settings.betas
+        gradient = (gradient / excess).nan_to_num_(0.0)
+        gradient.add_(self.vector, alpha=settings.weight_decay)
+        if settings.name == "sgd":
+            direction = self.mean.lerp_(gradient.add_(self.mean, alpha=momentum), taken)
+        else:
+            self.mean.lerp_(gradient, taken * (1 - decay))
+            self.square.lerp_(gradient.square(), taken * (1 - decay))
+            variance = self.square.addcmul(self.mean, self.mean, value=-1).clamp_(min=0)
+            direction = gradient / variance.sqrt_().add_(settings.eps)
+        self.vector.addcmul_(direction, rate * taken, value=-1)
+        self.steps += taken

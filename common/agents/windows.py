@@ -18,14 +18,16 @@ class Returns(NamedTuple):
 def n_step_returns(reward: Array, rows: Arrays, start: int, n: int, gamma: float) -> Returns:
     """Returns for each row from `start` on that has `n` rows after it.
 
-    With m = min(n, steps left in the episode), row t gets
+    With m = min(n, steps to the next row that is last or terminal), row t gets
         reward = sum over j < m of gamma^j * reward[t + 1 + j]
         discount = gamma^m, or 0 if row t + m is terminal
         end = t + m
     """
     times = np.arange(start, reward.shape[1] - n)
     ahead = np.arange(n)[:, None] + times  # [n, steps]
-    happens = ~np.logical_or.accumulate(rows["last"][:, ahead], axis=1)  # [batch, n, steps]
+    ends = (rows["last"] | rows["terminal"])[:, ahead]  # [batch, n, steps]
+    ends[:, 0] = rows["last"][:, times]  # play goes on from a row that is terminal but not last
+    happens = ~np.logical_or.accumulate(ends, axis=1)
     powers = np.float32(gamma) ** np.arange(n + 1, dtype=np.float32)
     total = np.einsum("bns,n->bs", reward[:, ahead + 1] * happens, powers[:n])
     m = happens.sum(axis=1)

@@ -8,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.envs.atari import AtariBatch, is_atari
 from apex_mesh.common.envs.make import Env, find_env, make_env
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError
@@ -93,7 +94,10 @@ class NativeBatch:
 
 
 def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
-    if native := _native_envs(settings, task, size):
+    spec = find_env(settings.id)
+    if isinstance(spec, EnvSpec) and is_atari(spec):
+        return AtariBatch(spec, settings, size)
+    if isinstance(spec, EnvSpec) and not settings.kwargs and (native := _native(spec, task, size)):
         return NativeBatch(native, task)
     envs = [make_env(settings) for _ in range(size)]
     own = envs[0].observation_space, envs[0].action_space
@@ -105,14 +109,13 @@ def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
     return LoopBatch(envs, task)
 
 
-def _native_envs(settings: EnvSettings, task: Task, size: int) -> VectorEnv[Any, Any, Any] | None:
-    """The vectorised form, if there is one that gives the rows of a plain loop."""
-    spec = find_env(settings.id)
+def _native(spec: EnvSpec, task: Task, size: int) -> VectorEnv[Any, Any, Any] | None:
+    """The vectorised form, if there is one that gives the rows of a plain loop.
+
+    It need not take the single env's arguments or wrappers, so it is not used with either.
+    """
     plain = isinstance(task.observation_space, gym.spaces.Box) and not task.masked
-    # A vectorised form need not take the single env's arguments or wrappers.
-    if not isinstance(spec, EnvSpec) or spec.additional_wrappers or settings.kwargs:
-        return None
-    if not (plain and spec.vector_entry_point):
+    if spec.additional_wrappers or not (plain and spec.vector_entry_point):
         return None
     envs = gym.make_vec(spec.id, size, vectorization_mode="vector_entry_point")
     same_rows = envs.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP

@@ -12,6 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.envs.atari import AtariGame, is_atari
 from apex_mesh.common.errors import ConfigError, import_extra, unknown
 
 Env = gym.Env[Any, Any]
@@ -68,9 +69,15 @@ def _register_family(env_id: str) -> None:
         import_extra("minatar.gym", "minatar", env_id).register_envs()
 
 
+def _make_atari(spec: EnvSpec, settings: EnvSettings, **_: Any) -> Env:
+    return AtariGame(spec, settings)
+
+
 def make_env(settings: EnvSettings) -> Env:
     found = find_env(settings.id)
-    if isinstance(found, EnvSpec):
+    if isinstance(found, EnvSpec) and is_atari(found):
+        found = partial(_make_atari, found, settings)
+    elif isinstance(found, EnvSpec):
         if "box2d" in str(found.entry_point):
             for module in "Box2D", "pygame":
                 import_extra(module, "box2d pygame-ce", settings.id)

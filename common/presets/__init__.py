@@ -2,6 +2,7 @@
 
 import tomllib
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from typing import Any
 
@@ -13,7 +14,7 @@ class Preset:
     name: str
     about: str
     envs: list[str]
-    """The envs that take this preset by themselves."""
+    """The envs that take this preset by themselves. `*` stands for any text."""
     settings: dict[str, Any]
 
 
@@ -35,4 +36,5 @@ def named_preset(agent: str, name: str) -> Preset:
 def automatic_preset(agent: str, env: str, observation_kind: str) -> Preset:
     """The preset tuned for `env`, or else the one named after its kind of observation."""
     presets = presets_of(agent)
-    return next((p for p in presets.values() if env in p.envs), presets[observation_kind])
+    tuned = (p for p in presets.values() if any(fnmatchcase(env, name) for name in p.envs))
+    return next(tuned, presets[observation_kind])

@@ -5,6 +5,7 @@ import torch
 from apex_mesh.common import fleet
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.messages import Experience
+from support.rig import publish
 
 GREEDY = "agent.epsilon=0"
 
@@ -17,7 +18,7 @@ def next_message(rig, actor):
 def publish_preference(learner, action, updates):
     with torch.no_grad():
         learner.agent.policy.advantage[-1].bias.copy_(1e4 * torch.eye(3)[action])
-    learner.publisher.publish(updates)
+    publish(learner, updates)
 
 
 def newest_actions(rig, actor):
@@ -63,7 +64,7 @@ def test_downloads_can_be_spaced_out(rig):
     learner, actor = rig.learner("actor.weights_every=20"), rig.actor()
     seen = []
     for updates in range(1, 8):
-        learner.publisher.publish(updates)
+        publish(learner, updates)
         seen.append(next_message(rig, actor).updates)
     assert seen == [1, 1, 1, 4, 4, 4, 7]
 

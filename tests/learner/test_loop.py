@@ -10,9 +10,10 @@ from apex_mesh.common.messages import Score, Weights
 from apex_mesh.common.policy import load_policy
 from apex_mesh.learner import lease
 from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint
-from apex_mesh.learner.metrics import find_bottleneck
+from apex_mesh.learner.metrics import MAX_SKIPS_IN_A_ROW, find_bottleneck
 from support.commands import read_metrics, read_summary
-from support.parts import wait_until
+from support.parts import DEVICES, needs_gpu, wait_until
+from support.rig import publish
 
 
 def published(rig, key="params"):
@@ -43,7 +44,7 @@ def test_weights_are_published_from_the_start_and_then_on_schedule(rig):
 def test_after_a_resume_the_warm_up_repeats_and_the_ratio_holds(rig):
     first, actor = rig.learner(), rig.actor()
     rig.train(first, actor, until=lambda: first.counters.updates == 50)
-    first.save()
+    first.steward.save()
     first.lease.release({})
     second = rig.learner()
     assert second.counters == first.counters
@@ -133,7 +134,7 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
     learner = rig.learner()
     with torch.no_grad():
         next(learner.agent.policy.parameters())[0] = torch.nan
-    for write in learner.save, lambda: learner.publisher.publish(9):
+    for write in learner.steward.save, lambda: publish(learner, 9):
         with pytest.raises(RunError, match="diverged"):
             write()
     assert published(rig).updates == 0
@@ -149,7 +150,7 @@ def test_one_learner_at_a_time_writes(rig, monkeypatch):
     second.open()
     rig.hold_lease()
     with pytest.raises(RunError, match="taken over"):
-        first.publisher.publish(5)
+        publish(first, 5)
     first.lease.release({"finished": "x"})
     assert published(rig).version == f"{second.lease.id}-0"
     assert rig.broker.signals().finished is None
@@ -157,7 +158,7 @@ def test_one_learner_at_a_time_writes(rig, monkeypatch):
 
 def test_it_republishes_when_redis_has_lost_its_keys(rig):
     learner = rig.learner()
-    learner.publisher.publish(7)
+    publish(learner, 7)
     before = rig.broker.signals()
     rig.broker.call(lambda client: client.delete(*client.keys(f"apex:{rig.address.run}:*")))
     learner.lease.renew()
@@ -186,10 +187,35 @@ def test_the_bottleneck_is_the_side_that_is_waited_for(figures, verdict):
     assert find_bottleneck(*figures) == verdict
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_bad_gradients_are_counted_until_too_many_come_in_a_row(rig):
+    learner, actor = rig.learner(), rig.actor()
+    factors = iter([torch.nan] * 3 + [1] + [torch.nan] * 1000)
+    step = learner.agent.optimizer.step
+    learner.agent.optimizer.step = lambda loss: step(loss * next(factors))
+    with pytest.raises(RunError, match="diverged"):
+        rig.train(learner, actor, until=lambda: False)
+    counters = learner.counters
+    assert counters.skipped_updates == counters.updates - 1 == 3 + MAX_SKIPS_IN_A_ROW
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_with_prefetching_it_learns_publishes_saves_and_holds_the_ratio(rig, device):
+    devices = f"run.device={device}", f"actor.device={device}"
+    pixels = "network.convolutions=[[8, 6, 6]]", "network.frames=2", "agent.gamma=0"
+    threads = "learner.prefetch=3", "learner.checkpoint_seconds=0.05", "evaluation.every=300"
+    settings = *devices, *pixels, *threads, "stop.target_return=6", "stop.max_updates=5000"
+    status = run_with_actor(rig, rig.learner(*settings, env="Picture", opened=False))
+    assert (status.reached_target, status.skipped_updates) == (True, 0)
+    assert status.samples_per_insert == pytest.approx(4, rel=0.1)
+    saved = load_checkpoint(RunFolder(rig.folder / "run"))
+    assert saved.agent["optimizer.steps"] == saved.counters.updates == status.updates
+    assert int(checkpoint_paths(RunFolder(rig.folder / "run"))[-1].stem) > 1
+
+
+@needs_gpu
 def test_a_run_moves_between_a_gpu_and_the_cpu(rig):
-    for device, updates in ("auto", 200), ("cpu", 300), ("cuda", 400):
-        settings = f"run.device={device}", f"stop.max_updates={updates}"
+    for device, updates in ("auto", 600), ("cpu", 700), ("cuda", 800):
+        settings = f"run.device={device}", f"stop.max_updates={updates}", "agent.gamma=0"
         status = run_with_actor(rig, rig.learner(*settings, env="Masked", opened=False))
         assert (status.device, status.updates) == (device.replace("auto", "cuda"), updates)
     assert load_policy(rig.folder / "run").act(0, {"action_mask": [1, 1, 0]}) == -1

@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import pytest
 import torch
 
 from apex_mesh.actor.collector import Collector
@@ -10,7 +11,11 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.settings import merge, parse_assignment, parse_config
+from apex_mesh.learner.feeder import Tray, batch_columns
 from apex_mesh.replay.prioritized import PrioritizedReplay
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def env_id(name):
@@ -41,10 +46,18 @@ def filled_replay(agent, messages):
     return replay
 
 
-def learn(agent, sample):
-    arrays = agent.assemble(sample.rows, sample.windows)
-    batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    return agent.learn(batch, torch.from_numpy(sample.weights))
+def on_tray(agent, sample):
+    arrays = agent.assemble(sample.rows, sample.windows) | {"weights": sample.weights}
+    tray = Tray(batch_columns(arrays, agent.task.observation), agent.device)
+    tray.fill(sample.keys, arrays)
+    return tray
+
+
+def learn(agent, sample, updates):
+    """Make the update with the number `updates`."""
+    batch = on_tray(agent, sample).batch
+    agent.before_update(batch, updates)
+    return agent.learn(batch)
 
 
 def wait_until(condition, seconds=90):

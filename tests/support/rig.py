@@ -11,6 +11,7 @@ from support.parts import env_id
 
 SMALL = (
     "run.preset=vector",
+    "learner.prefetch=0",
     "network.hidden=[16]",
     "actor.envs=2",
     "actor.segment=8",
@@ -19,6 +20,10 @@ SMALL = (
     "replay.samples_per_insert=4",
     "evaluation.episodes=2",
 )
+
+
+def publish(learner, updates):
+    learner.publisher.publish(learner.publisher.snapshot(updates))
 
 
 class Rig:

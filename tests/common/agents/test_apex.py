@@ -7,8 +7,9 @@ from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.episodes import play_episodes
 from apex_mesh.common.presets import named_preset
 from apex_mesh.common.status import Counters
-from apex_mesh.common.weights import to_arrays, to_tensors
+from apex_mesh.common.weights import load_weights
 from apex_mesh.learner.checkpoints import Checkpoint
+from apex_mesh.learner.cuda import Download
 from apex_mesh.replay.prioritized import Sample
 from support.parts import collect, filled_replay, learn, make_agent
 
@@ -18,8 +19,8 @@ TINY = "network.hidden=[16]", "replay.batch_size=32", "agent.target_every=10"
 def train(agent, updates, messages=4):
     replay = filled_replay(agent, messages)
     agent.start_learning()
-    for _ in range(updates):
-        learn(agent, replay.sample(0))
+    for number in range(updates):
+        learn(agent, replay.sample(0), number)
 
 
 def every_window(agent, message):
@@ -63,10 +64,12 @@ def test_the_learner_reproduces_the_actors_priorities(env, settings):
     """They agree only if both sides see the same stacks, Q values, returns and masks."""
     for number in 0, 1:
         agent = make_agent(env, *TINY, *settings)
-        train(agent, 10)  # ends where the target is about to be copied, and inputs to be fitted
-        agent.policy.torso.fit = lambda frames: None
+        train(agent, 10)
+        agent.target = agent.policy
         batch, priorities = every_window(agent, collect(agent, 2)[number])
-        torch.testing.assert_close(learn(agent, batch).priorities, priorities, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            learn(agent, batch, 1).priorities, priorities, atol=1e-4, rtol=1e-4
+        )
 
 
 def test_an_update_equals_a_slow_transcription_of_the_paper():
@@ -74,7 +77,6 @@ def test_an_update_equals_a_slow_transcription_of_the_paper():
     batch = filled_replay(agent, 1).sample(0)
     agent.start_learning()
     agent.target = make_agent("Scripted", *TINY, seed=1).policy
-    agent.optimizer.steps = 1  # not an update that copies the target
     errors = []
     for i in range(32):
         row = {name: torch.tensor(column[i]) for name, column in batch.rows.items()}
@@ -90,7 +92,7 @@ def test_an_update_equals_a_slow_transcription_of_the_paper():
     huber = torch.tensor([e * e / 2 if e < 1 else e - 0.5 for e in errors])
     assert min(errors) < 1 < max(errors)
 
-    lesson = learn(agent, batch)
+    lesson = learn(agent, batch, 1)  # not an update that copies the target
     torch.testing.assert_close(lesson.priorities, torch.tensor(errors))
     torch.testing.assert_close(lesson.metrics["loss"], (torch.tensor(batch.weights) * huber).mean())
     untouched = make_agent("Scripted", *TINY, seed=1).policy
@@ -103,7 +105,7 @@ def test_a_masked_action_of_huge_value_is_never_taken_or_bootstrapped():
     batch, first_priorities = every_window(agent, collect(agent, 1)[0])  # the env checks actions
     agent.start_learning()
     assert first_priorities.max() < 10
-    assert learn(agent, batch).priorities.max() < 10
+    assert learn(agent, batch, 0).priorities.max() < 10
 
 
 def test_the_target_network_is_copied_on_schedule():
@@ -111,9 +113,9 @@ def test_the_target_network_is_copied_on_schedule():
     batch = filled_replay(agent, 1).sample(0)
     agent.start_learning()
     online, target = [], []
-    for _ in range(22):
+    for number in range(22):
         online.append(agent.policy.advantage[-1].bias.tolist())
-        learn(agent, batch)
+        learn(agent, batch, number)
         target.append(agent.target.advantage[-1].bias.tolist())
     assert [online.index(copy) for copy in target] == [0] * 10 + [10] * 10 + [20] * 2
 
@@ -126,13 +128,13 @@ def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(optimizer):
     batches = [replay.sample(0) for _ in range(26)]
     unbroken.start_learning()
     resumed.start_learning()
-    for batch in batches[:13]:
-        learn(unbroken, batch)
-    saved = Checkpoint(counters=Counters(), agent=to_arrays(unbroken.state_dict())).encode()
-    resumed.load_state_dict(to_tensors(Checkpoint.decode(saved).agent))
-    for batch in batches[13:]:
-        learn(unbroken, batch)
-        learn(resumed, batch)
+    for number in range(13):
+        learn(unbroken, batches[number], number)
+    saved = Checkpoint(counters=Counters(), agent=Download(unbroken.state_dict()).arrays()).encode()
+    load_weights(resumed, Checkpoint.decode(saved).agent)
+    for number in range(13, 26):
+        learn(unbroken, batches[number], number)
+        learn(resumed, batches[number], number)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
 
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from apex_mesh.common.agents.optimizer import MAX_SKIPS_IN_A_ROW, Optimizer
+from apex_mesh.common.agents.optimizer import FIRST_LOSS_SCALE, Optimizer
 from apex_mesh.common.config import OptimizerSettings
-from apex_mesh.common.errors import RunError
+from support.parts import DEVICES
 
 REFERENCES = {
     "adam": lambda p: torch.optim.Adam(p, 0.1, (0.8, 0.9), 1e-3, weight_decay=0.01),
@@ -39,15 +39,29 @@ def test_steps_equal_torchs_own_clipping_schedule_and_rule(name):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", REFERENCES)
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
-def test_a_bad_gradient_is_skipped_and_counted_until_there_are_too_many(poison):
-    weight = nn.Parameter(torch.ones(2))
-    optimizer = Optimizer([weight], OptimizerSettings(name="sgd", learning_rate=0.25))
-    assert optimizer.step((weight * poison).sum())["skipped_updates"] == 1
-    optimizer.step(weight.sum())
-    assert weight.tolist() == [0.75, 0.75]
-    for _ in range(MAX_SKIPS_IN_A_ROW - 1):
-        optimizer.step((weight * poison).sum())
-    with pytest.raises(RunError, match="diverged"):
-        optimizer.step((weight * poison).sum())
-    assert weight.tolist() == [0.75, 0.75]
+def test_a_bad_gradient_leaves_no_trace(poison, name, device):
+    states = []
+    for factors in [1, 2], [poison, 1, poison, 2]:
+        weight = nn.Parameter(torch.ones(2, device=device))
+        optimizer = Optimizer([weight], OptimizerSettings(name=name, weight_decay=0.1))
+        norms = [optimizer.step((weight * factor).sum())["grad_norm"] for factor in factors]
+        assert [bool(norm.isfinite()) for norm in norms] == [factor in (1, 2) for factor in factors]
+        states.append((weight, optimizer.state_dict()))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_loss_scale_saves_small_float16_gradients_and_backs_off_from_large_ones(device):
+    layer, ones = nn.Linear(1, 1, bias=False, device=device), torch.ones(1, 1, device=device)
+    optimizer = Optimizer(layer.parameters(), OptimizerSettings(name="sgd"))
+
+    def norm(gradient):
+        with torch.autocast(device, torch.float16):
+            return optimizer.step(layer(ones).float().sum() * gradient)["grad_norm"].item()
+
+    assert norm(1e-8) == pytest.approx(1e-8, rel=0.01)  # float16 rounds this to 0
+    assert [norm(30) for _ in range(4)] == [torch.inf] * 3 + [pytest.approx(30, rel=0.01)]
+    assert optimizer.loss_scale.item() == pytest.approx(FIRST_LOSS_SCALE / 8, rel=0.01)

@@ -79,3 +79,14 @@ def test_rows_are_picked_per_batch_item():
     column = np.arange(12).reshape(2, 3, 2)
     picked = rows_at(column, np.array([[2, 0], [1, 1]]))
     np.testing.assert_array_equal(picked, [[[4, 5], [0, 1]], [[8, 9], [8, 9]]])
+
+
+def test_a_lost_life_ends_returns_and_play_goes_on():
+    reward, terminal = (
+        np.array([[0.0, 1.0, 10.0, 100.0, 1000.0]]),
+        np.array([[0, 1, 0, 0, 0]], bool),
+    )
+    rows = {"last": np.zeros_like(terminal), "terminal": terminal}
+    returns = n_step_returns(reward, rows, start=0, n=2, gamma=0.5)
+    assert returns.reward.tolist() == [[1, 60, 600]]
+    assert returns.discount.tolist() == [[0, 0.25, 0.25]]

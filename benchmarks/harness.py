@@ -1,0 +1,66 @@
+"""What the benchmarks share: running commands, and a file that saves each result as it comes."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+Result = dict[str, Any]
+
+
+def python(*arguments: object) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
+
+
+def read_lines(path: Path) -> list[Result]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@contextmanager
+def trained(*options: object) -> Iterator[Path]:
+    """The folder of a finished `apex train`."""
+    with tempfile.TemporaryDirectory() as folder:
+        python("-m", "apex_mesh.cli", "train", f"--run-dir={folder}", *options)
+        yield Path(folder)
+
+
+def read_summary(folder: Path) -> Result:
+    summary: Result = json.loads((folder / "summary.json").read_text())
+    return summary
+
+
+def fresh_return(folder: Path, episodes: int, seed: int) -> float:
+    options = f"--episodes={episodes}", f"--seed={1000 + seed}", "--json"
+    answer = json.loads(python("-m", "apex_mesh.cli", "eval", folder, *options))
+    return round(float(answer["mean_return"]), 1)
+
+
+def markdown(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [list(heading), *rows]
+    lines.insert(1, ["---" for _ in lines[0]])
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+class Results:
+    """A second call of a benchmark goes on where the first stopped."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        self._path, self._rows = path, read_lines(path)
+
+    def having(self, **labels: object) -> list[Result]:
+        return [row for row in self._rows if labels.items() <= row.items()]
+
+    def ensure(self, measure: Callable[[], Result], **labels: object) -> None:
+        """Measure and save, unless a result with these labels is there."""
+        if not self.having(**labels):
+            self._rows.append(labels | measure())
+            with self._path.open("a") as file:
+                print(json.dumps(self._rows[-1]), file=file)

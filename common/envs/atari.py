@@ -1,0 +1,97 @@
+"""Atari games as the field plays them: 84x84 grey frames, four ticks to a step, whole games."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.wire import Array, Arrays
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    return spec.namespace == "ALE"
+
+
+class AtariBatch:
+    """ale-py's native vector env, with what belongs to the agent switched off.
+
+    Stacks are read from rows, and rewards are clipped only for learning, so returns are scores.
+    """
+
+    def __init__(self, spec: EnvSpec, settings: EnvSettings, size: int) -> None:
+        from ale_py import ALEInterface, LoggerMode
+        from ale_py.vector_env import AtariVectorEnv
+
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self.size, self._life_loss = size, settings.life_loss
+        options: dict[str, Any] = {"num_threads": 1, "use_fire_reset": False, **settings.kwargs}
+        self.envs = AtariVectorEnv(
+            spec.kwargs["game"],
+            size,
+            repeat_action_probability=settings.sticky_actions,
+            noop_max=settings.noops,
+            max_num_frames_per_episode=settings.max_frames,
+            stack_num=1,
+            reward_clipping=False,
+            episodic_life=False,
+            **options,
+        )
+
+    def reset(self, seed: int) -> Arrays:
+        frames, info = self.envs.reset(seed=seed % 2**30)  # ALE's seeds are 32-bit
+        self._ended, self._lives = np.ones(self.size, bool), info["lives"]
+        no = np.zeros(self.size, bool)
+        return self._rows(frames, np.zeros(self.size), no, no, info)
+
+    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
+        return self._rows(*self.envs.step(actions.astype(np.int64)))
+
+    def _rows(
+        self, frames: Array, rewards: Array, over: Array, timeout: Array, info: Arrays
+    ) -> Arrays:
+        first, self._ended = self._ended, over | timeout
+        lost_life, self._lives = (info["lives"] < self._lives) & ~first, info["lives"].copy()
+        return {
+            "obs": frames[:, 0].copy(),
+            "reward": rewards.astype(np.float32),
+            "first": first,
+            "last": self._ended,
+            "terminal": over | (lost_life & self._life_loss),
+        }
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+class AtariGame(gym.Env[Array, int]):
+    """One game with the same preprocessing, for probes and for users of a saved policy."""
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(self, spec: EnvSpec, settings: EnvSettings) -> None:
+        self._batch = batch = AtariBatch(spec, settings.model_copy(update={"life_loss": False}), 1)
+        stack_shape: Any = batch.envs.single_observation_space.shape
+        self.observation_space = gym.spaces.Box(0, 255, stack_shape[1:], np.uint8)
+        self.action_space = batch.envs.single_action_space
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._frame: Array = self._batch.reset(int(self.np_random.integers(2**30)))["obs"][0]
+        return self._frame, {}
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        row = {name: column[0] for name, column in self._batch.step(np.array([action])).items()}
+        self._frame, over = row["obs"], bool(row["terminal"])
+        return self._frame, float(row["reward"]), over, bool(row["last"]) and not over, {}
+
+    def render(self) -> Any:
+        """What the agent sees."""
+        return np.broadcast_to(np.atleast_3d(self._frame), (*self._frame.shape[:2], 3)).copy()
+
+    def close(self) -> None:
+        self._batch.close()

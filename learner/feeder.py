@@ -1,0 +1,109 @@
+"""Turns samples into batches on the device, ahead of the updates where threads are set for it."""
+
+import time
+from math import prod
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+import torch
+
+from apex_mesh.common.agents.interface import Agent, Tensors
+from apex_mesh.common.layout import Column, Columns
+from apex_mesh.common.status import Counters
+from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.learner.cuda import Upload
+from apex_mesh.replay.frames import PLACE, unpack
+from apex_mesh.replay.paced import PacedReplay
+
+WAIT_SECONDS = 0.01
+_ALIGNMENT = 256
+
+
+class Tray:
+    """Memory for one batch, used again and again. It is one block, so one copy moves it."""
+
+    def __init__(self, columns: Columns, device: torch.device) -> None:
+        self._columns = columns
+        self._starts = np.cumsum(
+            [0] + [c.nbytes + -c.nbytes % _ALIGNMENT for c in columns.values()]
+        )
+        self._upload = Upload(int(self._starts[-1]), device)
+        self._arrays = {name: view.numpy() for name, view in self.views(self._upload.host).items()}
+        self.block = self._upload.there
+        self.batch = self.views(self.block)
+        self.keys: Array = np.empty(0)
+
+    def views(self, block: torch.Tensor) -> Tensors:
+        return {
+            name: block[start:].view(getattr(torch, c.dtype))[: prod(c.shape)].view(c.shape)
+            for start, (name, c) in zip(self._starts.tolist(), self._columns.items(), strict=False)
+        }
+
+    def fill(self, keys: Array, arrays: Arrays) -> None:
+        self.keys = keys
+        for name, out in self._arrays.items():
+            if arrays[name].dtype == PLACE:
+                unpack(arrays[name], out)
+            else:
+                out[...] = arrays[name]
+        self._upload.send()
+
+
+def batch_columns(arrays: Arrays, image: Column) -> Columns:
+    """The shapes and types that `arrays` have once their images are unpacked."""
+    return {
+        name: Column(dtype=image.dtype, shape=array.shape + image.shape)
+        if array.dtype == PLACE
+        else Column(dtype=array.dtype.name, shape=array.shape)
+        for name, array in arrays.items()
+    }
+
+
+class Feeder:
+    def __init__(
+        self, agent: Agent[Any], replay: PacedReplay, counters: Counters, threads: int, held: int
+    ) -> None:
+        """`threads` repeat `step`; with none, `take` calls it. Updates keep `held` trays busy."""
+        self._agent, self._replay, self._counters = agent, replay, counters
+        self._threads = threads
+        self._ready: SimpleQueue[Tray] = SimpleQueue()
+        self._free: SimpleQueue[Tray | None] = SimpleQueue()
+        for _ in range(2 * threads + held):
+            self._free.put(None)  # a tray is made when the first batch shows its shapes
+        self.waited = 0.0
+        """The seconds spent in `take`."""
+        self.starved = 0.0
+        """Those of them in which the limiter had no batch to give."""
+
+    def step(self) -> None:
+        try:
+            tray = self._free.get(timeout=WAIT_SECONDS)
+        except Empty:
+            return
+        if (sample := self._replay.sample(self._counters.updates, WAIT_SECONDS)) is None:
+            self._free.put(tray)
+            return
+        agent = self._agent
+        arrays = agent.assemble(sample.rows, sample.windows) | {"weights": sample.weights}
+        tray = tray or Tray(batch_columns(arrays, agent.task.observation), agent.device)
+        tray.fill(sample.keys, arrays)
+        self._ready.put(tray)
+
+    def take(self) -> Tray | None:
+        """The next batch, unless that would be a long wait. Give it back when it is used."""
+        started = time.monotonic()
+        starving = self._ready.empty() and not self._replay.limiter.can_sample()
+        if not self._threads:
+            self.step()
+        try:
+            return self._ready.get(block=self._threads > 0, timeout=WAIT_SECONDS)
+        except Empty:
+            return None
+        finally:
+            seconds = time.monotonic() - started
+            self.waited += seconds
+            self.starved += seconds * starving
+
+    def give_back(self, tray: Tray) -> None:
+        self._free.put(tray)

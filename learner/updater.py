@@ -1,0 +1,71 @@
+"""Runs the agent's updates. Their results are read late, so that the device always has work."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from apex_mesh.common.agents.interface import Agent, Tensors
+from apex_mesh.common.wire import Array
+from apex_mesh.learner.cuda import Download, Graphed
+from apex_mesh.learner.feeder import Tray
+
+
+class Outcome(NamedTuple):
+    tray: Tray
+    """The device is done with it."""
+    metrics: dict[str, float]
+    priorities: Array
+
+
+def choose_precision(agent: Agent[Any]) -> torch.dtype:
+    name, device = agent.config.learner.precision, agent.device
+    if name == "auto":  # other networks are too small to gain from it
+        worth_it = device.type == "cuda" and agent.config.network.convolutions
+        fast = worth_it and torch.cuda.is_bf16_supported(including_emulation=False)
+        name = "bfloat16" if fast else "float32"
+    precision: torch.dtype = getattr(torch, name)
+    return precision
+
+
+class Updater:
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._agent, device, precision = agent, agent.device, choose_precision(agent)
+        self._autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+        if precision != torch.float32:  # a cache of cast weights would go stale in a graph
+            self._autocast = partial(torch.autocast, device.type, precision, cache_enabled=False)
+        self._use_graph = device.type == "cuda" and agent.config.learner.cuda_graph
+        self._graph: Graphed | None = None
+        self._metric_names: list[str] = []
+        self._running: deque[tuple[Tray, Download]] = deque()
+
+    def start(self, tray: Tray, updates: int) -> None:
+        self._agent.before_update(tray.batch, updates)
+        result = self._replay_graph(tray) if self._use_graph else self._learn(tray.batch)
+        self._running.append((tray, Download({"result": result})))
+
+    def outcomes(self, leave: int) -> Iterator[Outcome]:
+        """Wait for the updates that were started, all but the newest `leave`."""
+        while len(self._running) > leave:
+            tray, download = self._running.popleft()
+            result, count = download.arrays()["result"], len(self._metric_names)
+            metrics = dict(zip(self._metric_names, result[:count].tolist(), strict=True))
+            yield Outcome(tray, metrics, result[count:])
+
+    def _learn(self, batch: Tensors) -> Tensor:
+        """The metrics and the priorities as one vector, which takes one copy to fetch."""
+        with self._autocast():
+            metrics, priorities = self._agent.learn(batch)
+        self._metric_names = list(metrics)
+        return torch.cat([torch.stack(list(metrics.values())), priorities]).float()
+
+    def _replay_graph(self, tray: Tray) -> Tensor:
+        if self._graph is None:
+            self._graph_input = torch.empty_like(tray.block)
+            self._graph = Graphed(partial(self._learn, tray.views(self._graph_input)))
+        self._graph_input.copy_(tray.block)
+        return self._graph()

@@ -1,0 +1,54 @@
+"""How much memory a full replay takes. Nothing slow is imported here."""
+
+import os
+from math import ceil
+
+from rich.filesize import decimal
+
+from apex_mesh.common.config import ReplaySettings
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.layout import Column, Layout
+
+PLACE_BYTES = 16
+
+
+def is_image(column: Column) -> bool:
+    """Whether the replay packs these observations."""
+    return column.dtype in ("uint8", "bool") and column.nbytes >= 1024
+
+
+def image_bytes(layout: Layout) -> int:
+    """The raw size of one segment's images."""
+    observation = layout.rows["obs"]
+    return layout.segment_rows * observation.nbytes * is_image(observation)
+
+
+def slot_bytes(layout: Layout) -> int:
+    """What a segment takes besides its images."""
+    places = layout.segment_rows * PLACE_BYTES * is_image(layout.rows["obs"])
+    return layout.segment_bytes - image_bytes(layout) + places
+
+
+def replay_bytes(layout: Layout, settings: ReplaySettings) -> tuple[int, int]:
+    """The least and the most. They differ where images are compressed."""
+    slots = ceil(settings.capacity / layout.segment_steps)
+    tree = 16 << (slots * layout.segment - 1).bit_length()
+    fixed, images = slots * slot_bytes(layout) + tree, slots * image_bytes(layout)
+    return fixed + (images // layout.segment_rows if settings.compress else images), fixed + images
+
+
+def describe_need(layout: Layout, settings: ReplaySettings) -> str:
+    least, most = map(decimal, replay_bytes(layout, settings))
+    return least if least == most else f"{least} to {most}, as its images compress"
+
+
+def machine_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def refuse_too_large(needed: int) -> None:
+    if needed > (present := machine_bytes()):
+        raise ConfigError(
+            f"A full replay would take {decimal(needed)}, and this machine has "
+            f"{decimal(present)}. Lower replay.capacity."
+        )

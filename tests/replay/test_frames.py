@@ -1,0 +1,88 @@
+import gc
+
+import numpy as np
+import pytest
+
+from apex_mesh.common.config import ReplaySettings
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.layout import Column, Layout, Window
+from apex_mesh.replay import footprint
+from apex_mesh.replay.frames import pack, unpack
+from apex_mesh.replay.prioritized import PrioritizedReplay
+
+
+def film(rng, shape, changed, segments=3, rows=20):
+    """Each frame differs from the one before in about the share `changed` of its bytes."""
+    frames = rng.integers(0, 256, (segments, rows, *shape), np.uint8)
+    for row in range(1, rows):
+        same = rng.random((segments, *shape)) >= changed
+        frames[:, row][same] = frames[:, row - 1][same]
+    return frames
+
+
+def unpacked(places, shape, dtype=np.uint8):
+    out = np.ones((*places.shape, *shape), dtype)
+    unpack(places, out)
+    return out
+
+
+@pytest.mark.parametrize("compress", [True, False])
+@pytest.mark.parametrize("changed", [0, 0.001, 0.03, 1])
+@pytest.mark.parametrize("shape", [(84, 84), (33, 35), (32, 32), (37, 31, 3)])
+def test_any_frame_comes_back_exactly_and_none_grows(shape, changed, compress):
+    rng = np.random.default_rng(0)
+    frames = film(rng, shape, changed)
+    block, places = pack(frames, compress)
+    picks = rng.integers(3, size=(50, 4)), rng.integers(20, size=(50, 4))
+    np.testing.assert_array_equal(unpacked(places[picks], shape), frames[picks])
+    raw = 60 * (frames[0, 0].nbytes + -frames[0, 0].nbytes % 8)
+    assert block.words.nbytes <= raw
+    assert (block.words.nbytes < raw / 5) == (compress and changed < 0.01)
+
+
+def test_a_cut_to_another_scene_costs_one_key_frame():
+    frames = np.zeros((1, 64, 84, 84), bool)
+    frames[:, 5:] = True
+    block, places = pack(frames, compress=True)
+    assert block.words.nbytes == 2 * 7056 + 62 * 112
+    np.testing.assert_array_equal(unpacked(places, (84, 84), bool), frames)
+
+
+ROWS = {"obs": Column(dtype="uint8", shape=(40, 40)), "last": Column(dtype="bool")}
+LAYOUT = Layout(window=Window(), segment=19, envs=3, rows=ROWS, windows={})
+
+
+def add(replay, frames):
+    replay.add({"obs": frames, "last": np.zeros(frames.shape[:2], bool)}, {})
+
+
+def test_a_sample_outlives_the_slots_that_it_came_from():
+    rng = np.random.default_rng(0)
+    replay = PrioritizedReplay(LAYOUT, ReplaySettings(capacity=57, warmup=1), seed=0)
+    add(replay, frames := film(rng, (40, 40), 0.002))
+    sample = replay.sample(0)
+    for _ in range(5):
+        add(replay, film(rng, (40, 40), 0.002))
+        gc.collect()
+    expected = frames[np.divmod(sample.keys, 19)]
+    np.testing.assert_array_equal(unpacked(sample.rows["obs"][:, 0], (40, 40)), expected)
+
+
+@pytest.mark.parametrize("changed", [0, 0.002, 1])
+def test_the_stated_bounds_and_the_forecast_match_a_full_replay(changed):
+    rng, settings = np.random.default_rng(0), ReplaySettings(capacity=570, warmup=1)
+    replay, forecasts = PrioritizedReplay(LAYOUT, settings, seed=0), []
+    for _ in range(12):
+        add(replay, film(rng, (40, 40), changed))
+        forecasts.append(replay.nbytes_when_full)
+    least, most = footprint.replay_bytes(LAYOUT, settings)
+    assert least <= replay.nbytes <= most
+    assert (replay.nbytes == most) == (changed == 1)
+    assert forecasts[0] == pytest.approx(replay.nbytes, rel=0.1)
+
+
+def test_images_that_prove_too_large_end_the_run_after_the_warm_up(rig, monkeypatch):
+    monkeypatch.setattr(footprint, "machine_bytes", lambda: 100 * 10**6)
+    learner, actor = rig.learner("replay.capacity=100_000", env="Picture"), rig.actor()
+    with pytest.raises(ConfigError, match=r"would take 5\d\d\.\d MB"):
+        rig.train(learner, actor, until=lambda: learner.counters.updates)
