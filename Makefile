@@ -3,14 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark install redis
+.PHONY: demo test test-compose lint benchmark install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
 	$(BIN)/apex eval runs/demo
 
-test: $(VENV)/.dev redis
+test: $(VENV)/.dev $(VENV)/visdom-assets redis browser
 	$(BIN)/pytest
+
+test-compose: $(VENV)/.dev $(VENV)/visdom-assets
+	$(BIN)/pytest -m compose
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -23,16 +26,28 @@ benchmark: $(VENV)/.benchmarks redis
 
 install: $(VENV)/.core
 
+install-visdom: $(VENV)/.visdom
+
 redis:
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null \
 		|| scripts/install-package redis-server redis
 
+browser:
+	@command -v chromium >/dev/null || command -v google-chrome >/dev/null \
+		|| scripts/install-package chromium chromium
+
+$(VENV)/visdom-assets: scripts/visdom-assets | $(VENV)/.core
+	@command -v npm >/dev/null || scripts/install-package npm npm
+	scripts/visdom-assets $@.part
+	@rm -rf $@ && mv $@.part $@
+
 $(VENV)/.core: pyproject.toml constraints.txt
 	@scripts/make-venv $(PYTHON) $(VENV)
 	@echo "Installing packages into $(VENV). The first time takes a few minutes."
-	$(INSTALL) --editable .
+	$(INSTALL) setuptools --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: $(VENV)/.core
-	$(INSTALL) --editable '.[$*]'
+# Without isolation, visdom builds with the setuptools in constraints.txt.
+$(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.visdom: $(VENV)/.%: $(VENV)/.core
+	$(INSTALL) --no-build-isolation --editable '.[$*]'
 	@touch $@

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from apex_mesh.common.options import Address, Words, option, redis_options
+from apex_mesh.common.options import Address, import_option, redis_options
 from apex_mesh.common.process import Stopped, start_role
 
 log = logging.getLogger("apex_mesh.actor")
@@ -14,14 +14,7 @@ log = logging.getLogger("apex_mesh.actor")
 
 @click.command("apex-actor")
 @redis_options
-@option(
-    "--import",
-    "imports",
-    multiple=True,
-    type=Words(),
-    metavar="MODULE",
-    help="A module that defines or registers the run's env. Repeatable.",
-)
+@import_option
 def main(address: Address, imports: tuple[str, ...]) -> None:
     """Run one actor. It takes its settings from Redis, and may start before the learner."""
     stop = start_role("actor")

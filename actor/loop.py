@@ -11,10 +11,9 @@ from statistics import fmean
 from apex_mesh.actor.worker import Worker
 from apex_mesh.common import fleet
 from apex_mesh.common.broker import Broker, Signals
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.messages import Heartbeat, Plan
+from apex_mesh.common.messages import Heartbeat
+from apex_mesh.common.plans import fetch_plan
 from apex_mesh.common.process import Meter, Stop, Stopped, Timer, background
-from apex_mesh.common.wire import BadMessage
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -92,12 +91,8 @@ class Actor:
     def _worker_for(self, plan_id: str) -> Worker | None:
         if self.worker and self.worker.plan.id == plan_id:
             return self.worker
-        if (blob := self._broker.get("plan")) is None:  # Redis has just lost its keys
+        if (plan := fetch_plan(self._broker)) is None:  # Redis has just lost its keys
             return None
-        try:
-            plan = Plan.decode(blob)
-        except BadMessage as error:
-            raise RunError(f"Cannot read the plan of run {self._broker.run!r}: {error}.") from None
         if self.worker:
             self.worker.close()
         self.worker = worker = Worker(self._broker, self.id, plan, self._imports)

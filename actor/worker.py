@@ -9,16 +9,11 @@ import numpy as np
 
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.evaluator import Evaluator
-from apex_mesh.common.agents import agent_class
 from apex_mesh.common.broker import Broker
 from apex_mesh.common.devices import choose_device
 from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.envs.make import module_of
-from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.messages import Experience, Plan, Weights
-from apex_mesh.common.settings import parse_config
-from apex_mesh.common.weights import load_weights
+from apex_mesh.common.messages import Experience, Plan
+from apex_mesh.common.plans import build_agent, take_weights
 from apex_mesh.common.wire import BadMessage
 
 log = logging.getLogger(__name__)
@@ -27,18 +22,11 @@ log = logging.getLogger(__name__)
 class Worker:
     def __init__(self, broker: Broker, actor: str, plan: Plan, imports: Collection[str]) -> None:
         self._broker, self._actor, self.plan = broker, actor, plan
-        self.config = config = parse_config(plan.config)
-        module = module_of(config.env.id)
-        if module is not None and module not in imports:
-            raise ConfigError(
-                f"The run's env is {config.env.id!r}, and an actor imports no module on Redis's "
-                f"word. If you trust it, start this actor with: --import {module}"
-            )
-        rng = np.random.default_rng([config.run.seed, *actor.encode()])
-        task = Task.from_data(plan.task)
-        self.agent = agent_class(config.agent.name)(config, task)
+        self.agent = build_agent(plan, imports)
+        self.config = config = self.agent.config
         self.agent.to(choose_device(config.actor.device))
-        self._envs = make_batch(config.env, task, config.actor.envs)
+        rng = np.random.default_rng([config.run.seed, *actor.encode()])
+        self._envs = make_batch(config.env, self.agent.task, config.actor.envs)
         self.collector = Collector(self.agent, self._envs, rng)
         self.evaluator = Evaluator(broker, actor, deepcopy(self.agent), rng)
         self.recent_returns: deque[float] = deque(maxlen=20)
@@ -58,10 +46,7 @@ class Worker:
             return
         self._version = version  # so that bad weights are fetched once only
         try:
-            weights = Weights.decode(blob)
-            if weights.plan != self.plan.id:
-                raise BadMessage("they belong to another task or other settings")
-            load_weights(self.agent.policy, weights.state_dict)
+            weights = take_weights(self.agent, self.plan, blob)
         except BadMessage as error:
             log.warning("Refused the weights %r: %s.", version, error)
         else:

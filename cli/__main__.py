@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from apex_mesh.common.options import Address, option, redis_options, run_option
-from apex_mesh.common.process import Stop, start_role
+from apex_mesh.cli.dashboard.options import Display, display_options
+from apex_mesh.common.options import Address, import_option, option, redis_options, run_option
+from apex_mesh.common.process import Stop, Stopped, start_role
 from apex_mesh.learner.options import Request, training_options
 
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -29,12 +30,17 @@ def main() -> None:
     help="Actor processes (one fewer than the cores, and at most 4).",
 )
 @run_option
-def train(request: Request, actors: int, run: str) -> None:
+@option("--visdom", is_flag=True, help="Show live plots.")
+@display_options
+def train(request: Request, actors: int, run: str, visdom: bool, display: Display) -> None:
     """Train on this machine, with a private Redis, a learner and actors."""
     stop = start_role("apex")
+    from apex_mesh.cli.dashboard.assets import check_display
     from apex_mesh.cli.private_redis import find_server
 
     find_server()
+    if visdom:
+        check_display(display)
 
     from apex_mesh.actor.__main__ import main as actor
     from apex_mesh.cli.launcher import launch
@@ -44,7 +50,26 @@ def train(request: Request, actors: int, run: str) -> None:
     job = prepare_job(request, run)
     variables = {str(parameter.envvar) for parameter in [*actor.params, *learner.params]}
     if not stop.requested:
-        launch(job, run, actors, variables, stop)
+        shown = display if visdom else None
+        launch(job, run, actors, shown, {*variables, "APEX_REDIS_PASSWORD"}, stop)
+
+
+@main.command()
+@redis_options
+@import_option
+@display_options
+def dashboard(address: Address, imports: tuple[str, ...], display: Display) -> None:
+    """Show live plots of a run in visdom."""
+    stop = start_role("dashboard")
+    from contextlib import suppress
+
+    from apex_mesh.cli.dashboard.assets import check_display
+    from apex_mesh.cli.dashboard.loop import run_dashboard
+    from apex_mesh.common.broker import Broker
+
+    check_display(display)
+    with suppress(Stopped):
+        run_dashboard(Broker(address, stop), display, imports, stop)
 
 
 @main.command()

@@ -17,6 +17,11 @@ def _end_with_parent() -> None:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
+def python_module(name: str, *arguments: str) -> list[str]:
+    # -P: a user's random.py or redis.py in the working directory must not shadow ours.
+    return [sys.executable, "-P", "-m", name, *arguments]
+
+
 class Child:
     def __init__(
         self,

@@ -12,7 +12,8 @@ import tomli_w
 from rich.console import Console
 from rich.live import Live
 
-from apex_mesh.cli.children import Child
+from apex_mesh.cli.children import Child, python_module
+from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.progress import progress_table
 from apex_mesh.common.broker import Broker
@@ -27,7 +28,9 @@ SAVE_SECONDS = 120
 """How long the learner may take over its last checkpoint."""
 
 
-def launch(job: Job, run: str, actors: int, variables: Collection[str], stop: Stop) -> None:
+def launch(
+    job: Job, run: str, actors: int, display: Display | None, variables: Collection[str], stop: Stop
+) -> None:
     """Train to the end. `variables` are the options' own, which children must not read again."""
     console = Console(markup=False, highlight=False, emoji=False)
     with ExitStack() as stack:
@@ -36,16 +39,18 @@ def launch(job: Job, run: str, actors: int, variables: Collection[str], stop: St
         environment |= {"APEX_REDIS_URL": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
 
         def start(role: str, *arguments: str) -> Child:
-            # -P: a user's random.py or redis.py in the working directory must not shadow ours.
-            command = [sys.executable, "-P", "-m", f"apex_mesh.{role}", *arguments]
+            command = python_module(f"apex_mesh.{role}", *arguments)
             return Child(f"The {role}", command, console.out, environment)
 
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
         config.write_text(tomli_w.dumps(job.config.to_tables()), encoding="utf-8")
         module = module_of(job.config.env.id)
+        imports = [f"--import={module}"] if module else []
+        if display:  # not among the helpers: the run goes on without it
+            stack.callback(start("cli", "dashboard", *imports, *display.arguments()).stop, grace=5)
         helpers = [server]
         for _ in range(actors):
-            helpers.append(start("actor", *([f"--import={module}"] if module else [])))
+            helpers.append(start("actor", *imports))
             stack.callback(helpers[-1].stop, grace=5)
         for actor in helpers[1:]:
             stack.callback(actor.ask_to_stop)  # all at once, before any is waited for

@@ -26,6 +26,7 @@ Key = Literal[
     "learner",
     "finished",
     "status",
+    "history",
     "evaluation",
     "evaluation:version",
     "evaluation:lease",
@@ -64,6 +65,7 @@ class Broker:
             # redis-py's own retries would repeat an RPUSH behind our back.
             self._client = redis.Redis.from_url(
                 address.url,
+                password=address.password,
                 protocol=2,
                 retry=Retry(NoBackoff(), 0),
                 socket_timeout=SOCKET_SECONDS,

@@ -168,6 +168,8 @@ class LearnerSettings(Section):
     """Time between checkpoints."""
     checkpoints_kept: PositiveInt = 3
     """How many checkpoints stay on disk, besides the best policy."""
+    tensorboard: bool = False
+    """Also write the metrics as TensorBoard files, in the run folder."""
 
 
 class EvaluationSettings(Section):

@@ -1,9 +1,9 @@
 """What the roles say to each other through Redis. docs/protocol.md is the reference."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from numpy import ndarray
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from apex_mesh.common.layout import Layout
 from apex_mesh.common.status import ActorFigures
@@ -50,6 +50,21 @@ class Score(Message):
     version: str
     returns: Annotated[list[float], Field(min_length=1)]
     seconds: NonNegativeFloat
+
+
+class History(Message):
+    """A run's figures over time, thinned for plots."""
+
+    env: str
+    agent: str
+    series: ArrayFields
+
+    @model_validator(mode="after")
+    def _series_match(self) -> Self:
+        shapes = {values.shape for values in self.series.values()}
+        if "train_seconds" not in self.series or shapes != {(self.series["train_seconds"].size,)}:
+            raise ValueError("every series needs one value for each of train_seconds")
+        return self
 
 
 class Heartbeat(Message, ActorFigures):

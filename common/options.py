@@ -1,6 +1,7 @@
 """Command-line options that several commands share. This module imports nothing slow."""
 
 import functools
+import os
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,13 @@ class Address:
     run: str = "default"
     wait: float = 10.0
     """How long to try for a first answer."""
+    password: str | None = field(default=None, repr=False)
+    """For a URL that has none."""
+
+
+def bracketed(host: str) -> str:
+    """A host as URLs write it."""
+    return f"[{host.strip('[]')}]" if ":" in host else host
 
 
 def _check_run_name(context: click.Context, parameter: click.Parameter, name: str) -> str:
@@ -55,6 +63,16 @@ run_option = option(
     metavar="NAME",
     callback=_check_run_name,
     help="The run's name. Runs with different names can share one Redis.",
+)
+
+
+import_option = option(
+    "--import",
+    "imports",
+    multiple=True,
+    type=Words(),
+    metavar="MODULE",
+    help="A module that defines or registers the run's env. Repeatable.",
 )
 
 
@@ -84,9 +102,9 @@ def redis_options(command: Command) -> Command:
         host = redis_host or "localhost"
         if "/" in host or "@" in host or host.count(":") == 1:
             raise ConfigError("--redis-host takes a host alone. See --redis-port and --redis-url.")
-        host = f"[{host.strip('[]')}]" if ":" in host else host
-        url = redis_url or f"redis://{host}:{redis_port or 6379}"
-        return command(address=Address(url, run, redis_wait), **rest)
+        url = redis_url or f"redis://{bracketed(host)}:{redis_port or 6379}"
+        password = os.environ.get("APEX_REDIS_PASSWORD")  # no option: others can read commands
+        return command(address=Address(url, run, redis_wait, password), **rest)
 
     return with_options(
         with_address,

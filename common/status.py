@@ -62,6 +62,12 @@ class Status(Counters):
     agent_metrics: dict[str, float]
     fleet: list[ActorStatus] = []
 
+    def figures(self) -> dict[str, float]:
+        """Every number that is worth a curve."""
+        own = {name: value for name, value in self if type(value) in (int, float)}
+        del own["format"]
+        return own | {f"agent/{name}": value for name, value in self.agent_metrics.items()}
+
     def headline(self) -> dict[str, str]:
         """The figures that show progress, formatted for people."""
         return {

@@ -12,7 +12,7 @@ from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.config import Config
 from apex_mesh.common.devices import choose_device
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.errors import ConfigError, import_extra
 from apex_mesh.common.folder import RunFolder
 from apex_mesh.common.layout import Layout
 from apex_mesh.common.presets import automatic_preset, named_preset
@@ -61,6 +61,8 @@ def prepare_job(request: Request, run_name: str) -> Job:
     used = checkpoint_paths(folder) or folder.best.exists()
     config, task = _resume(asked, folder) if used else _start(asked)
     device = choose_device(config.run.device)
+    if config.learner.tensorboard:
+        import_extra("tensorboard", "tensorboard", "--tensorboard")
     torch.manual_seed(config.run.seed)
     agent = agent_class(config.agent.name)(config, task)
     _check_sizes(config, agent.layout())

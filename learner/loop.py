@@ -15,7 +15,7 @@ from apex_mesh.learner.checkpoints import restore
 from apex_mesh.learner.evaluations import Evaluations
 from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.job import Job
-from apex_mesh.learner.lease import Lease, Values
+from apex_mesh.learner.lease import Lease
 from apex_mesh.learner.metrics import Metrics
 from apex_mesh.learner.publisher import Publisher
 from apex_mesh.learner.reporter import Reporter
@@ -44,7 +44,7 @@ class Learner:
         self._first_weights = publisher.weights(publisher.snapshot(counters.updates))
         self._evaluations = evaluations = Evaluations(job, broker, lease, self._first_weights)
         self._metrics = Metrics(job, counters, replay, self.drain, self._feeder, evaluations)
-        self._reporter = Reporter(job.folder, broker, lease, self._metrics)
+        self._reporter = Reporter(job, broker, lease, self._metrics)
         self.steward = Steward(job, counters, publisher, evaluations, self._reporter)
 
     def run(self) -> Status:
@@ -73,6 +73,7 @@ class Learner:
             values["experience"] = ""  # what waits there is some other run's
         self.lease.acquire(values, self._stop)
         write_atomically(self._job.folder.config, tomli_w.dumps(self._config.to_tables()).encode())
+        self._reporter.open(self.counters)
 
     def step(self) -> None:
         if tray := self._feeder.take():
@@ -120,8 +121,8 @@ class Learner:
             self.steward.save()
 
     def _close(self, state: State) -> Status:
-        status = self._reporter.summarise(state)
-        values: Values = {"status": status.model_dump_json(), "evaluation:version": ""}
+        status, values = self._reporter.close(state)
+        values["evaluation:version"] = ""
         if state == "finished":
             values |= {"finished": self.lease.id, "experience": ""}
         with suppress(Stopped):  # Redis is away, and the lease will lapse by itself

@@ -4,23 +4,28 @@ import logging
 
 from apex_mesh.common import fleet
 from apex_mesh.common.broker import Broker
-from apex_mesh.common.folder import RunFolder, write_atomically
+from apex_mesh.common.folder import write_atomically
 from apex_mesh.common.messages import Heartbeat
 from apex_mesh.common.process import Timer
-from apex_mesh.common.status import State, Status
-from apex_mesh.learner.lease import Lease
+from apex_mesh.common.status import Counters, State, Status
+from apex_mesh.learner.job import Job
+from apex_mesh.learner.journal import Journal
+from apex_mesh.learner.lease import Lease, Values
 from apex_mesh.learner.metrics import Metrics
 
 log = logging.getLogger("apex_mesh.progress")
 
 
 class Reporter:
-    def __init__(self, folder: RunFolder, broker: Broker, lease: Lease, metrics: Metrics) -> None:
-        self._folder, self._broker, self._lease, self._metrics = folder, broker, lease, metrics
-        self._reports, self._log_lines = Timer(0.5), Timer(5.0)
-        self._next_row = 0.0
+    def __init__(self, job: Job, broker: Broker, lease: Lease, metrics: Metrics) -> None:
+        self._folder, self._broker, self._lease, self._metrics = job.folder, broker, lease, metrics
+        self._journal = Journal(job)
+        self._reports, self._histories, self._log_lines = Timer(0.5), Timer(1.0), Timer(5.0)
         self._heartbeats: list[Heartbeat] = []
         self._queue_length = 0
+
+    def open(self, counters: Counters) -> None:
+        self._journal.open(counters)
 
     def step(self, scored: bool) -> None:
         """Report if it is time, or if an evaluation has just been `scored`."""
@@ -28,9 +33,8 @@ class Reporter:
             return
         self.look_at_fleet()
         status = self._status("running")
-        self._lease.write({"status": status.model_dump_json()})
-        if scored or status.train_seconds > self._next_row:
-            self._add_row(status)
+        self._journal.add(status, notable=scored)
+        self._lease.write(self._values(status, with_history=self._histories.due()))
         if self._log_lines.due():
             log.info("  ".join(f"{name} {value}" for name, value in status.headline().items()))
 
@@ -42,15 +46,20 @@ class Reporter:
         """Write summary.json. It needs no Redis."""
         status = self._status(state)
         write_atomically(self._folder.summary, (status.model_dump_json(indent=2) + "\n").encode())
-        if state != "running":
-            self._add_row(status)
         return status
+
+    def close(self, state: State) -> tuple[Status, Values]:
+        """The last status, and what to leave in Redis for readers that come later."""
+        status = self.summarise(state)
+        self._journal.add(status, notable=True)
+        self._journal.close()
+        return status, self._values(status, with_history=True)
 
     def _status(self, state: State) -> Status:
         return self._metrics.status(state, self._heartbeats, self._queue_length)
 
-    def _add_row(self, status: Status) -> None:
-        # Rows thin out as a run ages, so a week of training leaves megabytes.
-        self._next_row = status.train_seconds + min(status.train_seconds / 100, 30.0)
-        with self._folder.metrics.open("a", encoding="utf-8") as file:
-            print(status.model_dump_json(exclude={"fleet"}), file=file)
+    def _values(self, status: Status, with_history: bool) -> Values:
+        values: Values = {"status": status.model_dump_json()}
+        if with_history:
+            values["history"] = self._journal.history().encode()
+        return values

@@ -77,7 +77,8 @@ class Convolutions(nn.Module):
         kind = frames.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
         images = frames.reshape(len(frames), -1, *self.image)
-        images = images.to(dtype, memory_format=torch.channels_last)
+        # Convolutions are faster with channels last in memory.
+        images = images.movedim(1, -1).contiguous().movedim(-1, 1).to(dtype)
         features: Tensor = self.layers(images.div_(255) if frames.dtype == torch.uint8 else images)
         return features.flatten(1)
 

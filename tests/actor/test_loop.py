@@ -51,7 +51,7 @@ def test_bad_weights_are_refused_and_the_old_ones_kept(rig, caplog, fault):
     learner, actor = rig.learner(GREEDY), rig.actor()
     publish_preference(learner, 1, updates=1)
     assert newest_actions(rig, actor) == {1}
-    weights = learner.publisher.snapshot(2)
+    weights = learner.publisher.weights(learner.publisher.snapshot(2))
     bias = {"nan": [np.nan, 0, 0], "shape": [1e5]}.get(fault, [])
     weights.state_dict[list(weights.state_dict)[-1]] = np.float32(bias)
     blob = b"junk" if fault == "junk" else weights.encode()

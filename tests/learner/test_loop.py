@@ -1,5 +1,3 @@
-import threading
-
 import numpy as np
 import pytest
 import torch
@@ -13,22 +11,11 @@ from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint
 from apex_mesh.learner.metrics import MAX_SKIPS_IN_A_ROW, find_bottleneck
 from support.commands import read_metrics, read_summary
 from support.parts import DEVICES, needs_gpu, wait_until
-from support.rig import publish
+from support.rig import publish, run_with_actor
 
 
 def published(rig, key="params"):
     return Weights.decode(rig.broker.get(key))
-
-
-def run_with_actor(rig, learner):
-    actor = rig.actor()
-    thread = threading.Thread(target=actor.run, daemon=True)
-    thread.start()
-    try:
-        return learner.run()
-    finally:
-        actor.stop.request()
-        thread.join()
 
 
 def test_weights_are_published_from_the_start_and_then_on_schedule(rig):

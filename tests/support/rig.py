@@ -1,5 +1,7 @@
 """A learner and actors in one thread, stepped by hand over a real Redis."""
 
+import threading
+
 from apex_mesh.actor.loop import Actor
 from apex_mesh.common.broker import Broker
 from apex_mesh.common.process import Stop
@@ -24,6 +26,17 @@ SMALL = (
 
 def publish(learner, updates):
     learner.publisher.publish(learner.publisher.snapshot(updates))
+
+
+def run_with_actor(rig, learner):
+    actor = rig.actor()
+    thread = threading.Thread(target=actor.run, daemon=True)
+    thread.start()
+    try:
+        return learner.run()
+    finally:
+        actor.stop.request()
+        thread.join()
 
 
 class Rig:

@@ -1,0 +1,32 @@
+ARG PYTHON=3.11
+FROM python:${PYTHON}-slim
+
+# The build of torch: cpu, or a CUDA version such as cu130.
+ARG TORCH=cpu
+# Extras from pyproject.toml besides visdom, separated by commas, such as box2d,atari.
+ARG EXTRAS=""
+
+ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+    PYTHONUNBUFFERED=1
+WORKDIR /src
+
+# Three layers, from the one that changes least to the one that changes most.
+COPY constraints.txt .
+RUN pip install --constraint constraints.txt setuptools \
+    && pip install --constraint constraints.txt torch \
+        --index-url "https://download.pytorch.org/whl/${TORCH}"
+
+COPY pyproject.toml scripts/requirements.py ./
+RUN python requirements.py pyproject.toml "visdom,${EXTRAS}" > requirements.txt \
+    && pip install --constraint constraints.txt --no-build-isolation --requirement requirements.txt
+
+COPY . .
+RUN pip install --no-deps --no-build-isolation . \
+    && useradd --create-home --uid 1000 apex \
+    && install --directory --owner apex /work /work/runs
+
+USER apex
+WORKDIR /work
+# Compiles the replay's kernels now, so that a learner starts sooner.
+RUN python -c "import apex_mesh.replay.paced"
+CMD ["apex-learner"]

@@ -1,0 +1,62 @@
+"""visdom's page needs browser files that its package lacks, and is blank without them."""
+
+import html
+import logging
+import shutil
+import socket
+from contextlib import redirect_stdout, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from apex_mesh.cli.dashboard.options import Display
+from apex_mesh.common.errors import ConfigError, import_extra
+
+log = logging.getLogger(__name__)
+
+NEEDED = "js/plotly-plotly.min.js", "js/layout_bin_packer.js", "css/react-grid-layout-styles.css"
+INSTALL = '"setuptools<81" && pip install --no-build-isolation ".[visdom]"'
+NOTICE = (
+    "visdom cannot draw: its browser files could not be downloaded. On a machine with internet "
+    "run scripts/visdom-assets FOLDER, bring that folder here, and give it to --visdom-assets."
+)
+
+
+def _missing(folder: Path) -> list[str]:
+    return [name for name in NEEDED if not (folder / name).is_file()]
+
+
+def check_display(display: Display) -> None:
+    if display.url:
+        return
+    import_extra("visdom", INSTALL, "The dashboard")
+    if (assets := display.assets) and (missing := _missing(assets)):
+        raise ConfigError(f"{assets} lacks {missing[0]}. scripts/visdom-assets fills it.")
+
+
+def build_site(folder: Path, assets: Path | None) -> None:
+    """Put the whole page in `folder`, as the package's own may be read-only."""
+    import visdom
+
+    shutil.copytree(Path(visdom.__file__).parent / "static", folder)
+    if assets or _missing(folder):
+        shutil.copytree(assets or _downloaded(), folder, dirs_exist_ok=True)
+    with (folder / "css" / "style.css").open("a", encoding="utf-8") as style:
+        style.write(".js-plot-link-container { display: none }")  # it uploads a plot's data
+    if _missing(folder):
+        log.warning(NOTICE)
+        page = f"<!doctype html><title>apex-mesh</title><p>{html.escape(NOTICE)}</p>"
+        (folder / "index.html").write_text(page, encoding="utf-8")
+
+
+def _downloaded() -> Path:
+    from visdom.server.build import download_scripts
+
+    cache = Path.home() / ".cache" / "apex-mesh" / f"visdom-{version('visdom')}"
+    if _missing(cache / "static"):
+        log.info("Downloading visdom's browser files to %s.", cache)
+        socket.setdefaulttimeout(5)
+        logging.disable(logging.ERROR)  # it would report each of twenty files
+        with suppress(OSError), redirect_stdout(None):
+            download_scripts(install_dir=str(cache))
+        logging.disable(logging.NOTSET)
+    return cache / "static"

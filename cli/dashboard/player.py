@@ -1,0 +1,59 @@
+"""Plays the newest weights in an env of the dashboard's own, so no actor is slowed by rendering."""
+
+import os
+from collections.abc import Collection
+
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.envs.make import Env, import_module, make_env
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.messages import Plan
+from apex_mesh.common.plans import build_agent, take_weights
+from apex_mesh.common.policy import Policy
+from apex_mesh.common.process import Timer
+from apex_mesh.common.wire import Array
+
+FRAMES_PER_SECOND = 4
+WEIGHTS_SECONDS = 5.0
+
+
+class Player:
+    def __init__(self, broker: Broker, plan: Plan, imports: Collection[str]) -> None:
+        self._broker, self._plan = broker, plan
+        for module in imports:
+            import_module(module)
+        self._agent = agent = build_agent(plan, imports)
+        self._policy, self.env_id = Policy(agent), agent.config.env.id
+        for device in "VIDEO", "AUDIO":  # pygame would look for a screen and a sound card
+            os.environ.setdefault(f"SDL_{device}DRIVER", "dummy")
+        self._env = self._drawing_env()
+        self._steps = max(1, round(self._env.metadata.get("render_fps", 0) / FRAMES_PER_SECOND))
+        self._downloads = Timer(WEIGHTS_SECONDS, due_now=True)
+        self._over = True
+
+    def _drawing_env(self) -> Env:
+        settings = self._agent.config.env
+        if (env := make_env(settings)).render_mode == "rgb_array":
+            return env
+        env.close()
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise ConfigError(f"{settings.id} has no render mode rgb_array.")
+        kwargs = settings.kwargs | {"render_mode": "rgb_array"}
+        return make_env(settings.model_copy(update={"kwargs": kwargs}))
+
+    def next_frame(self) -> Array:
+        """Play on at the env's own speed, or up to the end of the episode."""
+        if self._downloads.due() and (blob := self._broker.get("params")):
+            take_weights(self._agent, self._plan, blob)
+        if self._over:
+            (self._observation, self._info), self._reward = self._env.reset(), 0.0
+            self._policy.reset()
+        for _ in range(self._steps):
+            action = self._policy.act(self._observation, self._info, self._reward)
+            self._observation, reward, terminal, timeout, self._info = self._env.step(action)
+            self._reward, self._over = float(reward), terminal or timeout
+            if self._over:
+                break
+        return self._env.render()  # type: ignore[return-value]
+
+    def close(self) -> None:
+        self._env.close()

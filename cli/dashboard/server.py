@@ -1,0 +1,70 @@
+"""A visdom server as a child process. Run as a module, this is that child."""
+
+import asyncio
+import logging
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from apex_mesh.cli.children import Child, python_module
+from apex_mesh.cli.dashboard.assets import build_site
+from apex_mesh.cli.dashboard.options import Display
+from apex_mesh.common.errors import RunError
+from apex_mesh.common.options import bracketed
+from apex_mesh.common.process import Stop
+
+log = logging.getLogger(__name__)
+READY = "ready"
+
+
+class Server:
+    def __init__(self, display: Display, folder: Path, stop: Stop) -> None:
+        self._place, self._stop = f"{display.host}:{display.port}", stop
+        self._command = python_module(__name__, display.host, str(display.port), str(folder))
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(display.host, display.host)
+        self.url = f"http://{bracketed(host)}:{display.port}"
+        self._start()
+
+    def _start(self) -> None:
+        output: deque[str] = deque(maxlen=1)
+        self.child = Child("visdom", self._command, output.append)
+        while READY not in output and not self._stop.requested:
+            if self.child.exit_status is not None:
+                self.child.stop(grace=0)
+                raise RunError(f"visdom cannot serve on {self._place}: {''.join(output)}")
+            self._stop.sleep(0.05)
+
+    def revive(self) -> None:
+        if self.child.exit_status is not None and not self._stop.requested:
+            log.warning("visdom has ended. Starting it again.")
+            self._start()
+
+
+@contextmanager
+def own_server(display: Display, stop: Stop) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory(prefix="apex-visdom-") as folder:
+        build_site(Path(folder, "static"), display.assets)
+        server = Server(display, Path(folder), stop)
+        try:
+            yield server
+        finally:
+            server.child.stop(grace=2)
+
+
+async def _serve(host: str, port: str, folder: str) -> None:
+    """visdom's own start would download files, and take another port when this one is busy."""
+    from visdom.server.app import Application, tornado_settings
+
+    logging.disable(logging.CRITICAL)
+    static = str(Path(folder, "static"))
+    tornado_settings.update(static_path=static, template_path=static, autoreload=False)
+    Application(port=int(port), base_url="", env_path=folder).listen(int(port), host)
+    print(READY, flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(*sys.argv[1:]))

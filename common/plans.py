@@ -1,0 +1,45 @@
+"""How a process other than the learner gets a run's agent and weights from Redis."""
+
+from collections.abc import Collection
+from typing import Any
+
+from apex_mesh.common.agents import agent_class
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.envs.make import module_of
+from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.messages import Plan, Weights
+from apex_mesh.common.settings import parse_config
+from apex_mesh.common.weights import load_weights
+from apex_mesh.common.wire import BadMessage
+
+
+def fetch_plan(broker: Broker) -> Plan | None:
+    if (blob := broker.get("plan")) is None:
+        return None
+    try:
+        return Plan.decode(blob)
+    except BadMessage as error:
+        raise RunError(f"Cannot read the plan of run {broker.run!r}: {error}.") from None
+
+
+def build_agent(plan: Plan, imports: Collection[str]) -> Agent[Any]:
+    """Refuses a plan whose env lies in a module that is not among `imports`."""
+    config = parse_config(plan.config)
+    module = module_of(config.env.id)
+    if module is not None and module not in imports:
+        raise ConfigError(
+            f"The run's env is {config.env.id!r}, and no module is imported on Redis's word. "
+            f"If you trust it, start this command with: --import {module}"
+        )
+    return agent_class(config.agent.name)(config, Task.from_data(plan.task))
+
+
+def take_weights(agent: Agent[Any], plan: Plan, blob: bytes) -> Weights:
+    """Load published weights into `agent`, or raise `BadMessage` and load nothing."""
+    weights = Weights.decode(blob)
+    if weights.plan != plan.id:
+        raise BadMessage("they belong to another task or other settings")
+    load_weights(agent.policy, weights.state_dict)
+    return weights
