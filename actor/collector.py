@@ -32,12 +32,12 @@ class Collector:
         self._state = agent.initial_state(envs.size)
         self._totals = np.zeros(envs.size)
         self._returns: list[float] = []
-        self.context = Context(rng)
-        self.take_place(rank=0, actors=1)
+        self._rng = rng
+        self.explore(rank=0, actors=1, env_steps=0)
 
-    def take_place(self, rank: int, actors: int) -> None:
-        exploration = self._agent.exploration(ladder_places(rank, actors, self._envs.size))
-        self.context = Context(self.context.rng, exploration)
+    def explore(self, rank: int, actors: int, env_steps: int) -> None:
+        places = ladder_places(rank, actors, self._envs.size)
+        self.context = Context(self._rng, self._agent.exploration(places, env_steps))
 
     def step(self) -> Collected | None:
         """Step every env once. Returns a message's content whenever the segments are full."""

@@ -31,7 +31,7 @@ class Actor:
         self.worker: Worker | None = None
         self._polls, self._meter = Timer(POLL_SECONDS), Meter()
         self._may_collect = False
-        self._actors = 1
+        self._rank, self._actors = 0, 1
         self._serial = self._steps = 0
         self._waited = 0.0
 
@@ -67,6 +67,7 @@ class Actor:
             if signals.queue_length < worker.config.actor.max_queue:
                 worker.follow_weights(signals.weights)
                 if worker.has_weights:
+                    worker.take_place(self._rank, self._actors)
                     return True
         # The larger the fleet, the rarer each actor's polls, so Redis sees about as many.
         started = time.monotonic()
@@ -115,6 +116,6 @@ class Actor:
             waiting=min(1.0, waiting),
             mean_return=fmean(returns) if returns else None,
         )
-        rank, self._actors = fleet.beat(self._broker, heartbeat)
-        worker.collector.take_place(rank, self._actors)
+        self._rank, self._actors = fleet.beat(self._broker, heartbeat)
+        worker.take_place(self._rank, self._actors)
         worker.evaluator.keep_lease()

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from copy import deepcopy
 
 import numpy as np
+import torch
 
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.evaluator import Evaluator
@@ -26,13 +27,14 @@ class Worker:
         self.config = config = self.agent.config
         self.agent.to(choose_device(config.actor.device))
         rng = np.random.default_rng([config.run.seed, *actor.encode()])
+        torch.manual_seed(int(rng.integers(2**63)))
         self._envs = make_batch(config.env, self.agent.task, config.actor.envs)
         self.collector = Collector(self.agent, self._envs, rng)
         self.evaluator = Evaluator(broker, actor, deepcopy(self.agent), rng)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._version: str | None = None
         self._updates: int | None = None
-        self._steps_on_weights = 0
+        self._steps_on_weights = self._published_steps = 0
 
     @property
     def has_weights(self) -> bool:
@@ -51,7 +53,12 @@ class Worker:
             log.warning("Refused the weights %r: %s.", version, error)
         else:
             self._version, self._updates = weights.version, weights.updates
-            self._steps_on_weights = 0
+            self._steps_on_weights, self._published_steps = 0, weights.env_steps
+
+    def take_place(self, rank: int, actors: int) -> None:
+        """For the steps since the weights were published, each actor counts as much as this one."""
+        since = self._steps_on_weights * self.plan.layout.envs * actors
+        self.collector.explore(rank, actors, self._published_steps + since)
 
     def step(self, serial: int) -> Experience | None:
         """Step every env once. Returns the message numbered `serial` when it is complete."""

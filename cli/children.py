@@ -39,7 +39,7 @@ class Child:
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which stops all in order
+            process_group=0,  # Ctrl-C reaches the parent alone, which stops all in order
             preexec_fn=_end_with_parent,
         )
         self._reader = threading.Thread(target=self._relay, args=[on_line], daemon=True)
@@ -48,6 +48,10 @@ class Child:
     @property
     def exit_status(self) -> int | None:
         return self._process.poll()
+
+    def give_way(self) -> None:
+        """Let other processes go first when the cores are all busy."""
+        os.setpriority(os.PRIO_PROCESS, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
 
     def ask_to_stop(self) -> None:
         self._process.terminate()

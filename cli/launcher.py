@@ -51,6 +51,7 @@ def launch(
         helpers = [server]
         for _ in range(actors):
             helpers.append(start("actor", *imports))
+            helpers[-1].give_way()  # a learner thread that is held up holds up the others
             stack.callback(helpers[-1].stop, grace=5)
         for actor in helpers[1:]:
             stack.callback(actor.ask_to_stop)  # all at once, before any is waited for

@@ -32,8 +32,12 @@ class Column(BaseModel, frozen=True):
         return np.zeros((*leading, *self.shape), self.dtype)
 
     @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return prod(self.shape) * np.dtype(self.dtype).itemsize
+        return self.size * np.dtype(self.dtype).itemsize
 
     def check(self, name: str, array: Array, *leading: int) -> None:
         shape = (*leading, *self.shape)

@@ -28,6 +28,8 @@ class Weights(Message):
     version: str
     """The learner's id and its update count. Versions are equal or not; they have no order."""
     updates: NonNegativeInt
+    env_steps: NonNegativeInt = 0
+    """The run's count when they were published, for exploration that follows a schedule."""
     state_dict: ArrayFields
 
 

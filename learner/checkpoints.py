@@ -3,17 +3,21 @@
 import fcntl
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+import torch
+from pydantic import Field
 
+from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.errors import ConfigError, RunError
 from apex_mesh.common.folder import RunFolder, read_file, write_atomically
 from apex_mesh.common.messages import ArrayFields
 from apex_mesh.common.status import Counters
 from apex_mesh.common.weights import load_weights
 from apex_mesh.common.wire import BadMessage, Message
+from apex_mesh.learner.cuda import generator
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +25,8 @@ log = logging.getLogger(__name__)
 class Checkpoint(Message):
     counters: Counters
     agent: ArrayFields
+    random: ArrayFields = Field(default_factory=dict)
+    """The state of torch's generator, by the kind of device."""
 
 
 def checkpoint_paths(folder: RunFolder) -> list[Path]:
@@ -50,7 +56,7 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     return None
 
 
-def restore(agent: nn.Module, folder: RunFolder) -> Counters:
+def restore(agent: Agent[Any], folder: RunFolder) -> Counters:
     """Load the folder's checkpoint into `agent`, if there is one. Returns the counters so far."""
     if (checkpoint := load_checkpoint(folder)) is None:
         return Counters()
@@ -58,6 +64,9 @@ def restore(agent: nn.Module, folder: RunFolder) -> Counters:
         load_weights(agent, checkpoint.agent)
     except BadMessage as error:
         raise RunError(f"The checkpoint in {folder.path} does not fit this run: {error}.") from None
+    if (state := checkpoint.random.get(agent.device.type)) is not None:
+        with suppress(RuntimeError):  # another release of torch may keep another kind of state
+            generator(agent.device).set_state(torch.tensor(state))
     counters = checkpoint.counters
     log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
     return counters

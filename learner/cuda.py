@@ -15,6 +15,13 @@ def set_up(device: torch.device) -> None:
         torch.backends.cudnn.benchmark = True  # every batch has the same shape
 
 
+def generator(device: torch.device) -> torch.Generator:
+    """Where random tensors on `device` come from."""
+    if device.type == "cuda":
+        return torch.cuda.default_generators[device.index or 0]
+    return torch.default_generator
+
+
 def _mark(stream: torch.cuda.Stream) -> torch.cuda.Event:
     """An event after the stream's work so far. A thread that waits for it leaves its core free."""
     event = torch.cuda.Event(blocking=True)

@@ -1,7 +1,6 @@
 """Turns samples into batches on the device, ahead of the updates where threads are set for it."""
 
 import time
-from math import prod
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -33,10 +32,12 @@ class Tray:
         self.block = self._upload.there
         self.batch = self.views(self.block)
         self.keys: Array = np.empty(0)
+        self.priorities: Array | None = None
+        """What the update made of them, until the replay has been told."""
 
     def views(self, block: torch.Tensor) -> Tensors:
         return {
-            name: block[start:].view(getattr(torch, c.dtype))[: prod(c.shape)].view(c.shape)
+            name: block[start:].view(getattr(torch, c.dtype))[: c.size].view(c.shape)
             for start, (name, c) in zip(self._starts.tolist(), self._columns.items(), strict=False)
         }
 
@@ -81,6 +82,10 @@ class Feeder:
             tray = self._free.get(timeout=WAIT_SECONDS)
         except Empty:
             return
+        if tray and tray.priorities is not None:
+            if refused := self._replay.update_priorities(tray.keys, tray.priorities):
+                self._counters.rejected_priorities += refused
+            tray.priorities = None
         if (sample := self._replay.sample(self._counters.updates, WAIT_SECONDS)) is None:
             self._free.put(tray)
             return
@@ -105,5 +110,7 @@ class Feeder:
             self.waited += seconds
             self.starved += seconds * starving
 
-    def give_back(self, tray: Tray) -> None:
+    def give_back(self, tray: Tray, priorities: Array) -> None:
+        """`step` passes the priorities on, so the updates' thread never waits for the replay."""
+        tray.priorities = priorities
         self._free.put(tray)

@@ -36,12 +36,12 @@ class Learner:
         self.lease = lease = Lease(broker)
         self.publisher = publisher = Publisher(agent, lease)
         plan, seed = publisher.plan, job.config.run.seed + counters.updates
-        self.replay = replay = PacedReplay(plan.layout, job.config.replay, seed)
+        self.replay = replay = PacedReplay(plan.layout, job.config.replay, seed, agent.batches)
         self.drain = Drain(broker, plan, replay, counters)
         self._ahead = 2 if job.prefetch else 0  # updates that the device may have before it
         self._feeder = Feeder(agent, replay, counters, job.prefetch, held=self._ahead + 1)
         self._updater = Updater(agent)
-        self._first_weights = publisher.weights(publisher.snapshot(counters.updates))
+        self._first_weights = publisher.weights(publisher.snapshot(counters))
         self._evaluations = evaluations = Evaluations(job, broker, lease, self._first_weights)
         self._metrics = Metrics(job, counters, replay, self.drain, self._feeder, evaluations)
         self._reporter = Reporter(job, broker, lease, self._metrics)
@@ -100,10 +100,7 @@ class Learner:
 
     def _settle(self, leave: int) -> None:
         for tray, metrics, priorities in self._updater.outcomes(leave):
-            self.counters.rejected_priorities += self.replay.update_priorities(
-                tray.keys, priorities
-            )
-            self._feeder.give_back(tray)
+            self._feeder.give_back(tray, priorities)
             self._metrics.record(metrics)
 
     def _threads(self) -> ExitStack:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.messages import Plan, Weights
+from apex_mesh.common.status import Counters
 from apex_mesh.common.weights import require_finite
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.lease import Lease, Values
@@ -14,6 +15,7 @@ class Snapshot(NamedTuple):
     """The policy after some updates, which may still be on its way from the device."""
 
     updates: int
+    env_steps: int
     state: Download
 
 
@@ -34,14 +36,16 @@ class Publisher:
         self._agent, self._lease = agent, lease
         self.plan = make_plan(agent)
 
-    def snapshot(self, updates: int) -> Snapshot:
-        return Snapshot(updates, Download(self._agent.policy.state_dict()))
+    def snapshot(self, counters: Counters) -> Snapshot:
+        state = Download(self._agent.policy.state_dict())
+        return Snapshot(counters.updates, counters.env_steps, state)
 
     def weights(self, snapshot: Snapshot) -> Weights:
         return Weights(
             plan=self.plan.id,
             version=f"{self._lease.id}-{snapshot.updates}",
             updates=snapshot.updates,
+            env_steps=snapshot.env_steps,
             state_dict=require_finite(snapshot.state.arrays()),
         )
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from apex_mesh.common.process import Timer
 from apex_mesh.common.status import Counters
 from apex_mesh.common.weights import require_finite
+from apex_mesh.common.wire import Arrays
 from apex_mesh.learner.checkpoints import Checkpoint, save_checkpoint
-from apex_mesh.learner.cuda import Download
+from apex_mesh.learner.cuda import Download, generator
 from apex_mesh.learner.evaluations import Evaluations
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.publisher import Publisher, Snapshot
@@ -19,6 +20,7 @@ from apex_mesh.learner.reporter import Reporter
 class _Progress(NamedTuple):
     counters: Counters
     agent: Download
+    random: Arrays
     policy: Snapshot
 
 
@@ -42,7 +44,7 @@ class Steward:
         """Copy what is due, once the copy before it has been dealt with."""
         updates = self._counters.updates
         if updates >= self._next_publication and self._to_publish is None:
-            self._to_publish = self._publisher.snapshot(updates)
+            self._to_publish = self._publisher.snapshot(self._counters)
             self._next_publication = updates + self._settings.publish_every
         if self._to_save is None and self._checkpoints.due():
             self._to_save = self._progress()
@@ -62,12 +64,13 @@ class Steward:
         self._write(self._progress())
 
     def _progress(self) -> _Progress:
-        counters = self._counters.model_copy()
-        agent = Download(self._job.agent.state_dict())
-        return _Progress(counters, agent, self._publisher.snapshot(counters.updates))
+        counters, agent = self._counters.model_copy(), self._job.agent
+        random = {agent.device.type: generator(agent.device).get_state().numpy()}
+        policy = self._publisher.snapshot(counters)
+        return _Progress(counters, Download(agent.state_dict()), random, policy)
 
     def _write(self, progress: _Progress) -> None:
         state = require_finite(progress.agent.arrays())
-        checkpoint = Checkpoint(counters=progress.counters, agent=state)
+        checkpoint = Checkpoint(counters=progress.counters, agent=state, random=progress.random)
         save_checkpoint(self._job.folder, checkpoint, self._settings.checkpoints_kept)
         self._evaluations.save_if_unscored(self._publisher.weights(progress.policy))

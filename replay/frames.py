@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit, types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numba.np.numpy_support import carray
@@ -65,13 +66,20 @@ def _address_to_pointer(_: Any, address: Any) -> Any:
     return types.CPointer(types.uint64)(address), cast
 
 
+def _copy_words(_: Any, source: Any, out: Any) -> Any:
+    """The C library's copy is faster than a loop, as it does not read what it overwrites."""
+
+    def copy(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        old = context.make_array(source)(context, builder, arguments[0])
+        new = context.make_array(out)(context, builder, arguments[1])
+        cgutils.raw_memcpy(builder, new.data, old.data, old.nitems, _WORD)
+
+    return types.void(source, out), copy
+
+
 _pointer: Any = intrinsic(_address_to_pointer)
-
-
-@njit(inline="always")
-def _copy(source: Array, out: Array) -> None:
-    for i in range(len(source)):  # numba compiles a slice assignment to a much slower loop
-        out[i] = source[i]
+_copy: Any = intrinsic(_copy_words)
+_lowest_bit: Any = trailing_zeros
 
 
 @njit(inline="always")
@@ -126,6 +134,6 @@ def _unpack(places: Array, out: Array) -> None:
             for mark in range(marks):
                 bits = changes[mark]
                 while bits:
-                    frame[np.uint64(64 * mark) + trailing_zeros(bits)] = changes[read]
+                    frame[np.uint64(64 * mark) + _lowest_bit(bits)] = changes[read]
                     bits &= bits - np.uint64(1)
                     read += 1

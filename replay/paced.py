@@ -10,8 +10,10 @@ from apex_mesh.replay.prioritized import PrioritizedReplay, Sample
 
 
 class PacedReplay:
-    def __init__(self, layout: Layout, settings: ReplaySettings, seed: int) -> None:
-        self.memory = PrioritizedReplay(layout, settings, seed)
+    def __init__(
+        self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
+    ) -> None:
+        self.memory = PrioritizedReplay(layout, settings, seed, batches)
         self.limiter = RateLimiter(
             ratio=settings.samples_per_insert,
             warmup=settings.warmup,

@@ -23,7 +23,11 @@ class Sample(NamedTuple):
 
 
 class PrioritizedReplay:
-    def __init__(self, layout: Layout, settings: ReplaySettings, seed: int) -> None:
+    def __init__(
+        self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
+    ) -> None:
+        """Each sample holds that many independent `batches`, one after another."""
+        self._strata = np.tile(np.arange(settings.batch_size), batches)
         self.layout, self.settings = layout, settings
         self._slots = ceil(settings.capacity / layout.segment_steps)
         self._leaves = self._slots * layout.segment
@@ -71,8 +75,8 @@ class PrioritizedReplay:
 
         A window's weight is (size * P)^-beta, over the largest in the batch.
         """
-        settings, count = self.settings, self.settings.batch_size
-        masses = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
+        settings, offsets = self.settings, self._rng.random(len(self._strata))
+        masses = (self._strata + offsets) * (self._tree.total / settings.batch_size)
         leaves = self._tree.find(masses)
         values = self._tree.get(leaves)
         progress = min(1.0, updates / settings.beta_updates) if settings.beta_updates else 0.0

@@ -8,7 +8,13 @@ from apex_mesh.common.errors import unknown
 if TYPE_CHECKING:
     from apex_mesh.common.agents.interface import Agent
 
-AGENTS = {"apex": "apex.Apex"}
+AGENTS = {
+    "apex": "apex.Apex",
+    "dqn": "dqn.Dqn",
+    "rainbow": "rainbow.Rainbow",
+    "r2d2": "r2d2.R2d2",
+    "rlsvi": "rlsvi.Rlsvi",
+}
 """Each agent's module and class. They load on demand, as they import torch."""
 
 

@@ -44,6 +44,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     window: Window
     policy: nn.Module
     """The part that is published to actors and saved as the best policy."""
+    batches: int = 1
+    """Independent batches that each update gets, one after another. The ratio counts one."""
     _anchor: Tensor
 
     def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
@@ -72,11 +74,15 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         return {}
 
     def initial_state(self, envs: int) -> Any:
-        return None
+        """What `act` carries from step to step. Unless an agent says otherwise, a frame stack."""
+        return self.task.observation.zeros(envs, self.config.network.frames)
 
     @abstractmethod
-    def exploration(self, ladder: Array) -> Array:
-        """How much each env explores, from its place in the fleet: 0 is the most, 1 the least."""
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        """How much each env explores after the run's `env_steps`, from its place in the fleet.
+
+        Place 0 is to explore the most, and 1 the least.
+        """
 
     @abstractmethod
     def act(self, step: Arrays, state: Any, context: Context) -> Decision:

@@ -1,10 +1,11 @@
 """The networks that agents share."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from itertools import pairwise
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -35,13 +36,17 @@ def dense_layers(widths: Sequence[int], layer_norm: bool = False) -> list[nn.Mod
     return layers
 
 
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Switches autocast off. Where it is off already, this costs next to nothing."""
+    kind = device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
 class Output(nn.Linear):
-    """A last layer, in float32 also under autocast: half precision would merge close values."""
+    """A last layer. Half precision would merge values that are close."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if not torch.is_autocast_enabled(kind := features.device.type):
-            return super().forward(features)
-        with torch.autocast(kind, enabled=False):
+        with full_precision(features.device):
             return super().forward(features.float())
 
 
@@ -123,7 +128,7 @@ class Torso(nn.Module):
     def __init__(self, task: Task, settings: NetworkSettings) -> None:
         super().__init__()
         shape = task.observation.shape
-        inputs = settings.frames * prod(shape)
+        inputs = settings.frames * task.observation.size
         self.front: nn.Module
         if settings.convolutions:
             self.front = Convolutions(shape, settings)
@@ -145,18 +150,40 @@ class Torso(nn.Module):
         return features
 
 
-class DuelingQ(nn.Module):
-    """Q = V + A - mean(A), as [batch, actions]."""
+class PlainQ(nn.Sequential):
+    """Frame stacks to values [batch, actions]."""
+
+    torso: Torso
 
     def __init__(self, task: Task, settings: NetworkSettings) -> None:
         super().__init__()
         self.torso = Torso(task, settings)
-        widths = [self.torso.width, *settings.streams]
-        self.value = nn.Sequential(*dense_layers(widths), Output(widths[-1], 1))
-        self.advantage = nn.Sequential(*dense_layers(widths), Output(widths[-1], task.actions))
+        self.head = _stream([self.torso.width, *settings.streams], task.actions)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        features = self.torso(frames)
+
+class Dueling(nn.Module):
+    """Features to Q = V + A - mean(A), as [..., actions]."""
+
+    def __init__(self, widths: Sequence[int], actions: int) -> None:
+        super().__init__()
+        self.value, self.advantage = _stream(widths, 1), _stream(widths, actions)
+
+    def forward(self, features: Tensor) -> Tensor:
         advantage = self.advantage(features)
-        q: Tensor = self.value(features) + advantage - advantage.mean(1, keepdim=True)
+        q: Tensor = self.value(features) + advantage - advantage.mean(-1, keepdim=True)
         return q
+
+
+class DuelingQ(nn.Sequential):
+    """Frame stacks to values [batch, actions], through a dueling head."""
+
+    torso: Torso
+
+    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.torso = Torso(task, settings)
+        self.head = Dueling([self.torso.width, *settings.streams], task.actions)
+
+
+def _stream(widths: Sequence[int], outputs: int) -> nn.Module:
+    return nn.Sequential(*dense_layers(widths), Output(widths[-1], outputs))

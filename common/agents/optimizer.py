@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from apex_mesh.common.agents.networks import full_precision
 from apex_mesh.common.config import OptimizerSettings
 
 FIRST_LOSS_SCALE, MOST_LOSS_SCALE = 2.0**14, 2.0**24
@@ -46,13 +47,11 @@ class Optimizer(nn.Module):
     def step(self, loss: Tensor) -> dict[str, Tensor]:
         """Descend `loss`, unless its gradient is not finite. Returns metrics."""
         settings, kind = self.settings, loss.device.type
-        mixed = torch.is_autocast_enabled(kind)
-        scaled = mixed and torch.get_autocast_dtype(kind) == torch.float16
-        if mixed:
-            with torch.autocast(kind, enabled=False):
-                gradient = self._gradient(loss * self.loss_scale if scaled else loss)
-        else:
-            gradient = self._gradient(loss)
+        scaled = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
+        with full_precision(loss.device):
+            descended = loss * self.loss_scale if scaled else loss
+            parts = torch.autograd.grad(descended, self.weights, materialize_grads=True)
+        gradient = torch.cat([part.flatten() for part in parts])
         if scaled:
             gradient /= self.loss_scale
         norm = torch.linalg.vector_norm(gradient)
@@ -66,10 +65,6 @@ class Optimizer(nn.Module):
         rule = self._adam if settings.name in ("adam", "adamw") else self._rmsprop_or_sgd
         rule(gradient, (norm / settings.max_grad_norm).clamp_(min=1), rate, skip)
         return {"grad_norm": norm, "learning_rate": rate}
-
-    def _gradient(self, loss: Tensor) -> Tensor:
-        parts = torch.autograd.grad(loss, self.weights, materialize_grads=True)
-        return torch.cat([part.flatten() for part in parts])
 
     def _adam(self, gradient: Tensor, excess: Tensor, rate: Tensor, skip: Tensor) -> None:
         settings = self.settings

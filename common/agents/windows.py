@@ -41,15 +41,18 @@ def rows_at(column: Array, times: Array) -> Array:
     return column.reshape(-1, *column.shape[2:]).take(flat_times, axis=0)
 
 
-def stack_frames(rows: Arrays, at: Array, frames: int) -> Array:
-    """The observations up to row `at` [batch, 1], oldest first, as [batch, frames, ...].
+def stack_times(first: Array, at: Array, frames: int) -> Array:
+    """The rows [batch, k, frames] of the stacks that end in the rows `at` [batch, k].
 
-    An episode's first observation stands in for those before it.
+    They come oldest first, and an episode's first row stands in for those before it.
     """
-    if frames > 1:
-        starts = np.maximum.accumulate(rows["first"] * np.arange(rows["first"].shape[1]), axis=1)
-        at = np.maximum(at + np.arange(1 - frames, 1), rows_at(starts, at))
-    return rows_at(rows["obs"], at)
+    starts = np.maximum.accumulate(first * np.arange(first.shape[1]), axis=1)
+    return np.maximum(at[..., None] + np.arange(1 - frames, 1), rows_at(starts, at)[..., None])
+
+
+def stack_frames(rows: Arrays, at: Array, frames: int) -> Array:
+    """The stack that ends in row `at` [batch, 1], as [batch, frames, ...]."""
+    return rows_at(rows["obs"], stack_times(rows["first"], at, frames)[:, 0] if frames > 1 else at)
 
 
 def push_frame(stack: Array, step: Arrays) -> Array:

@@ -16,6 +16,10 @@ from apex_mesh.common.envs.atari import AtariGame, is_atari
 from apex_mesh.common.errors import ConfigError, import_extra, unknown
 
 Env = gym.Env[Any, Any]
+BUILT_IN = {
+    "apex/DeepSea-v0": "deep_sea:DeepSea",
+    "apex/CartPoleSwingUp-v0": "swing_up:CartPoleSwingUp",
+}
 
 
 def module_of(env_id: str) -> str | None:
@@ -63,6 +67,9 @@ def _may_call(value: object, module: ModuleType) -> bool:
 
 
 def _register_family(env_id: str) -> None:
+    for name, entry_point in BUILT_IN.items():
+        if name not in gym.registry:
+            gym.register(name, f"apex_mesh.common.envs.{entry_point}")
     if env_id.startswith("ALE/"):
         import_extra("ale_py", "ale-py", env_id)
     elif env_id.startswith("MinAtar/"):

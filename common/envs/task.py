@@ -63,10 +63,12 @@ class Task:
         return Column(dtype=box.dtype.name if compact else "float32", shape=box.shape)
 
     @property
-    def kind(self) -> Literal["vector", "pixels"]:
-        shape = self.observation.shape
-        image = self.observation.dtype == "uint8" and len(shape) in (2, 3)
-        return "pixels" if image and sorted(shape)[-2] >= 32 else "vector"
+    def kind(self) -> Literal["vector", "grid", "pixels"]:
+        shape, dtype = self.observation.shape, self.observation.dtype
+        shorter_side = sorted(shape)[-2] if len(shape) in (2, 3) else 0
+        if dtype == "uint8" and shorter_side >= 32:
+            return "pixels"
+        return "grid" if dtype == "bool" and len(shape) == 3 and shorter_side >= 5 else "vector"
 
     @cached_property
     def step_columns(self) -> Columns:

@@ -4,9 +4,9 @@ import tomllib
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib.resources import files
-from typing import Any
 
 from apex_mesh.common.errors import unknown
+from apex_mesh.common.settings import Tables, merge
 
 
 @dataclass(frozen=True)
@@ -15,15 +15,22 @@ class Preset:
     about: str
     envs: list[str]
     """The envs that take this preset by themselves. `*` stands for any text."""
-    settings: dict[str, Any]
+    settings: Tables
+
+
+def _read(name: str) -> Tables:
+    return tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def presets_of(agent: str) -> dict[str, Preset]:
-    tables = tomllib.loads(files(__name__).joinpath(f"{agent}.toml").read_text(encoding="utf-8"))
-    return {
-        name: Preset(name, table.pop("about"), table.pop("envs", []), table)
-        for name, table in tables.items()
-    }
+    """A preset lies over those that it `extends`: earlier ones of its file, or shared ones."""
+    known = {f"shared.{name}": table for name, table in _read("shared").items()}
+    presets = {}
+    for name, table in _read(agent).items():
+        about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
+        known[name] = merge(*(known[base] for base in bases), table)
+        presets[name] = Preset(name, about, envs, known[name])
+    return presets
 
 
 def named_preset(agent: str, name: str) -> Preset:

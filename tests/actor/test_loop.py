@@ -5,6 +5,7 @@ import torch
 from apex_mesh.common import fleet
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.messages import Experience
+from apex_mesh.common.status import Counters
 from support.rig import publish
 
 GREEDY = "agent.epsilon=0"
@@ -17,7 +18,7 @@ def next_message(rig, actor):
 
 def publish_preference(learner, action, updates):
     with torch.no_grad():
-        learner.agent.policy.advantage[-1].bias.copy_(1e4 * torch.eye(3)[action])
+        learner.agent.policy.head.advantage[-1].bias.copy_(1e4 * torch.eye(3)[action])
     publish(learner, updates)
 
 
@@ -51,7 +52,7 @@ def test_bad_weights_are_refused_and_the_old_ones_kept(rig, caplog, fault):
     learner, actor = rig.learner(GREEDY), rig.actor()
     publish_preference(learner, 1, updates=1)
     assert newest_actions(rig, actor) == {1}
-    weights = learner.publisher.weights(learner.publisher.snapshot(2))
+    weights = learner.publisher.weights(learner.publisher.snapshot(Counters(updates=2)))
     bias = {"nan": [np.nan, 0, 0], "shape": [1e5]}.get(fault, [])
     weights.state_dict[list(weights.state_dict)[-1]] = np.float32(bias)
     blob = b"junk" if fault == "junk" else weights.encode()

@@ -187,7 +187,7 @@ def test_bad_gradients_are_counted_until_too_many_come_in_a_row(rig):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_with_prefetching_it_learns_publishes_saves_and_holds_the_ratio(rig, device):
-    devices = f"run.device={device}", f"actor.device={device}"
+    devices = (f"run.device={device}",)
     pixels = "network.convolutions=[[8, 6, 6]]", "network.frames=2", "agent.gamma=0"
     threads = "learner.prefetch=3", "learner.checkpoint_seconds=0.05", "evaluation.every=300"
     settings = *devices, *pixels, *threads, "stop.target_return=6", "stop.max_updates=5000"

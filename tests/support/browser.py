@@ -18,7 +18,7 @@ _READ_PLOTS = """() => Object.fromEntries([...document.querySelectorAll('.window
 
 
 @contextmanager
-def open_page(url):
+def open_page(url, width=1600, height=900):
     def stay_here(route):
         local = urlsplit(route.request.url).netloc == urlsplit(url).netloc
         return route.continue_() if local else route.abort()
@@ -26,7 +26,7 @@ def open_page(url):
     with sync_playwright() as playwright:
         program = shutil.which("chromium") or shutil.which("google-chrome")
         browser = playwright.chromium.launch(executable_path=program)
-        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        page = browser.new_page(viewport={"width": width, "height": height})
         page.route("**/*", stay_here)
         page.goto(url)
         yield page

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
@@ -12,7 +13,7 @@ from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.settings import merge, parse_assignment, parse_config
 from apex_mesh.learner.feeder import Tray, batch_columns
-from apex_mesh.replay.prioritized import PrioritizedReplay
+from apex_mesh.replay.prioritized import PrioritizedReplay, Sample
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -40,7 +41,7 @@ def collect(agent, messages, seed=0):
 
 
 def filled_replay(agent, messages):
-    replay = PrioritizedReplay(agent.layout(), agent.config.replay, seed=0)
+    replay = PrioritizedReplay(agent.layout(), agent.config.replay, 0, agent.batches)
     for message in collect(agent, messages):
         replay.add(message.rows, message.windows)
     return replay
@@ -58,6 +59,24 @@ def learn(agent, sample, updates):
     batch = on_tray(agent, sample).batch
     agent.before_update(batch, updates)
     return agent.learn(batch)
+
+
+def train(agent, updates, messages=4):
+    replay = filled_replay(agent, messages)
+    agent.start_learning()
+    return [learn(agent, replay.sample(0), number) for number in range(updates)][-1]
+
+
+def every_window(agent, message):
+    """The message's learnable windows as a batch, and the actor's priorities for them."""
+    window, keep = agent.window, agent.layout().learnable(message.rows["last"])
+    rows = {
+        name: np.moveaxis(sliding_window_view(column, window.length, 1), -1, 2)[:, :: window.stride]
+        for name, column in message.rows.items()
+    }
+    rows, values = ({n: c[keep] for n, c in part.items()} for part in (rows, message.windows))
+    priorities = torch.from_numpy(values.pop("priority"))
+    return Sample(None, rows, values, np.ones(len(priorities), np.float32)), priorities
 
 
 def wait_until(condition, seconds=90):

@@ -1,10 +1,12 @@
 """A learner and actors in one thread, stepped by hand over a real Redis."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from apex_mesh.actor.loop import Actor
 from apex_mesh.common.broker import Broker
-from apex_mesh.common.process import Stop
+from apex_mesh.common.process import Stop, Stopped
+from apex_mesh.common.status import Counters
 from apex_mesh.learner.checkpoints import occupy
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.loop import Learner
@@ -25,18 +27,20 @@ SMALL = (
 
 
 def publish(learner, updates):
-    learner.publisher.publish(learner.publisher.snapshot(updates))
+    learner.publisher.publish(learner.publisher.snapshot(Counters(updates=updates)))
 
 
 def run_with_actor(rig, learner):
     actor = rig.actor()
-    thread = threading.Thread(target=actor.run, daemon=True)
-    thread.start()
-    try:
-        return learner.run()
-    finally:
-        actor.stop.request()
-        thread.join()
+    with ThreadPoolExecutor(1) as threads:
+        acting = threads.submit(actor.run)
+        acting.add_done_callback(lambda _: learner.stop.request())
+        try:
+            return learner.run()
+        finally:
+            actor.stop.request()
+            with suppress(Stopped):
+                acting.result()
 
 
 class Rig:
@@ -49,6 +53,7 @@ class Rig:
         job, stop = prepare_job(request, self.address.run), Stop()
         with occupy(job.folder):
             learner = Learner(job, Broker(self.address, stop), stop)
+        learner.stop = stop
         if opened:
             learner.open()
             self.hold_lease()

@@ -1,54 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.episodes import play_episodes
 from apex_mesh.common.presets import named_preset
-from apex_mesh.common.status import Counters
-from apex_mesh.common.weights import load_weights
-from apex_mesh.learner.checkpoints import Checkpoint
-from apex_mesh.learner.cuda import Download
-from apex_mesh.replay.prioritized import Sample
-from support.parts import collect, filled_replay, learn, make_agent
+from support.parts import collect, every_window, filled_replay, learn, make_agent, train
 
 TINY = "network.hidden=[16]", "replay.batch_size=32", "agent.target_every=10"
-
-
-def train(agent, updates, messages=4):
-    replay = filled_replay(agent, messages)
-    agent.start_learning()
-    for number in range(updates):
-        learn(agent, replay.sample(0), number)
-
-
-def every_window(agent, message):
-    """The message's learnable windows as a batch, and the actor's priorities for them."""
-    keep = agent.layout().learnable(message.rows["last"])
-    rows = {
-        name: np.moveaxis(sliding_window_view(column, agent.window.length, axis=1), -1, 2)[keep]
-        for name, column in message.rows.items()
-    }
-    priorities = torch.from_numpy(message.windows["priority"][keep])
-    return Sample(None, rows, {}, np.ones(len(priorities), np.float32)), priorities
-
-
-@pytest.mark.parametrize(
-    ("settings", "value"),
-    [
-        (["env.kwargs.length=5"], 10),
-        (["env.kwargs.length=5", "agent.n_step=1"], 10),
-        (["env.kwargs.length=1", "env.kwargs.terminates=true"], 1),
-        (["env.kwargs.pay=50", "agent.reward_clip=0.5"], 5),
-        (["env.kwargs.pay=50", "agent.reward_scale=0.01"], 5),
-    ],
-)
-def test_values_bootstrap_through_time_outs_but_not_terminals(settings, value):
-    rates = "optimizer.learning_rate=0.03", "optimizer.milestones=[500, 600, 700]"
-    agent = make_agent("Constant", *TINY, *rates, "agent.gamma=0.9", *settings)
-    train(agent, 800)
-    np.testing.assert_allclose(agent.policy(torch.ones(1, 1, 1)).detach(), value, rtol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -114,32 +73,14 @@ def test_the_target_network_is_copied_on_schedule():
     agent.start_learning()
     online, target = [], []
     for number in range(22):
-        online.append(agent.policy.advantage[-1].bias.tolist())
+        online.append(agent.policy.head.advantage[-1].bias.tolist())
         learn(agent, batch, number)
-        target.append(agent.target.advantage[-1].bias.tolist())
+        target.append(agent.target.head.advantage[-1].bias.tolist())
     assert [online.index(copy) for copy in target] == [0] * 10 + [10] * 10 + [20] * 2
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "adamw", "rmsprop", "sgd"])
-def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(optimizer):
-    settings = *TINY, f"optimizer.name={optimizer}", "optimizer.milestones=[5, 20]"
-    unbroken, resumed = (make_agent("Scripted", *settings, seed=seed) for seed in (0, 1))
-    replay = filled_replay(unbroken, 2)
-    batches = [replay.sample(0) for _ in range(26)]
-    unbroken.start_learning()
-    resumed.start_learning()
-    for number in range(13):
-        learn(unbroken, batches[number], number)
-    saved = Checkpoint(counters=Counters(), agent=Download(unbroken.state_dict()).arrays()).encode()
-    load_weights(resumed, Checkpoint.decode(saved).agent)
-    for number in range(13, 26):
-        learn(unbroken, batches[number], number)
-        learn(resumed, batches[number], number)
-    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
-
-
 def test_the_ladder_is_the_papers():
-    epsilons = make_agent("Constant").exploration(np.array([0, 0.5, 1]))
+    epsilons = make_agent("Constant").exploration(np.array([0, 0.5, 1]), env_steps=0)
     np.testing.assert_allclose(epsilons, [0.4, 0.4**4.5, 0.4**8])
 
 

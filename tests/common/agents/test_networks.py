@@ -25,7 +25,7 @@ def test_an_input_that_has_never_varied_stays_tame():
 
 def test_the_mean_q_is_the_value_stream():
     network, frames = make_agent("Scripted", "network.streams=[8]").policy, torch.rand(4, 1, 3)
-    value = network.value(network.torso(frames))
+    value = network.head.value(network.torso(frames))
     torch.testing.assert_close(network(frames).mean(1, keepdim=True), value)
 
 

@@ -1,0 +1,66 @@
+"""DQN (Mnih et al. 2015): Q-learning with a replay and a target network, and nothing else."""
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import PlainQ, copy_weights, frozen_copy
+from apex_mesh.common.agents.optimizer import Optimizer
+from apex_mesh.common.agents.q_learning import epsilon_greedy, max_q_value
+from apex_mesh.common.agents.transitions import ValueSettings, transitions
+from apex_mesh.common.agents.windows import push_frame
+from apex_mesh.common.config import Config, Share
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.layout import Window
+from apex_mesh.common.wire import Array, Arrays
+
+
+class DqnSettings(ValueSettings):
+    n_step: PositiveInt = 1
+    """Steps of real reward in each target."""
+    epsilon_steps: PositiveFloat = 5000.0
+    """Epsilon is `epsilon_steps / (epsilon_steps + the run's env steps)`, so it halves by then."""
+    final_epsilon: Share = 0.02
+    """Epsilon falls no lower."""
+
+
+class Dqn(Agent[DqnSettings]):
+    Settings = DqnSettings
+    policy: PlainQ
+
+    def __init__(self, config: Config[DqnSettings], task: Task) -> None:
+        super().__init__(config, task)
+        self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
+        self.policy = PlainQ(task, config.network)
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        half = self.settings.epsilon_steps
+        return np.full_like(ladder, max(self.settings.final_epsilon, half / (half + env_steps)))
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: Array, context: Context) -> Decision:
+        stack = push_frame(state, step)
+        q = self.policy(self.tensor(stack)).numpy(force=True)
+        return Decision(epsilon_greedy(q, step.get(MASK), context), stack, {})
+
+    def start_learning(self) -> None:
+        self.target = frozen_copy(self.policy)
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        return transitions(rows, self.window, self.settings)
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
+            self.policy.torso.fit(batch["frames"])
+            copy_weights(self.policy, into=self.target)
+
+    def learn(self, batch: Tensors) -> Lesson:
+        with torch.no_grad():
+            end_value = max_q_value(self.target(batch["end_frames"]), batch.get("end_legal"))
+        q = self.policy(batch["frames"]).gather(1, batch["action"])
+        error = (batch["reward"] + batch["discount"] * end_value - q)[:, 0]
+        loss = (batch["weights"] * error.square()).mean()
+        metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
+        return Lesson(metrics, error.detach().abs())

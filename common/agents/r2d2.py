@@ -1,0 +1,223 @@
+"""R2D2 (Kapturowski et al. 2019): Ape-X with an LSTM, which learns from overlapping sequences.
+
+Each sequence comes with the recurrent state that the actor had before it. A few steps of burn-in
+bring that state up to date with the learner's weights.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import Dueling, Torso, copy_weights, frozen_copy
+from apex_mesh.common.agents.optimizer import Optimizer
+from apex_mesh.common.agents.q_learning import (
+    LadderSettings,
+    acted_values,
+    double_q_value,
+    epsilon_greedy,
+)
+from apex_mesh.common.agents.transitions import ValueSettings
+from apex_mesh.common.agents.windows import push_frame, stack_times
+from apex_mesh.common.config import Config, Share
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.layout import Column, Columns, Window
+from apex_mesh.common.wire import Array, Arrays
+
+RESCALING = 1e-3
+
+
+class R2d2Settings(LadderSettings, ValueSettings):
+    memory: PositiveInt = 64
+    """The width of the LSTM."""
+    sequence: PositiveInt = 24
+    """Steps that one sample learns from. Gradients reach no further back."""
+    stride: PositiveInt = 12
+    """Steps between the starts of two sequences."""
+    burn_in: NonNegativeInt = 4
+    """Steps before each sequence that only warm up the LSTM."""
+    priority_max_share: Share = 0.9
+    """A priority is this share of the sequence's largest error, and the rest of its mean."""
+
+    @model_validator(mode="after")
+    def _no_step_is_skipped(self) -> Self:
+        if self.stride > self.sequence:
+            raise ValueError(f"stride ({self.stride}) must not exceed sequence ({self.sequence})")
+        return self
+
+
+def squash(x: Tensor) -> Tensor:
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + 0.001 x, written without the subtraction."""
+    return x / ((x.abs() + 1).sqrt() + 1) + RESCALING * x
+
+
+def unsquash(y: Tensor) -> Tensor:
+    """The inverse of h. It solves for u = sqrt(|x| + 1) - 1 by the root that does not cancel."""
+    b = 1 + 2 * RESCALING
+    u = 2 * y / (b + (b * b + 4 * RESCALING * y.abs()).sqrt())
+    return u * (u.abs() + 2)
+
+
+def squashed_target(*, reward: Tensor, discount: Tensor, end_value: Tensor) -> Tensor:
+    """h(R + gamma^m h^-1(Q))."""
+    return squash(reward + discount * unsquash(end_value))
+
+
+def sequence_priority(*, error: Tensor, valid: Tensor, max_share: float) -> Tensor:
+    """A mix of the largest and the mean |error| of the valid steps, over the last axis."""
+    size = error.abs() * valid
+    return torch.lerp(size.sum(-1) / valid.sum(-1).clamp(min=1), size.amax(-1), max_share)
+
+
+class Inputs(NamedTuple):
+    """What the network is shown, as [batch, time, ...]."""
+
+    frames: Tensor
+    last_action: Tensor
+    reward: Tensor
+    first: Tensor
+
+    def during(self, times: slice) -> "Inputs":
+        return Inputs(*(part[:, times] for part in self))
+
+
+class RecurrentQ(nn.Module):
+    def __init__(self, task: Task, config: Config[R2d2Settings]) -> None:
+        super().__init__()
+        self.actions, self.torso = task.actions, Torso(task, config.network)
+        self.lstm = nn.LSTMCell(self.torso.width + task.actions + 1, config.agent.memory)
+        self.head = Dueling([config.agent.memory, *config.network.streams], task.actions)
+
+    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Squashed values [batch, time, actions], and the memory [batch, 2, width] after them."""
+        goes_on = (~inputs.first[..., None]).float()
+        features = self.torso(inputs.frames.flatten(0, 1)).unflatten(0, inputs.first.shape)
+        action = inputs.last_action[..., None] == torch.arange(self.actions, device=memory.device)
+        features = torch.cat([features, action * goes_on, squash(inputs.reward)[..., None]], dim=2)
+        (hidden, cell), outputs = memory.unbind(1), []
+        # Step by step, as an episode may start anywhere in a sequence.
+        for now, keep in zip(features.unbind(1), goes_on.unbind(1), strict=True):
+            hidden, cell = self.lstm(now, (hidden * keep, cell * keep))
+            outputs.append(hidden)
+        return self.head(torch.stack(outputs, 1)), torch.stack([hidden, cell], 1).float()
+
+
+class State(NamedTuple):
+    stack: Array
+    last_action: Array
+    memory: Array
+
+
+class R2d2(Agent[R2d2Settings]):
+    Settings = R2d2Settings
+    policy: RecurrentQ
+
+    def __init__(self, config: Config[R2d2Settings], task: Task) -> None:
+        super().__init__(config, task)
+        settings = self.settings
+        self.window = Window(
+            history=max(1, config.network.frames - 1),  # the row before holds the last action
+            burn_in=settings.burn_in,
+            steps=settings.sequence,
+            lookahead=settings.n_step,
+            stride=settings.stride,
+        )
+        self.policy = RecurrentQ(task, config)
+
+    def window_columns(self) -> Columns:
+        return {"memory": Column(dtype="float32", shape=(2, self.settings.memory))}
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        return self.settings.epsilons(ladder)
+
+    def initial_state(self, envs: int) -> State:
+        memory = self.window_columns()["memory"].zeros(envs)
+        return State(super().initial_state(envs), np.zeros(envs, np.int64), memory)
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: State, context: Context) -> Decision:
+        stack, reward = push_frame(state.stack, step), self.settings.shaped(step["reward"])
+        shown = stack, state.last_action, reward, step["first"]
+        inputs = Inputs(*(self.tensor(part[:, None]) for part in shown))
+        q, memory = (
+            out.numpy(force=True) for out in self.policy(inputs, self.tensor(state.memory))
+        )
+        action = epsilon_greedy(q[:, 0], step.get(MASK), context)
+        return Decision(
+            action, State(stack, action, memory), {"q": q[:, 0], "memory": state.memory}
+        )
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        window, returns = self.window, self.settings.returns(segment, self.window)
+        values = returns.reward, returns.discount, *acted_values(segment, returns, window.lead)
+        reward, discount, q, end_value = map(torch.from_numpy, values)
+        error = squashed_target(reward=reward, discount=discount, end_value=end_value) - q
+        valid = torch.from_numpy(~segment["last"][:, window.lead : -window.lookahead])
+        priority = sequence_priority(
+            error=error.unfold(1, window.steps, window.stride),
+            valid=valid.unfold(1, window.steps, window.stride),
+            max_share=self.settings.priority_max_share,
+        )
+        memory = segment["memory"][:, window.history :: window.stride][:, : priority.shape[1]]
+        return {"priority": priority.numpy(), "memory": memory}
+
+    def start_learning(self) -> None:
+        self.target = frozen_copy(self.policy)
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        """Each frame goes to the device once, with the indices that make stacks of them there."""
+        window, returns = self.window, self.settings.returns(rows, self.window)
+        learned, count = slice(window.lead, -window.lookahead), len(returns.end)
+        times = np.tile(np.arange(window.history, window.length), (count, 1))
+        stacks = stack_times(rows["first"], times, self.config.network.frames)
+        batch = {
+            "obs": rows["obs"].reshape(-1, *rows["obs"].shape[2:]),
+            "stacks": stacks + window.length * np.arange(count)[:, None, None],
+            "last_action": rows["action"][:, window.history - 1 : -1],
+            "shown_reward": self.settings.shaped(rows["reward"][:, window.history :]),
+            "first": rows["first"][:, window.history :],
+            "memory": windows["memory"],
+            "action": rows["action"][:, learned].astype(np.int64),
+            "valid": ~rows["last"][:, learned],
+            "reward": returns.reward,
+            "discount": returns.discount,
+            "end": returns.end - window.lead,
+        }
+        return batch | ({"legal": rows[MASK][:, window.lead :]} if MASK in rows else {})
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
+            self.policy.torso.fit(batch["obs"][batch["stacks"][:, self.window.burn_in]])
+            copy_weights(self.policy, into=self.target)
+
+    def learn(self, batch: Tensors) -> Lesson:
+        frames, valid = batch["obs"][batch["stacks"]], batch["valid"]
+        inputs = Inputs(frames, batch["last_action"], batch["shown_reward"], batch["first"])
+        all_q = self._unroll(self.policy, inputs, batch["memory"])
+        with torch.no_grad():
+            target_q = self._unroll(self.target, inputs, batch["memory"])
+            values = double_q_value(choosing_q=all_q, valuing_q=target_q, legal=batch.get("legal"))
+            end_value = values[..., 0].gather(1, batch["end"])
+            target = squashed_target(
+                reward=batch["reward"], discount=batch["discount"], end_value=end_value
+            )
+        q = all_q[:, : self.window.steps].gather(2, batch["action"][..., None])[..., 0]
+        error, share = target - q, valid / valid.sum()  # [batch, steps]
+        loss = (batch["weights"][:, None] * share * error.square()).sum() / 2
+        metrics = {"loss": loss.detach(), "q": (share * unsquash(q.detach())).sum()}
+        priorities = sequence_priority(
+            error=error.detach(), valid=valid, max_share=self.settings.priority_max_share
+        )
+        return Lesson(metrics | self.optimizer.step(loss), priorities)
+
+    def _unroll(self, network: RecurrentQ, inputs: Inputs, memory: Tensor) -> Tensor:
+        """The values [batch, steps + lookahead, actions] of the rows after the burn-in."""
+        if burn_in := self.window.burn_in:
+            with torch.no_grad():
+                _, memory = network(inputs.during(slice(burn_in)), memory)
+        q: Tensor = network(inputs.during(slice(burn_in, None)), memory)[0]
+        return q

@@ -1,0 +1,164 @@
+"""Rainbow (Hessel et al. 2018): distributional, double, dueling, n-step Q-learning.
+
+It learns the distribution of returns over a fixed set of atoms, and explores through noise on its
+weights, whose size it learns too.
+"""
+
+from itertools import pairwise
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, model_validator
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import Torso, copy_weights, frozen_copy
+from apex_mesh.common.agents.optimizer import Optimizer
+from apex_mesh.common.agents.q_learning import best_legal, greedy_action
+from apex_mesh.common.agents.transitions import ValueSettings, transitions
+from apex_mesh.common.agents.windows import push_frame
+from apex_mesh.common.config import Config
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.layout import Window
+from apex_mesh.common.wire import Array, Arrays
+
+
+class RainbowSettings(ValueSettings):
+    atoms: Annotated[int, Field(ge=2)] = 51
+    """Evenly spaced returns that the distribution is over."""
+    value_min: float = -10.0
+    """The lowest atom. The atoms must span the discounted returns, in scaled reward."""
+    value_max: float = 10.0
+    """The highest atom."""
+    noise: NonNegativeFloat = 0.1
+    """The size of the weights' noise at the start, sigma0."""
+
+    @model_validator(mode="after")
+    def _atoms_ascend(self) -> Self:
+        if self.value_min >= self.value_max:
+            raise ValueError(f"value_min ({self.value_min}) must be below value_max")
+        return self
+
+
+def project(*, shifted: Tensor, mass: Tensor, low: float, high: float) -> Tensor:
+    """Move `mass` [batch, atoms] from the returns `shifted` onto even atoms from low to high.
+
+    With b a return's position counted in atoms, atom i gets the share max(0, 1 - |b - i|).
+    """
+    top = mass.shape[1] - 1
+    position = ((shifted - low) * (top / (high - low))).clamp_(0, top)
+    # A NaN must spoil the loss, where it is caught, and not index memory.
+    below = position.nan_to_num().clamp_(max=top - 1).long()
+    upper_share = mass * (position - below)
+    projected = torch.zeros_like(mass).scatter_add_(1, below, mass - upper_share)
+    return projected.scatter_add_(1, below + 1, upper_share)
+
+
+class NoisyLinear(nn.Linear):
+    """A layer with factorised Gaussian noise, drawn afresh for each row of each call.
+
+    The noise is never stored, so loading weights cannot freeze it. In eval mode there is none.
+    """
+
+    def __init__(self, inputs: int, outputs: int, noise: float) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_noise = nn.Parameter(torch.full_like(self.weight, noise / inputs**0.5))
+        self.bias_noise = nn.Parameter(torch.full_like(self.bias, noise / inputs**0.5))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        mean = super().forward(inputs)
+        if not self.training:
+            return mean
+        sizes = [self.in_features, self.out_features]
+        normal = torch.randn(len(inputs), sum(sizes), device=inputs.device)
+        into, out = normal.abs().sqrt_().copysign_(normal).split(sizes, dim=1)
+        return torch.addcmul(mean, out, linear(inputs * into, self.weight_noise, self.bias_noise))
+
+
+class Distributions(nn.Module):
+    """Frame stacks to the logits of each action's return, as [batch, actions, atoms]."""
+
+    support: Tensor
+
+    def __init__(self, task: Task, config: Config[RainbowSettings]) -> None:
+        super().__init__()
+        settings, self.torso = config.agent, Torso(task, config.network)
+        support = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
+        self.register_buffer("support", support, persistent=False)
+
+        def stream(outputs: int) -> nn.Module:
+            layers: list[nn.Module] = []
+            for widths in pairwise([self.torso.width, *config.network.streams, outputs]):
+                layers += [NoisyLinear(*widths, settings.noise), nn.ReLU(inplace=True)]
+            return nn.Sequential(*layers[:-1], nn.Unflatten(1, (-1, settings.atoms)))
+
+        self.value, self.advantage = stream(settings.atoms), stream(task.actions * settings.atoms)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        features = self.torso(frames)
+        value, advantage = self.value(features).float(), self.advantage(features).float()
+        logits: Tensor = value + advantage - advantage.mean(1, keepdim=True)
+        return logits
+
+    def mean(self, logits: Tensor) -> Tensor:
+        return (logits.softmax(-1) * self.support).sum(-1)
+
+
+class Rainbow(Agent[RainbowSettings]):
+    Settings = RainbowSettings
+    policy: Distributions
+
+    def __init__(self, config: Config[RainbowSettings], task: Task) -> None:
+        super().__init__(config, task)
+        self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
+        self.policy = Distributions(task, config)
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        return np.zeros_like(ladder)  # no epsilon
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: Array, context: Context) -> Decision:
+        if self.policy.training != (noisy := context.exploration is not None):
+            self.policy.train(noisy)
+        stack = push_frame(state, step)
+        q = self.policy.mean(self.policy(self.tensor(stack))).numpy(force=True)
+        return Decision(best_legal(q, step.get(MASK)), stack, {})
+
+    def start_learning(self) -> None:
+        self.target = frozen_copy(self.policy.train())
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        return transitions(rows, self.window, self.settings)
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
+            self.policy.torso.fit(batch["frames"])
+            copy_weights(self.policy, into=self.target)
+
+    def learn(self, batch: Tensors) -> Lesson:
+        policy, settings = self.policy, self.settings
+        with torch.no_grad():
+            best = greedy_action(policy.mean(policy(batch["end_frames"])), batch.get("end_legal"))
+            target = project(
+                shifted=batch["reward"] + batch["discount"] * policy.support,
+                mass=_of_action(self.target(batch["end_frames"]), best).softmax(1),
+                low=settings.value_min,
+                high=settings.value_max,
+            )
+        logits = _of_action(policy(batch["frames"]), batch["action"])  # [batch, atoms]
+        cross_entropy = -(target * logits.log_softmax(1)).sum(1)
+        loss = (batch["weights"] * cross_entropy).mean()
+        metrics = {
+            "loss": loss.detach(),
+            "q": policy.mean(logits.detach()).mean(),
+            "edge_mass": (target[:, 0] + target[:, -1]).mean(),
+        }
+        return Lesson(metrics | self.optimizer.step(loss), cross_entropy.detach())
+
+
+def _of_action(logits: Tensor, action: Tensor) -> Tensor:
+    """[batch, actions, atoms] at `action` [batch, 1], as [batch, atoms]."""
+    return logits.gather(1, action[..., None].expand(-1, -1, logits.shape[2]))[:, 0]

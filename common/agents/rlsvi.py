@@ -1,0 +1,159 @@
+"""Ensemble RLSVI (Osband et al. 2018, 2019): deep exploration by randomised value functions.
+
+Each member of an ensemble adds a frozen random prior to its values, and fits rewards that carry
+noise of its own. Members so disagree where data is scarce, and following one for a whole episode
+leads far into the unknown, where dithering would not.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import (
+    PlainQ,
+    Standardize,
+    copy_weights,
+    frozen_copy,
+    full_precision,
+)
+from apex_mesh.common.agents.optimizer import Optimizer
+from apex_mesh.common.agents.q_learning import max_q_value
+from apex_mesh.common.agents.transitions import ValueSettings, transitions
+from apex_mesh.common.agents.windows import push_frame
+from apex_mesh.common.config import Config, NetworkSettings
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.layout import Column, Columns, Window
+from apex_mesh.common.wire import Array, Arrays
+
+
+class RlsviSettings(ValueSettings):
+    n_step: PositiveInt = 1
+    """Steps of real reward in each target."""
+    members: PositiveInt = 10
+    """Networks in the ensemble. Each takes its own batch of `replay.batch_size`."""
+    prior_variance: NonNegativeFloat = 1.0
+    """Its root multiplies each member's frozen random network. 0 switches priors off."""
+    noise_variance: NonNegativeFloat = 0.0
+    """Of the noise that each member sees on each reward. It is drawn once, and stored."""
+
+
+class Ensemble(nn.Module):
+    """Networks of one shape with stacked weights, so that each layer is one batched product."""
+
+    def __init__(self, task: Task, settings: NetworkSettings, members: int) -> None:
+        super().__init__()
+        networks = [PlainQ(task, settings).apply(_keep_variance) for _ in range(members)]
+        self.names = [name for name, _ in networks[0].named_parameters()]
+        by_name = zip(*(network.parameters() for network in networks), strict=True)
+        self.weights = nn.ParameterList(torch.stack(parts).detach() for parts in by_name)
+        self._shape = (networks[0].to("meta"),)  # in a tuple, it is no part of the state
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """[members, batch, frames, ...] to [members, batch, actions]."""
+        weights = dict(zip(self.names, self.weights, strict=True))
+        with full_precision(frames.device):  # autocast does not reach into vmap on every device
+            q: Tensor = vmap(partial(functional_call, self._shape[0]))(weights, frames)
+        return q
+
+
+def _keep_variance(layer: nn.Module) -> None:
+    """With torch's own start, biases drown the input, and a prior is the same in every state."""
+    if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+        nn.init.kaiming_normal_(layer.weight)
+        nn.init.zeros_(layer.bias)
+
+
+class RandomizedQ(nn.Module):
+    """Q_k = f_k + sqrt(prior variance) g_k, with g_k frozen."""
+
+    def __init__(self, task: Task, config: Config[RlsviSettings]) -> None:
+        super().__init__()
+        network, settings = config.network, config.agent
+        scaled = network.standardize and not network.convolutions
+        self.front = Standardize(network.frames * task.observation.size) if scaled else None
+        network = network.model_copy(update={"standardize": False})
+        self.fitted = Ensemble(task, network, settings.members)
+        self.priors = Ensemble(task, network, settings.members).requires_grad_(False)
+        self.prior_scale = settings.prior_variance**0.5
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """[members, batch, frames, ...] to [members, batch, actions]."""
+        if self.front is not None:
+            frames = self.front(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        q: Tensor = self.fitted(frames)
+        return q + self.prior_scale * self.priors(frames) if self.prior_scale else q
+
+
+class State(NamedTuple):
+    stack: Array
+    member: Array
+
+
+class Rlsvi(Agent[RlsviSettings]):
+    Settings = RlsviSettings
+    policy: RandomizedQ
+
+    def __init__(self, config: Config[RlsviSettings], task: Task) -> None:
+        super().__init__(config, task)
+        self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
+        self.batches = self.members = self.settings.members
+        self.policy = RandomizedQ(task, config)
+
+    def window_columns(self) -> Columns:
+        """Standard normal draws, so that a resumed run may change their variance."""
+        return {"noise": Column(dtype="float32", shape=(self.members,))}
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        return np.zeros_like(ladder)  # no epsilon
+
+    def initial_state(self, envs: int) -> State:
+        return State(super().initial_state(envs), np.zeros(envs, np.int64))
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: State, context: Context) -> Decision:
+        stack, envs = push_frame(state.stack, step), len(state.member)
+        frames = self.tensor(stack).expand(self.members, *stack.shape)
+        all_q = self.policy(frames).numpy(force=True)
+        member = np.where(
+            step["first"], context.rng.integers(self.members, size=envs), state.member
+        )
+        q = all_q.mean(0) if context.exploration is None else all_q[member, np.arange(envs)]
+        q = np.where(step.get(MASK, True), q, -np.inf)
+        tie_breaks = context.rng.random(q.shape) * (q == q.max(1, keepdims=True))
+        return Decision(tie_breaks.argmax(1), State(stack, member), {})
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        shape = len(segment["last"]), self.config.actor.segment, self.members
+        return {"noise": torch.randn(shape).numpy()}
+
+    def start_learning(self) -> None:
+        self.target = frozen_copy(self.policy)
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        batch, noise = transitions(rows, self.window, self.settings), windows["noise"]
+        owner = np.arange(self.members).repeat(len(noise) // self.members)
+        own_noise = np.take_along_axis(noise, owner[:, None], axis=1)
+        return batch | {"reward": batch["reward"] + self.settings.noise_variance**0.5 * own_noise}
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
+            if self.policy.front is not None:
+                self.policy.front.fit(batch["frames"])
+            copy_weights(self.policy, into=self.target)
+
+    def learn(self, batch: Tensors) -> Lesson:
+        batch = {name: part.unflatten(0, (self.members, -1)) for name, part in batch.items()}
+        with torch.no_grad():
+            end_value = max_q_value(self.target(batch["end_frames"]), batch.get("end_legal"))
+        q = self.policy(batch["frames"]).gather(2, batch["action"])
+        error = (batch["reward"] + batch["discount"] * end_value - q)[..., 0]  # [members, batch]
+        loss = (batch["weights"] * error.square()).mean()
+        metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
+        return Lesson(metrics, error.detach().abs().flatten())
