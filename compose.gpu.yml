@@ -1,5 +1,5 @@
 # Gives the learner a GPU. The host needs NVIDIA's driver and Container Toolkit.
-#   docker compose -f docker-compose.yml -f compose.gpu.yml up --build --scale actor=8
+# In .env: COMPOSE_FILE=docker-compose.yml:compose.gpu.yml
 
 services:
   learner:

@@ -1,5 +1,5 @@
 # Opens Redis to actors on other machines. Traffic is not encrypted: use a network that you trust.
-#   docker compose -f docker-compose.yml -f compose.remote.yml up
+# In .env: COMPOSE_FILE=docker-compose.yml:compose.remote.yml
 
 services:
   redis:

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 Result = dict[str, Any]
 
 
 def python(*arguments: object) -> str:
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
+    # In this folder, so that `--env` finds the tasks that are defined here.
+    return subprocess.run(command, cwd=HERE, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
 def read_lines(path: Path) -> list[Result]:
@@ -38,7 +39,7 @@ def read_summary(folder: Path) -> Result:
 def fresh_return(folder: Path, episodes: int, seed: int) -> float:
     options = f"--episodes={episodes}", f"--seed={1000 + seed}", "--json"
     answer = json.loads(python("-m", "apex_mesh.cli", "eval", folder, *options))
-    return round(float(answer["mean_return"]), 1)
+    return round(float(answer["mean_return"]), 2)
 
 
 def markdown(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -39,6 +39,7 @@ def train(request: Request, actors: int, run: str, visdom: bool, display: Displa
     from apex_mesh.cli.private_redis import find_server
 
     find_server()
+    visdom = visdom or bool(display.url)
     if visdom:
         check_display(display)
 

@@ -155,10 +155,10 @@ class Broker:
         key = self.key("experience")
 
         def take(client: redis.Redis) -> list[bytes]:
-            transaction = client.pipeline()
-            transaction.lrange(key, 0, most - 1)
-            transaction.ltrim(key, most, -1)
-            messages: list[bytes] = transaction.execute()[0]
+            pipeline = client.pipeline(transaction=False)  # a full Redis refuses transactions
+            for _ in range(most):
+                pipeline.lpop(key)
+            messages = [message for message in pipeline.execute() if message is not None]
             if messages:
                 return messages
             arrival: Any = client.blpop([key], seconds)

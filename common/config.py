@@ -158,7 +158,7 @@ class LearnerSettings(Section):
     """The fewest updates between two publications of the weights."""
     threads: NonNegativeInt = 1
     """CPU threads for torch. 0 leaves the choice to torch."""
-    prefetch: Annotated[int, Field(ge=0, le=32)] | None = None
+    prefetch: Annotated[int, Field(ge=0, le=12)] | None = None
     """Threads that build batches ahead of the updates. Unset, it is chosen from the device."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Of the hidden layers. `auto` is `bfloat16` for convolutions on a GPU that has it."""

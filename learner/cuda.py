@@ -33,6 +33,7 @@ class Upload:
     """Bytes on the host, and the place on the device that they are sent to."""
 
     def __init__(self, size: int, device: torch.device) -> None:
+        # torch deals out 32 streams in turn, and a graph needs its own: hence the cap on prefetch.
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         if self._stream is None:
             self.host = self.there = torch.empty(size, dtype=torch.uint8)

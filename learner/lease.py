@@ -15,6 +15,7 @@ Values = dict[Key, bytes | str]
 _WRITE = """
 local holder = redis.call('GET', KEYS[1]) or ''
 if holder ~= ARGV[1] and holder ~= ARGV[2] then return holder end
+redis.call('DEL', KEYS[1]) -- a full Redis lets a script go on if its first write frees memory
 redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3])
 for i = 2, #KEYS do
     local value = ARGV[i + 2]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 project = tomllib.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))["project"]
 requirements, extras = project["dependencies"], project["optional-dependencies"]
+del extras["dev"], extras["benchmarks"]  # they name this project, which no index has
 for name in sys.argv[2].replace(",", " ").split():
     if name not in extras:
         sys.exit(f"Unknown extra {name!r}. Choose from: {', '.join(extras)}.")

@@ -1,21 +1,31 @@
-"""Rewrites the table at the end of docs/configuration.md from the settings' own descriptions."""
+"""Rewrites the tables of settings at the ends of the docs' pages, from the code's descriptions."""
 
 import json
 from pathlib import Path
 
+from apex_mesh.common.agents import AGENTS
 from apex_mesh.common.settings import config_class, settings_of
 
-PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
+DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- Written by scripts/settings_table.py -->\n"
 
 
-def updated_page() -> str:
+def updated_page(page: Path, agent: str, own: bool) -> str:
+    """With the settings that are the agent's `own`, or with all others."""
     lines = ["", "| Setting | Default | Meaning |", "|---|---|---|"]
-    for name, field in settings_of(config_class("apex")):
-        default = "" if field.default is None else f"`{json.dumps(field.default)}`"
-        lines.append(f"| `{name}` | {default} | {field.description} |")
-    return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+    for name, field in settings_of(config_class(agent)):
+        if own == (name.startswith("agent.") and name != "agent.name"):
+            default = "" if field.default is None else f"`{json.dumps(field.default)}`"
+            lines.append(f"| `{name}` | {default} | {field.description} |")
+    return page.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+def updated_pages() -> dict[Path, str]:
+    wanted = [(DOCS / "agents" / f"{agent}.md", agent, True) for agent in AGENTS]
+    wanted.append((DOCS / "configuration.md", "apex", False))
+    return {page: updated_page(page, agent, own) for page, agent, own in wanted}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(updated_page(), encoding="utf-8")
+    for path, text in updated_pages().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,10 +1,13 @@
 """`apex-learner` and `apex-actor` against a Redis server that was started apart from them."""
 
 import pytest
+import redis
 
-from apex_mesh.cli.private_redis import find_server
+from apex_mesh.cli.private_redis import find_server, private_redis
+from apex_mesh.common.options import Address
 from support.commands import free_port, read_metrics, read_summary
 from support.parts import wait_until
+from support.rig import Rig
 
 
 @pytest.fixture
@@ -48,12 +51,12 @@ def test_an_actor_outlasts_its_learner_and_redis(commands, tmp_path, server):
         goal = updates() + 300
         wait_until(lambda: updates() > goal)
 
-    redis = server()
+    first_redis = server()
     actor = commands.start("apex-actor", *server.options)
     learner = commands.start("apex-learner", *server.options, "--run-dir=run")
     wait_for_more_updates()
 
-    redis.kill()
+    first_redis.kill()
     wait_until(lambda: "Waiting for Redis" in actor.output())
     server()
     wait_until(lambda: "answers again" in actor.output())
@@ -66,3 +69,20 @@ def test_an_actor_outlasts_its_learner_and_redis(commands, tmp_path, server):
     commands.run("apex-learner", *server.options, "--run-dir=run", f"--max-updates={goal}")
     assert actor.wait(60) == 0
     assert actor.output().count("serves run") == 1
+
+
+def test_a_full_redis_is_drained_and_the_run_goes_on(tmp_path):
+    with private_redis() as (_, url):
+        rig = Rig(Address(url), tmp_path)
+        learner, actor = rig.learner("actor.max_queue=500", env="Picture"), rig.actor()
+        for _ in range(50):
+            rig.send_one(actor)
+        used = rig.broker.call(lambda client: client.info("memory")["used_memory"])
+        rig.broker.call(lambda client: client.config_set("maxmemory", used - 10**6))
+        with pytest.raises(redis.exceptions.OutOfMemoryError):
+            redis.Redis.from_url(url).rpush("anything", "x")
+        learner.lease.renew()
+        while rig.queue_length():
+            learner.drain.step() if learner.replay.limiter.messages_wanted() else learner.step()
+        rig.send_one(actor)
+        assert (learner.counters.lost_messages, rig.queue_length()) == (0, 1)

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_settings_table_equals_the_code():
     script = runpy.run_path(ROOT / "scripts/settings_table.py")
-    assert script["PAGE"].read_text() == script["updated_page"](), "run scripts/settings_table.py"
+    for page, text in script["updated_pages"]().items():
+        assert page.read_text() == text, "run scripts/settings_table.py"
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,6 @@ def test_public_names_are_documented(page, names):
 
 
 def test_links_within_the_project_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -3,13 +3,14 @@
 import html
 import logging
 import shutil
-import socket
-from contextlib import redirect_stdout, suppress
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
+from apex_mesh.cli.children import Child
 from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.common.errors import ConfigError, import_extra
+from apex_mesh.common.process import Stop, Timer
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,8 @@ NOTICE = (
     "visdom cannot draw: its browser files could not be downloaded. On a machine with internet "
     "run scripts/visdom-assets FOLDER, bring that folder here, and give it to --visdom-assets."
 )
+DOWNLOAD_SECONDS = 45
+_DOWNLOAD = "import sys, visdom.server.build as b; b.download_scripts(install_dir=sys.argv[1])"
 
 
 def _missing(folder: Path) -> list[str]:
@@ -33,13 +36,13 @@ def check_display(display: Display) -> None:
         raise ConfigError(f"{assets} lacks {missing[0]}. scripts/visdom-assets fills it.")
 
 
-def build_site(folder: Path, assets: Path | None) -> None:
+def build_site(folder: Path, assets: Path | None, stop: Stop) -> None:
     """Put the whole page in `folder`, as the package's own may be read-only."""
     import visdom
 
     shutil.copytree(Path(visdom.__file__).parent / "static", folder)
     if assets or _missing(folder):
-        shutil.copytree(assets or _downloaded(), folder, dirs_exist_ok=True)
+        shutil.copytree(assets or _downloaded(stop), folder, dirs_exist_ok=True)
     with (folder / "css" / "style.css").open("a", encoding="utf-8") as style:
         style.write(".js-plot-link-container { display: none }")  # it uploads a plot's data
     if _missing(folder):
@@ -48,15 +51,17 @@ def build_site(folder: Path, assets: Path | None) -> None:
         (folder / "index.html").write_text(page, encoding="utf-8")
 
 
-def _downloaded() -> Path:
-    from visdom.server.build import download_scripts
-
+def _downloaded(stop: Stop) -> Path:
+    """In a child process, as visdom's download has no time limit."""
     cache = Path.home() / ".cache" / "apex-mesh" / f"visdom-{version('visdom')}"
     if _missing(cache / "static"):
         log.info("Downloading visdom's browser files to %s.", cache)
-        socket.setdefaulttimeout(5)
-        logging.disable(logging.ERROR)  # it would report each of twenty files
-        with suppress(OSError), redirect_stdout(None):
-            download_scripts(install_dir=str(cache))
-        logging.disable(logging.NOTSET)
+        (cache / "static").mkdir(parents=True, exist_ok=True)
+        child = Child(
+            "The download", [sys.executable, "-P", "-c", _DOWNLOAD, str(cache)], log.debug
+        )
+        deadline = Timer(DOWNLOAD_SECONDS)
+        while child.exit_status is None and not (stop.requested or deadline.due()):
+            stop.sleep(0.1)
+        child.stop(grace=1)
     return cache / "static"

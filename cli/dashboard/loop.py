@@ -7,6 +7,7 @@ or start again.
 import json
 import logging
 import re
+import time
 import urllib.request
 from collections.abc import Collection
 from contextlib import ExitStack, closing
@@ -33,7 +34,10 @@ class Visdom:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def send(self, endpoint: str, message: dict[str, Any]) -> bool:
-        body = json.dumps(message | {"eid": self._page}).encode()
+        # visdom 0.3 redraws a plot only when its version changes.
+        body = json.dumps(
+            message | {"eid": self._page, "version": time.time_ns() // 10**6}
+        ).encode()
         try:
             self._opener.open(f"{self._url}/{endpoint}", body, ANSWER_SECONDS).close()
         except (OSError, HTTPException) as error:

@@ -46,7 +46,7 @@ class Server:
 @contextmanager
 def own_server(display: Display, stop: Stop) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="apex-visdom-") as folder:
-        build_site(Path(folder, "static"), display.assets)
+        build_site(Path(folder, "static"), display.assets, stop)
         server = Server(display, Path(folder), stop)
         try:
             yield server

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
@@ -27,8 +27,6 @@ from apex_mesh.common.envs.task import MASK, Task
 from apex_mesh.common.layout import Column, Columns, Window
 from apex_mesh.common.wire import Array, Arrays
 
-RESCALING = 1e-3
-
 
 class R2d2Settings(LadderSettings, ValueSettings):
     memory: PositiveInt = 64
@@ -39,6 +37,8 @@ class R2d2Settings(LadderSettings, ValueSettings):
     """Steps between the starts of two sequences."""
     burn_in: NonNegativeInt = 4
     """Steps before each sequence that only warm up the LSTM."""
+    rescaling: NonNegativeFloat = 1e-3
+    """The linear term of h, the function that squashes values."""
     priority_max_share: Share = 0.9
     """A priority is this share of the sequence's largest error, and the rest of its mean."""
 
@@ -49,21 +49,21 @@ class R2d2Settings(LadderSettings, ValueSettings):
         return self
 
 
-def squash(x: Tensor) -> Tensor:
-    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + 0.001 x, written without the subtraction."""
-    return x / ((x.abs() + 1).sqrt() + 1) + RESCALING * x
+def squash(x: Tensor, eps: float) -> Tensor:
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + eps x, written without the subtraction."""
+    return x / ((x.abs() + 1).sqrt() + 1) + eps * x
 
 
-def unsquash(y: Tensor) -> Tensor:
+def unsquash(y: Tensor, eps: float) -> Tensor:
     """The inverse of h. It solves for u = sqrt(|x| + 1) - 1 by the root that does not cancel."""
-    b = 1 + 2 * RESCALING
-    u = 2 * y / (b + (b * b + 4 * RESCALING * y.abs()).sqrt())
+    b = 1 + 2 * eps
+    u = 2 * y / (b + (b * b + 4 * eps * y.abs()).sqrt())
     return u * (u.abs() + 2)
 
 
-def squashed_target(*, reward: Tensor, discount: Tensor, end_value: Tensor) -> Tensor:
+def squashed_target(*, reward: Tensor, discount: Tensor, end_value: Tensor, eps: float) -> Tensor:
     """h(R + gamma^m h^-1(Q))."""
-    return squash(reward + discount * unsquash(end_value))
+    return squash(reward + discount * unsquash(end_value, eps), eps)
 
 
 def sequence_priority(*, error: Tensor, valid: Tensor, max_share: float) -> Tensor:
@@ -96,7 +96,9 @@ class RecurrentQ(nn.Module):
         goes_on = (~inputs.first[..., None]).float()
         features = self.torso(inputs.frames.flatten(0, 1)).unflatten(0, inputs.first.shape)
         action = inputs.last_action[..., None] == torch.arange(self.actions, device=memory.device)
-        features = torch.cat([features, action * goes_on, squash(inputs.reward)[..., None]], dim=2)
+        features = torch.cat(
+            [features, action * goes_on, squash(inputs.reward, 0)[..., None]], dim=2
+        )
         (hidden, cell), outputs = memory.unbind(1), []
         # Step by step, as an episode may start anywhere in a sequence.
         for now, keep in zip(features.unbind(1), goes_on.unbind(1), strict=True):
@@ -154,7 +156,8 @@ class R2d2(Agent[R2d2Settings]):
         window, returns = self.window, self.settings.returns(segment, self.window)
         values = returns.reward, returns.discount, *acted_values(segment, returns, window.lead)
         reward, discount, q, end_value = map(torch.from_numpy, values)
-        error = squashed_target(reward=reward, discount=discount, end_value=end_value) - q
+        eps = self.settings.rescaling
+        error = squashed_target(reward=reward, discount=discount, end_value=end_value, eps=eps) - q
         valid = torch.from_numpy(~segment["last"][:, window.lead : -window.lookahead])
         priority = sequence_priority(
             error=error.unfold(1, window.steps, window.stride),
@@ -195,7 +198,7 @@ class R2d2(Agent[R2d2Settings]):
             copy_weights(self.policy, into=self.target)
 
     def learn(self, batch: Tensors) -> Lesson:
-        frames, valid = batch["obs"][batch["stacks"]], batch["valid"]
+        frames, valid, eps = batch["obs"][batch["stacks"]], batch["valid"], self.settings.rescaling
         inputs = Inputs(frames, batch["last_action"], batch["shown_reward"], batch["first"])
         all_q = self._unroll(self.policy, inputs, batch["memory"])
         with torch.no_grad():
@@ -203,12 +206,12 @@ class R2d2(Agent[R2d2Settings]):
             values = double_q_value(choosing_q=all_q, valuing_q=target_q, legal=batch.get("legal"))
             end_value = values[..., 0].gather(1, batch["end"])
             target = squashed_target(
-                reward=batch["reward"], discount=batch["discount"], end_value=end_value
+                reward=batch["reward"], discount=batch["discount"], end_value=end_value, eps=eps
             )
         q = all_q[:, : self.window.steps].gather(2, batch["action"][..., None])[..., 0]
         error, share = target - q, valid / valid.sum()  # [batch, steps]
         loss = (batch["weights"][:, None] * share * error.square()).sum() / 2
-        metrics = {"loss": loss.detach(), "q": (share * unsquash(q.detach())).sum()}
+        metrics = {"loss": loss.detach(), "q": (share * unsquash(q.detach(), eps)).sum()}
         priorities = sequence_priority(
             error=error.detach(), valid=valid, max_share=self.settings.priority_max_share
         )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Torso, copy_weights, frozen_copy
+from apex_mesh.common.agents.networks import Torso, copy_weights, frozen_copy, full_precision
 from apex_mesh.common.agents.optimizer import Optimizer
 from apex_mesh.common.agents.q_learning import best_legal, greedy_action
 from apex_mesh.common.agents.transitions import ValueSettings, transitions
@@ -77,6 +77,20 @@ class NoisyLinear(nn.Linear):
         return torch.addcmul(mean, out, linear(inputs * into, self.weight_noise, self.bias_noise))
 
 
+class NoisyStream(nn.Module):
+    def __init__(self, widths: list[int], outputs: int, noise: float) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(NoisyLinear(*pair, noise) for pair in pairwise(widths))
+        self.output = NoisyLinear(widths[-1], outputs, noise)
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self.hidden:
+            features = layer(features).relu_()
+        with full_precision(features.device):
+            logits: Tensor = self.output(features.float())
+        return logits
+
+
 class Distributions(nn.Module):
     """Frame stacks to the logits of each action's return, as [batch, actions, atoms]."""
 
@@ -88,18 +102,14 @@ class Distributions(nn.Module):
         support = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
         self.register_buffer("support", support, persistent=False)
 
-        def stream(outputs: int) -> nn.Module:
-            layers: list[nn.Module] = []
-            for widths in pairwise([self.torso.width, *config.network.streams, outputs]):
-                layers += [NoisyLinear(*widths, settings.noise), nn.ReLU(inplace=True)]
-            return nn.Sequential(*layers[:-1], nn.Unflatten(1, (-1, settings.atoms)))
-
-        self.value, self.advantage = stream(settings.atoms), stream(task.actions * settings.atoms)
+        widths = [self.torso.width, *config.network.streams]
+        self.value = NoisyStream(widths, settings.atoms, settings.noise)
+        self.advantage = NoisyStream(widths, task.actions * settings.atoms, settings.noise)
 
     def forward(self, frames: Tensor) -> Tensor:
         features = self.torso(frames)
-        value, advantage = self.value(features).float(), self.advantage(features).float()
-        logits: Tensor = value + advantage - advantage.mean(1, keepdim=True)
+        advantage = self.advantage(features).unflatten(1, (-1, len(self.support)))
+        logits: Tensor = self.value(features)[:, None] + advantage - advantage.mean(1, keepdim=True)
         return logits
 
     def mean(self, logits: Tensor) -> Tensor:

@@ -13,7 +13,10 @@ ASSETS = Path(sys.prefix, "visdom-assets")
 
 _READ_PLOTS = """() => Object.fromEntries([...document.querySelectorAll('.window')].map(pane => [
     pane.querySelector('.bar').innerText.split('\\n').pop(),
-    (pane.querySelector('.js-plotly-plot')?.data ?? []).map(line => [line.name, line.x, line.y]),
+    (pane.querySelector('.js-plotly-plot')?.calcdata ?? []).map(drawn => [
+        drawn[0].trace.name,
+        ...['x', 'y'].map(axis => drawn.map(point => point[axis]).filter(Number.isFinite)),
+    ]),
 ]))"""
 
 

@@ -106,26 +106,6 @@ class Masked(gym.Env):
         return 1, float(action == -1), False, True, self.reset()[1]
 
 
-class Cue(gym.Env):
-    """Shows a side at the start, and pays for naming it `delay` steps later."""
-
-    observation_space = spaces.Box(-1, 1, (2,), np.float32)
-    action_space = spaces.Discrete(2)
-
-    def __init__(self, delay):
-        self.delay = delay
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.side, self.steps = int(self.np_random.integers(2)), 0
-        return np.float32([2 * self.side - 1, 0]), {}
-
-    def step(self, action):
-        chooses, self.steps = self.steps == self.delay, self.steps + 1
-        shown = np.float32([0, self.steps == self.delay])
-        return shown, float(chooses and action == self.side), chooses, False, {}
-
-
 class Picture(gym.Env):
     """Pays for naming the half of a noisy image that is lit."""
 

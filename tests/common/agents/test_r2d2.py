@@ -15,8 +15,8 @@ SHORT = "agent.sequence=6", "agent.stride=3", "agent.burn_in=2", "actor.segment=
 def test_squashing_is_the_papers_and_float32_inverts_it_at_every_scale():
     x = torch.tensor([sign * 10.0**power for sign in (-1, 1) for power in range(-8, 7)] + [0])
     exact = x.double().sign() * ((x.double().abs() + 1).sqrt() - 1) + 1e-3 * x.double()
-    torch.testing.assert_close(squash(x), exact.float(), rtol=1e-6, atol=0)
-    torch.testing.assert_close(unsquash(squash(x)), x, rtol=1e-6, atol=0)
+    torch.testing.assert_close(squash(x, 1e-3), exact.float(), rtol=1e-6, atol=0)
+    torch.testing.assert_close(unsquash(squash(x, 1e-3), 1e-3), x, rtol=1e-6, atol=0)
 
 
 def test_a_priority_mixes_the_largest_and_the_mean_of_the_valid_errors():
@@ -63,7 +63,7 @@ def test_an_update_equals_whole_episodes_played_step_by_step():
             if first:
                 state, before = None, torch.zeros(3)
             features = agent.policy.torso(observation[None, None])[0]
-            state = agent.policy.lstm(torch.cat([features, before, squash(reward)[None]]), state)
+            state = agent.policy.lstm(torch.cat([features, before, squash(reward, 0)[None]]), state)
             values[tuple(row[0])], before = (
                 agent.policy.head(state[0]).detach(),
                 torch.eye(3)[action],
@@ -81,8 +81,12 @@ def test_an_update_equals_whole_episodes_played_step_by_step():
                     for t in range(step, end)
                 )
                 if end < length or not Scripted.terminates(env, episode):
-                    total += 0.5 ** (end - step) * unsquash(values[env, episode, end].max()).item()
-                errors.append(squash(torch.tensor(total)) - values[env, episode, step][action])
+                    total += (
+                        0.5 ** (end - step) * unsquash(values[env, episode, end].max(), 1e-3).item()
+                    )
+                errors.append(
+                    squash(torch.tensor(total), 1e-3) - values[env, episode, step][action]
+                )
     expected = torch.stack(errors).square().mean().item() / 2
     assert learn(agent, sample, 1).metrics["loss"].item() == pytest.approx(expected, rel=1e-4)
 
@@ -112,7 +116,9 @@ def test_no_gradient_flows_through_the_burn_in():
 @pytest.mark.parametrize(("name", "least", "most"), [("r2d2", 1, 1), ("apex", 0.35, 0.65)])
 def test_only_memory_recalls_a_cue(name, least, most):
     own = (*R2D2, *SHORT[:3]) if name == "r2d2" else ()
-    agent = make_agent("Cue", *own, "env.kwargs.delay=4", "optimizer.learning_rate=0.01")
+    agent = make_agent(
+        "memory_tasks:Cue", *own, "env.kwargs.delay=4", "optimizer.learning_rate=0.01"
+    )
     train(agent, 200)
     returns = play_episodes(agent, make_batch(agent.config.env, agent.task, 50), 200, seed=0)
     assert least <= np.mean(returns) <= most
