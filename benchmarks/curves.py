@@ -14,7 +14,7 @@ from harness import HERE, Result, Results, fresh_return, markdown, python, read_
 from matplotlib.figure import Figure
 
 MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
-SEA_SIZES = 10, 15, 20, 25, 30
+SEA_SIZES = 10, 20, 30
 PEER = "sb3-dqn"
 
 
@@ -51,7 +51,7 @@ STUDIES = {
     "cue": Study(
         {
             "A cue 20 steps before the choice": "--env=memory_tasks:Cue --target-return=0.99 "
-            "--max-seconds=60 --set=evaluation.episodes=100"
+            "--max-seconds=30 --set=evaluation.episodes=100"
         },
         plain("r2d2", "apex"),
         fresh_episodes=1000,

@@ -58,7 +58,8 @@ def _has_channels_last(first: int, middle: int, last: int) -> bool:
 class Convolutions(nn.Module):
     """Frame stacks [batch, frames, *image] to features. Channels may be first, last or absent."""
 
-    def __init__(self, shape: tuple[int, ...], settings: NetworkSettings) -> None:
+    def __init__(self, shape: tuple[int, ...], settings: NetworkSettings, groups: int = 1) -> None:
+        """With several `groups`, as many stacks in a row each go through a network of their own."""
         super().__init__()
         if len(shape) not in (2, 3):
             raise ConfigError(f"network.convolutions needs images, not observations of {shape}.")
@@ -70,7 +71,8 @@ class Convolutions(nn.Module):
             if kernel > min(height, width):
                 raise ConfigError(f"Images of {shape} are too small for network.convolutions.")
             self.layers += nn.Sequential(
-                nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(True)
+                nn.Conv2d(groups * channels, groups * outputs, kernel, stride, groups=groups),
+                nn.ReLU(True),
             )
             channels = outputs
             height, width = ((side - kernel) // stride + 1 for side in (height, width))

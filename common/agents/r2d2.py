@@ -84,11 +84,23 @@ class Inputs(NamedTuple):
         return Inputs(*(part[:, times] for part in self))
 
 
+@torch.no_grad()
+def _start_with_long_memory(lstm: nn.LSTMCell, steps: int) -> None:
+    """Units start out remembering for 1 to `steps` steps (Tallec and Ollivier 2018).
+
+    Otherwise each step halves the memory, and no gradient reaches a distant clue.
+    """
+    input_gate, forget_gate, _, _ = lstm.bias_ih.chunk(4)
+    forget_gate.uniform_(1, steps).log_()
+    input_gate.copy_(-forget_gate)
+
+
 class RecurrentQ(nn.Module):
     def __init__(self, task: Task, config: Config[R2d2Settings]) -> None:
         super().__init__()
         self.actions, self.torso = task.actions, Torso(task, config.network)
         self.lstm = nn.LSTMCell(self.torso.width + task.actions + 1, config.agent.memory)
+        _start_with_long_memory(self.lstm, config.agent.sequence)
         self.head = Dueling([config.agent.memory, *config.network.streams], task.actions)
 
     def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,18 +5,18 @@ noise of its own. Members so disagree where data is scarce, and following one fo
 leads far into the unknown, where dithering would not.
 """
 
-from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.nn.functional import layer_norm
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
 from apex_mesh.common.agents.networks import (
-    PlainQ,
+    Convolutions,
     Standardize,
     copy_weights,
     frozen_copy,
@@ -48,25 +48,30 @@ class Ensemble(nn.Module):
 
     def __init__(self, task: Task, settings: NetworkSettings, members: int) -> None:
         super().__init__()
-        networks = [PlainQ(task, settings).apply(_keep_variance) for _ in range(members)]
-        self.names = [name for name, _ in networks[0].named_parameters()]
-        by_name = zip(*(network.parameters() for network in networks), strict=True)
-        self.weights = nn.ParameterList(torch.stack(parts).detach() for parts in by_name)
-        self._shape = (networks[0].to("meta"),)  # in a tuple, it is no part of the state
+        shape, inputs = task.observation.shape, settings.frames * task.observation.size
+        self.front = Convolutions(shape, settings, members) if settings.convolutions else None
+        widths = [self.front.width if self.front else inputs, *settings.hidden, *settings.streams]
+        sizes = list(pairwise([*widths, task.actions]))
+        # He's start. With torch's own, biases drown the input and a prior is the same everywhere.
+        self.weights = nn.ParameterList(
+            torch.randn(members, before, after) * (2 / before) ** 0.5 for before, after in sizes
+        )
+        self.biases = nn.ParameterList(torch.zeros(members, 1, after) for _, after in sizes)
+        self.normalised = len(settings.hidden) * settings.layer_norm
 
     def forward(self, frames: Tensor) -> Tensor:
         """[members, batch, frames, ...] to [members, batch, actions]."""
-        weights = dict(zip(self.names, self.weights, strict=True))
-        with full_precision(frames.device):  # autocast does not reach into vmap on every device
-            q: Tensor = vmap(partial(functional_call, self._shape[0]))(weights, frames)
-        return q
-
-
-def _keep_variance(layer: nn.Module) -> None:
-    """With torch's own start, biases drown the input, and a prior is the same in every state."""
-    if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
-        nn.init.kaiming_normal_(layer.weight)
-        nn.init.zeros_(layer.bias)
+        if self.front:
+            side_by_side = self.front(frames.transpose(0, 1).flatten(1, 2))
+            frames = side_by_side.unflatten(1, (len(frames), -1)).transpose(0, 1)
+        features, (*hidden, output) = frames.flatten(2), zip(self.weights, self.biases, strict=True)
+        for number, (weight, bias) in enumerate(hidden):
+            features = torch.baddbmm(bias, features, weight)
+            if number < self.normalised:
+                features = layer_norm(features, features.shape[2:])
+            features = features.relu_()
+        with full_precision(features.device):
+            return torch.baddbmm(output[1], features.float(), output[0])
 
 
 class RandomizedQ(nn.Module):
@@ -77,7 +82,6 @@ class RandomizedQ(nn.Module):
         network, settings = config.network, config.agent
         scaled = network.standardize and not network.convolutions
         self.front = Standardize(network.frames * task.observation.size) if scaled else None
-        network = network.model_copy(update={"standardize": False})
         self.fitted = Ensemble(task, network, settings.members)
         self.priors = Ensemble(task, network, settings.members).requires_grad_(False)
         self.prior_scale = settings.prior_variance**0.5
@@ -86,6 +90,8 @@ class RandomizedQ(nn.Module):
         """[members, batch, frames, ...] to [members, batch, actions]."""
         if self.front is not None:
             frames = self.front(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        elif self.fitted.front is None:
+            frames = frames.float()
         q: Tensor = self.fitted(frames)
         return q + self.prior_scale * self.priors(frames) if self.prior_scale else q
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from apex_mesh.common.agents.interface import Context
-from apex_mesh.common.agents.networks import PlainQ
 from apex_mesh.common.weights import load_weights
 from apex_mesh.learner.cuda import Download
 from support.parts import filled_replay, learn, make_agent, train
@@ -11,21 +10,29 @@ from support.parts import filled_replay, learn, make_agent, train
 RLSVI = "agent.name=rlsvi", "network.hidden=[16]", "agent.members=4", "network.standardize=false"
 
 
-def member(agent, ensemble, k):
-    """One member as an ordinary network."""
-    network = PlainQ(agent.task, agent.config.network)
-    network.load_state_dict(
-        {n: w[k] for n, w in zip(ensemble.names, ensemble.weights, strict=True)}
+def slow_member(ensemble, k, features):
+    for number, (weight, bias) in enumerate(zip(ensemble.weights, ensemble.biases, strict=True)):
+        if number:
+            features = torch.nn.LayerNorm(len(features))(features).relu()
+        features = features @ weight[k] + bias[k, 0]
+    return features
+
+
+def slow_q(policy, k, observation, prior_scale):
+    fitted, prior = (
+        slow_member(e, k, torch.tensor(observation)) for e in (policy.fitted, policy.priors)
     )
-    return network
+    return fitted + prior_scale * prior
 
 
-def slow_q(agent, policy, k, observation, prior_scale):
-    frames = torch.tensor(observation)[None, None]
-    return (
-        member(agent, policy.fitted, k)(frames)
-        + prior_scale * member(agent, policy.priors, k)(frames)
-    )[0]
+def test_each_member_sees_only_its_own_images():
+    policy = make_agent(
+        "Picture", *RLSVI, "network.convolutions=[[4, 6, 6]]", "network.frames=2"
+    ).policy
+    frames = torch.randint(256, (4, 3, 2, 36, 36, 3), dtype=torch.uint8)
+    before = policy(frames)
+    frames[2, 1] = 0
+    assert (policy(frames) != before).any(2).nonzero().tolist() == [[2, 1]]
 
 
 def test_each_member_fits_its_own_batch_noise_and_target_with_its_prior():
@@ -37,10 +44,10 @@ def test_each_member_fits_its_own_batch_noise_and_target_with_its_prior():
     errors = []
     for i in range(32):
         row, k = {name: column[i] for name, column in sample.rows.items()}, i // 8
-        later = 0 if row["terminal"][1] else slow_q(agent, agent.target, k, row["obs"][1], 3).max()
+        later = 0 if row["terminal"][1] else slow_q(agent.target, k, row["obs"][1], 3).max()
         target = float(row["reward"][1] + 2 * sample.windows["noise"][i, k]) + 0.5 * later
         errors.append(
-            abs(target - slow_q(agent, agent.policy, k, row["obs"][0], 3)[row["action"][0]]).item()
+            abs(target - slow_q(agent.policy, k, row["obs"][0], 3)[row["action"][0]]).item()
         )
     np.testing.assert_allclose(learn(agent, sample, 1).priorities, errors, rtol=1e-4, atol=1e-4)
 
