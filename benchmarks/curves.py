@@ -66,7 +66,7 @@ STUDIES = {
     "deepsea": Study(
         {
             str(size): f"--env=apex/DeepSea-v0 --set=env.kwargs.size={size} --target-return=0.98 "
-            + ("--max-episodes=10000 --max-seconds=60" if size <= 20 else "--max-seconds=180")
+            + ("--max-episodes=10000 --max-seconds=60" if size <= 20 else "--max-seconds=240")
             for size in SEA_SIZES
         },
         plain("rlsvi", "dqn"),
