@@ -10,7 +10,7 @@ demo: install redis
 	$(BIN)/apex eval runs/demo
 
 test: $(VENV)/.dev $(VENV)/visdom-assets redis browser
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-compose: $(VENV)/.dev $(VENV)/visdom-assets
 	$(BIN)/pytest -m compose

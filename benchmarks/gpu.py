@@ -18,7 +18,7 @@ TARGET = 18
 GPU = torch.cuda.is_available()
 BATCH = 512 if GPU else 32
 CORES = len(os.sched_getaffinity(0))
-PONG = "--env=ALE/Pong-v5", "--set=env.sticky_actions=0", f"--actors={max(1, CORES - 3)}"
+PONG = "--env=ALE/Pong-v5", "--set=env.sticky_actions=0", f"--actors={max(1, CORES - 4)}"
 SIZE = () if GPU else ("--set=replay.batch_size=32", "--set=replay.warmup=2000")
 VARIANTS = {
     "apex-mesh": (),
@@ -85,7 +85,9 @@ def tables(results: Results) -> str:
 @click.option("--variant", "variants", multiple=True, type=click.Choice(VARIANTS))
 @click.option("--seed", "seeds", multiple=True, type=int, default=[101, 102, 103] if GPU else [101])
 @click.option("--cap", default=600.0 if GPU else 20.0, help="Seconds for each of our Pong runs.")
-@click.option("--peer-cap", default=600.0 if GPU else 20.0, help="Seconds for the peer's.")
+@click.option(
+    "--peer-cap", default=600.0 if GPU else 20.0, help="Seconds for the peer's. 0 skips it."
+)
 def main(output: Path, variants: list[str], seeds: list[int], cap: float, peer_cap: float) -> None:
     results = Results(output)
     machine = f"{torch.cuda.get_device_name() if GPU else 'no GPU'}, {CORES} cores"
@@ -96,7 +98,8 @@ def main(output: Path, variants: list[str], seeds: list[int], cap: float, peer_c
     for seed in seeds:
         ensure(partial(our_score, seed, cap), figure="score", system="apex-mesh", seed=seed)
     options = f"--seed={seeds[0]}", f"--target={TARGET}", f"--cap={peer_cap}"
-    ensure(partial(peer, "score", *options), figure="score", system="sb3-dqn", seed=seeds[0])
+    if peer_cap:
+        ensure(partial(peer, "score", *options), figure="score", system="sb3-dqn", seed=seeds[0])
     print(f"{machine}, batches of {BATCH}\n\n{tables(results)}")
 
 

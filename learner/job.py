@@ -48,7 +48,7 @@ class Job:
             return self.config.learner.prefetch
         if self.device.type == "cpu":
             return 0
-        return 4 if self.agent.task.kind == "pixels" else 1
+        return 6 if self.agent.task.kind == "pixels" else 1
 
 
 def prepare_job(request: Request, run_name: str) -> Job:

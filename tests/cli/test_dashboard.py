@@ -82,13 +82,12 @@ def test_a_late_dashboard_shows_the_history_and_names_stay_text(commands, rig):
         assert page.locator(".legendtext", has_text="<b>b").count() == 1
         assert page.locator(".window img, .window b").count() == 0
 
-    def windows():
-        request = json.dumps({"eid": f"apex-{rig.address.run}", "win": None}).encode()
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/win_data", request) as answer:
+    def pages():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/env_state", b"{}") as answer:
             return json.load(answer)
 
     start_dashboard(commands, rig, f"--visdom-url=http://127.0.0.1:{port}/")
-    wait_until(lambda: "Loss" in windows())
+    wait_until(lambda: f"apex-{rig.address.run}" in pages())
 
     busy = start_dashboard(commands, rig, f"--visdom-port={port}", f"--visdom-assets={ASSETS}")
     assert busy.wait(60) == 1

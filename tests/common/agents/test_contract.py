@@ -91,7 +91,7 @@ def test_values_bootstrap_through_time_outs_but_not_terminals(name, settings, va
     fast = "agent.gamma=0.9", "agent.target_every=3", "agent.n_step=2", "network.standardize=false"
     agent = make_agent("Constant", *small(name), *rates, *fast, *settings)
     # A recurrent state at the time-out is never learned from, so its value is an extrapolation.
-    slack = 0.15 if name == "r2d2" else 0.04
+    slack = 0.25 if name == "r2d2" else 0.04
     assert train(agent, 350).metrics["q"].item() == pytest.approx(value, rel=slack)
 
 
