@@ -16,6 +16,9 @@ from matplotlib.figure import Figure
 MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
 SEA_SIZES = 10, 20, 30
 PEER = "sb3-dqn"
+PLAIN_NETWORK = (
+    "--set=network.hidden=[50,50] --set=network.layer_norm=false --set=network.standardize=false"
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Study:
     tasks: dict[str, str]
     """Each task's options for `apex train`."""
     agents: dict[str, str]
-    """Each agent's own options."""
+    """Each agent's own options. A further word in its name tells variants apart."""
     seeds: int = 3
     fresh_episodes: int = 100
     only: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -69,10 +72,10 @@ STUDIES = {
             + ("--max-episodes=10000 --max-seconds=60" if size <= 20 else "--max-seconds=240")
             for size in SEA_SIZES
         },
-        plain("rlsvi", "dqn"),
+        plain("rlsvi", "dqn") | {"dqn plain": PLAIN_NETWORK},
         seeds=5,
         fresh_episodes=1,
-        only={"dqn": ("10", "20")},
+        only={"dqn": ("10", "20"), "dqn plain": ("20",)},
     ),
     "swingup": Study(
         {"Cart-pole swing-up": "--env=apex/CartPoleSwingUp-v0 --max-seconds=120"},
@@ -93,7 +96,7 @@ def run(study: Study, task: str, agent: str, seed: int) -> Result:
     if agent == PEER:
         result: Result = json.loads(python(HERE / "sb3_minatar.py", *options))
         return result
-    with trained("--actors=1", f"--agent={agent}", *options) as folder:
+    with trained("--actors=1", f"--agent={agent.split()[0]}", *options) as folder:
         rows = read_lines(folder / "metrics.jsonl")
         fresh = fresh_return(folder, study.fresh_episodes, seed)
     curve: list[list[float]] = []
