@@ -9,7 +9,8 @@ import numpy as np
 
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.broker import LEASE_SECONDS, Broker, Key
-from apex_mesh.common.envs.batch import EnvBatch, make_batch
+from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.episodes import play_episodes
 from apex_mesh.common.errors import RunError
 from apex_mesh.common.messages import Score, Weights
@@ -86,8 +87,9 @@ class Evaluator:
         if self._envs is None:
             size = min(settings.envs, settings.episodes)
             self._envs = make_batch(agent.config.env, agent.task, size)
-        seed = int(self._rng.integers(2**30))
-        returns = play_episodes(agent, self._envs, settings.episodes, seed, on_step)
-        if not np.isfinite(returns).all():
+        seed = int(self._rng.integers(2**30)) if settings.seed is None else settings.seed
+        played = play_episodes(agent, self._envs, settings.episodes, seed, on_step)
+        if not np.isfinite(played.returns).all():
             raise RunError(f"{agent.config.env.id} paid a reward that is NaN or infinite.")
-        return Score(version=weights.version, returns=returns, seconds=time.monotonic() - started)
+        seconds = time.monotonic() - started
+        return Score(version=weights.version, seconds=seconds, **played._asdict())

@@ -54,6 +54,8 @@ class Worker:
         else:
             self._version, self._updates = weights.version, weights.updates
             self._steps_on_weights, self._published_steps = 0, weights.env_steps
+            if self.collector.dealer:
+                self.collector.dealer.follow(weights.passed_levels)
 
     def take_place(self, rank: int, actors: int) -> None:
         """For the steps since the weights were published, each actor counts as much as this one."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 
 import click
@@ -112,30 +111,22 @@ def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
 @click.argument("run_dir", type=click.Path(path_type=Path))
 @option("--episodes", type=click.IntRange(1), default=20, show_default=True, help="How many.")
 @option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds the envs.")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="SECTION.KEY=VALUE",
+    help="Change a setting, such as env.kwargs.agents=16. Repeatable.",
+)
 @json_option
-def evaluate(run_dir: Path, episodes: int, seed: int, as_json: bool) -> None:
+def evaluate(
+    run_dir: Path, episodes: int, seed: int, assignments: tuple[str, ...], as_json: bool
+) -> None:
     """Score a run's best policy on fresh episodes."""
-    from contextlib import closing, redirect_stdout
-    from statistics import fmean, pstdev
+    from apex_mesh.cli.evaluate import describe, score_run
 
-    import torch
-
-    from apex_mesh.common.envs.batch import make_batch
-    from apex_mesh.common.episodes import play_episodes
-    from apex_mesh.common.folder import RunFolder
-    from apex_mesh.common.policy import load_agent
-
-    torch.set_num_threads(1)
-    agent = load_agent(RunFolder(run_dir))
-    env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
-    chatter = redirect_stdout(sys.stderr)  # an env may print
-    with chatter, closing(make_batch(env, agent.task, size)) as envs:
-        returns = play_episodes(agent, envs, episodes, seed)
-    if as_json:
-        click.echo(json.dumps({"env": env.id, "mean_return": fmean(returns), "returns": returns}))
-    else:
-        spread = f"deviation {pstdev(returns):.4g}, from {min(returns):.5g} to {max(returns):.5g}"
-        click.echo(f"{env.id}: mean return {fmean(returns):.5g} in {episodes} episodes ({spread})")
+    score = score_run(run_dir, episodes, seed, assignments)
+    click.echo(json.dumps(score) if as_json else describe(score))
 
 
 @main.command()

@@ -11,10 +11,10 @@ from apex_mesh.common.settings import merge, nest, parse_config
 def list_presets(only_agent: str | None) -> str:
     if only_agent and only_agent not in AGENTS:
         raise unknown("agent", only_agent, AGENTS)
-    lines = [f"{'AGENT':9}{'PRESET':16}{'CHOSEN FOR':25}ABOUT"]
+    lines = [f"{'AGENT':14}{'PRESET':16}{'CHOSEN FOR':25}ABOUT"]
     for agent in [only_agent] if only_agent else AGENTS:
         for preset in presets_of(agent).values():
-            lines.append(f"{agent:9}{preset.name:16}{', '.join(preset.envs):25}{preset.about}")
+            lines.append(f"{agent:14}{preset.name:16}{', '.join(preset.envs):25}{preset.about}")
     return "\n".join(lines) + "\n"
 
 

@@ -86,6 +86,8 @@ class NetworkSettings(Section):
     """Shift and scale each input to mean 0 and variance 1. Not applied before convolutions."""
     convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] = ()
     """Channels, kernel size and stride of each convolution. For images only."""
+    residual_blocks: NonNegativeInt = 0
+    """Pairs of 3x3 convolutions with a skip connection, after the first convolution."""
     hidden: tuple[PositiveInt, ...] = (128, 128)
     """Widths of the dense layers that all outputs share."""
     layer_norm: bool = True
@@ -94,8 +96,11 @@ class NetworkSettings(Section):
     """Widths of the dense layers that the value and the advantages each have to themselves."""
 
 
+OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd"]
+
+
 class OptimizerSettings(Section):
-    name: Literal["adam", "adamw", "rmsprop", "sgd"] = "adam"
+    name: OptimizerName = "adam"
     """The optimiser. `rmsprop` is the centred kind."""
     learning_rate: PositiveFloat = 1e-3
     """The step size before the first milestone."""
@@ -132,6 +137,10 @@ class ReplaySettings(Section):
     """Updates over which `beta` rises to 1. 0 keeps it fixed."""
     compress: bool = True
     """Hold images losslessly compressed."""
+    stored_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of segments that are stored. Only they count for the warm-up and the ratio."""
+    best_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of each batch that is drawn from the steps with the highest rewards."""
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:
@@ -156,6 +165,8 @@ class ActorSettings(Section):
 class LearnerSettings(Section):
     publish_every: PositiveInt = 10
     """The fewest updates between two publications of the weights."""
+    max_lag: NonNegativeInt = 16
+    """Where actors send gradients, one from weights more updates old than this is dropped."""
     threads: NonNegativeInt = 1
     """CPU threads for torch. 0 leaves the choice to torch."""
     prefetch: Annotated[int, Field(ge=0, le=12)] | None = None
@@ -185,6 +196,19 @@ class EvaluationSettings(Section):
     """Score and save a moving average of the weights over this many updates. 0 takes the newest."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
     """The largest share of one actor's time that evaluation takes."""
+    seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
+    """Play the same episodes each time, those of `apex eval --seed`. Unset, they are fresh."""
+
+
+class CurriculumSettings(Section):
+    enabled: bool = True
+    """Work through the env's levels, if it has any. Evaluation always plays the full task."""
+    success: Share = 0.9
+    """The share of near-greedy episodes that must succeed to pass a level."""
+    episodes: PositiveInt = 200
+    """How many of a level's latest episodes that share is taken over."""
+    review: Share = 0.2
+    """The share of episodes drawn among all unlocked levels, and not only the newest."""
 
 
 AgentSettingsT = TypeVar("AgentSettingsT", bound=AgentSettings)
@@ -201,6 +225,7 @@ class Config(Section, Generic[AgentSettingsT]):
     actor: ActorSettings = ActorSettings()
     learner: LearnerSettings = LearnerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
 
     def to_tables(self) -> dict[str, Any]:
         """The settings as plain data, in the shape of a TOML file."""

@@ -1,12 +1,19 @@
 """Plays greedy episodes, for evaluation during training and for `apex eval`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from apex_mesh.common.agents.interface import Agent, Context
-from apex_mesh.common.envs.batch import EnvBatch
+from apex_mesh.common.envs.interface import EnvBatch
+
+
+class Episodes(NamedTuple):
+    returns: list[float]
+    steps: list[int]
+    successes: list[bool]
+    """Empty if the env never says. An episode that is cut off has failed."""
 
 
 def play_episodes(
@@ -15,25 +22,26 @@ def play_episodes(
     episodes: int,
     seed: int,
     on_step: Callable[[], object] = lambda: None,
-) -> list[float]:
-    """The return of each episode.
+) -> Episodes:
+    """Episodes are played in rounds, each to its end.
 
-    Episodes are played in rounds, each to its end. Taking the first to finish instead would
-    favour short ones.
+    Taking the first to finish instead would favour short ones.
     """
     context = Context(np.random.default_rng(seed))
-    returns: list[float] = []
-    while len(returns) < episodes:
-        count = min(envs.size, episodes - len(returns))
-        step, state = envs.reset(seed + len(returns)), agent.initial_state(envs.size)
-        playing, totals = np.arange(envs.size) < count, np.zeros(envs.size)
+    returns, steps = np.zeros(episodes), np.zeros(episodes, int)
+    successes: list[bool | None] = [None] * episodes
+    for done in range(0, episodes, envs.size):
+        step, state = envs.reset(seed + done), agent.initial_state(envs.size)
+        playing = np.arange(envs.size) < episodes - done
         for _ in range(agent.config.evaluation.max_steps):
             on_step()
             action, state, _ = agent.act(step, state, context)
-            step = envs.step(action, playing)
-            totals[playing] += step["reward"][playing]
-            playing &= ~step["last"]
+            step, live = envs.step(action, playing), np.flatnonzero(playing)
+            returns[done + live] += step["reward"][live]
+            steps[done + live] += 1
+            for env in live[step["last"][live]].tolist():
+                playing[env], successes[done + env] = False, envs.successes[env]
             if not playing.any():
                 break
-        returns += totals[:count].tolist()
-    return returns
+    said = any(success is not None for success in successes)
+    return Episodes(returns.tolist(), steps.tolist(), list(map(bool, successes)) if said else [])

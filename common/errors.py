@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 from click import ClickException
@@ -38,3 +39,17 @@ def import_extra(module: str, packages: str, needed_by: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise ConfigError(f"{needed_by} needs {module}. Run: pip install {packages}") from None
+
+
+def read_text(path: str | Path, most_bytes: int) -> str:
+    """A user's text file."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise ConfigError(f"{path} is larger than {most_bytes:,} bytes.")
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None

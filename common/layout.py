@@ -45,7 +45,9 @@ class Column(BaseModel, frozen=True):
             raise BadMessage(f"{name} is {array.dtype}{array.shape}, not {self.dtype}{shape}")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise BadMessage(f"{name} holds NaN or infinity")
-        if self.below is not None and (array.min() < 0 or array.max() >= self.below):
+        if self.below is not None and (
+            array.min(initial=0) < 0 or array.max(initial=0) >= self.below
+        ):
             raise BadMessage(f"{name} is outside 0 to {self.below - 1}")
 
 
@@ -85,6 +87,8 @@ class Layout(BaseModel, frozen=True):
     rows: Columns
     windows: Columns
     """Values kept once per window, besides its priority."""
+    digest: Columns = {}
+    """Values sent once per message, such as a gradient. With any, there is no replay."""
 
     @property
     def segment_rows(self) -> int:
@@ -104,7 +108,8 @@ class Layout(BaseModel, frozen=True):
     @property
     def message_bytes(self) -> int:
         """A bound on one message before compression, with room for priorities and episodes."""
-        return self.envs * (self.segment_bytes + 32 * self.segment_rows) + 2**16
+        digest = sum(column.nbytes for column in self.digest.values())
+        return self.envs * (self.segment_bytes + 32 * self.segment_rows) + digest + 2**16
 
     def transitions(self, last: Array) -> Array:
         """The env steps that each segment adds, from its `last` flags [segments, rows]."""
@@ -118,10 +123,11 @@ class Layout(BaseModel, frozen=True):
         spans = sliding_window_view(last[:, window.lead :], window.steps, axis=1)
         return ~np.asarray(spans[:, : self.segment_steps : window.stride].all(axis=2))
 
-    def check(self, rows: Arrays, windows: Arrays) -> None:
+    def check(self, rows: Arrays, windows: Arrays, digest: Arrays) -> None:
         """Raise `BadMessage` unless these are 1 to `envs` whole and finite segments."""
         optional = {"priority": PRIORITY} if "priority" in windows else {}
-        for arrays, columns in (rows, self.rows), (windows, self.windows | optional):
+        expected = self.rows, self.windows | optional, self.digest
+        for arrays, columns in zip((rows, windows, digest), expected, strict=True):
             if arrays.keys() != columns.keys():
                 raise BadMessage(f"it holds {sorted(arrays)!r:.200}, not {sorted(columns)}")
         count = len(np.atleast_1d(rows["last"]))
@@ -131,5 +137,7 @@ class Layout(BaseModel, frozen=True):
             column.check(name, rows[name], count, self.segment_rows)
         for name, column in (self.windows | optional).items():
             column.check(name, windows[name], count, self.segment)
+        for name, column in self.digest.items():
+            column.check(name, digest[name])
         if optional and windows["priority"].min() < 0:
             raise BadMessage("a priority is negative")

@@ -30,6 +30,7 @@ class Weights(Message):
     updates: NonNegativeInt
     env_steps: NonNegativeInt = 0
     """The run's count when they were published, for exploration that follows a schedule."""
+    passed_levels: tuple[str, ...] = ()
     state_dict: ArrayFields
 
 
@@ -42,8 +43,13 @@ class Experience(Message):
     """The update count of the weights that acted."""
     rows: ArrayFields
     windows: ArrayFields = Field(default_factory=dict)
+    digest: ArrayFields = Field(default_factory=dict)
     returns: list[float] = Field(default_factory=list)
     """The returns of the episodes that ended since the last message."""
+    successes: list[bool] = Field(default_factory=list)
+    """Whether they succeeded, where the env says."""
+    results: dict[str, list[bool]] = Field(default_factory=dict)
+    """The same by level, for those that count for the curriculum."""
 
 
 class Score(Message):
@@ -51,6 +57,8 @@ class Score(Message):
 
     version: str
     returns: Annotated[list[float], Field(min_length=1)]
+    steps: list[NonNegativeInt] = Field(default_factory=list)
+    successes: list[bool] = Field(default_factory=list)
     seconds: NonNegativeFloat
 
 

@@ -10,9 +10,11 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.agents.interface import Agent, Context
 from apex_mesh.common.envs.make import Env, make_env
 from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.folder import RunFolder
-from apex_mesh.common.settings import parse_config
+from apex_mesh.common.settings import Tables, merge, parse_config
 from apex_mesh.common.weights import load_weights
+from apex_mesh.common.wire import BadMessage
 
 __all__ = ["Policy", "load_policy"]
 
@@ -32,25 +34,31 @@ class Policy:
         """The action for what the env has just returned. `info` may hold an `action_mask`."""
         task = self._agent.task
         step = task.blank_step(1)
-        task.observe(step, 0, observation, info or {})
         step["reward"][0], step["first"][0] = reward, self._first
+        task.observe(step, 0, observation, info or {})
         action, self._state, _ = self._agent.act(step, self._state, self._context)
         self._first = False
-        return task.env_actions(action)[0].tolist()
+        return task.actions.for_each_env(action)[0]
 
     def make_env(self) -> Env:
         """The env that the policy was trained on. For `module:callable` this imports `module`."""
         return make_env(self._agent.config.env)
 
 
-def load_policy(run_dir: str | PathLike[str]) -> Policy:
-    """The best policy of the run in `run_dir`."""
-    return Policy(load_agent(RunFolder(Path(run_dir))))
+def load_policy(run_dir: str | PathLike[str], env_kwargs: dict[str, Any] | None = None) -> Policy:
+    """The best policy of the run in `run_dir`, for its env or for one with other arguments."""
+    changes = {"env": {"kwargs": env_kwargs}} if env_kwargs else {}
+    return Policy(load_agent(RunFolder(Path(run_dir)), changes))
 
 
-def load_agent(folder: RunFolder) -> Agent[Any]:
+def load_agent(folder: RunFolder, changes: Tables) -> Agent[Any]:
+    """`changes` lie over the run's settings, to try its policy on a larger team, say."""
     saved = folder.best_policy()
-    config = parse_config(saved.config)
-    agent = agent_class(config.agent.name)(config, Task.from_data(saved.task))
-    load_weights(agent.policy, saved.state_dict)
+    config = parse_config(merge(saved.config, changes))
+    task = Task.probe(config.env) if "env" in changes else Task.from_data(saved.task)
+    agent = agent_class(config.agent.name)(config, task)
+    try:
+        load_weights(agent.policy, saved.state_dict)
+    except BadMessage as error:
+        raise ConfigError(f"The policy in {folder.path} does not fit: {error}.") from None
     return agent

@@ -13,17 +13,16 @@ from pydantic.fields import FieldInfo
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.config import AgentSettings, Config
-from apex_mesh.common.errors import ConfigError, unknown
+from apex_mesh.common.errors import ConfigError, read_text, unknown
 
 Tables = dict[str, Any]
+MOST_FILE_BYTES = 2**25
 
 
 def read_toml(path: Path) -> Tables:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+        return tomllib.loads(read_text(path, MOST_FILE_BYTES))
+    except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"Cannot read {path}: {error}") from None
 
 

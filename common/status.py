@@ -13,13 +13,16 @@ class Counters(BaseModel):
 
     env_steps: int = 0
     episodes: int = 0
+    successes: int = 0
     updates: int = 0
     train_seconds: float = 0.0
     rejected_messages: int = 0
     duplicate_messages: int = 0
     lost_messages: int = 0
+    stale_messages: int = 0
     rejected_priorities: int = 0
     skipped_updates: int = 0
+    passed_levels: tuple[str, ...] = ()
 
 
 class ActorFigures(BaseModel):
@@ -54,6 +57,10 @@ class Status(Counters):
     train_return: float | None
     eval_return: float | None
     best_return: float | None
+    train_success: float | None = None
+    eval_success: float | None = None
+    eval_steps: float | None = None
+    levels: list[str] = []
     reached_target: bool
     learner_waiting: float
     batch_waiting: float
@@ -66,11 +73,13 @@ class Status(Counters):
         """Every number that is worth a curve."""
         own = {name: value for name, value in self if type(value) in (int, float)}
         del own["format"]
+        if self.levels:
+            own["levels_passed"] = len(self.passed_levels)
         return own | {f"agent/{name}": value for name, value in self.agent_metrics.items()}
 
     def headline(self) -> dict[str, str]:
         """The figures that show progress, formatted for people."""
-        return {
+        figures = {
             "time": f"{self.train_seconds:.1f} s",
             "actors": str(self.actors),
             "steps": f"{self.env_steps:,}",
@@ -81,6 +90,9 @@ class Status(Counters):
             "eval": figure(self.eval_return),
             "best": figure(self.best_return),
         }
+        if self.train_success is not None:
+            figures["success"] = f"{self.train_success:.0%}"
+        return figures | ({"level": self.levels[-1]} if self.levels else {})
 
 
 def figure(value: float | None, style: str = ",.5g") -> str:

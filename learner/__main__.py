@@ -44,7 +44,8 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
             "Training %s on %s with the preset %r, on %s, in %s.",
             *(config.agent.name, config.env.id, config.run.preset, job.device, job.folder.path),
         )
-        log.info("A full replay takes %s.", describe_need(job.agent.layout(), config.replay))
+        if not (layout := job.agent.layout()).digest:
+            log.info("A full replay takes %s.", describe_need(layout, config.replay))
         status = Learner(job, broker, stop).run()
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()
     effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"

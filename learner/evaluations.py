@@ -24,7 +24,7 @@ class Evaluations:
         self._pinned: Weights | None = None
         self._polls = Timer(0.02)
         self._next_update, self._next_time = first.updates + self._settings.every, 0.0
-        self.latest: float | None = None
+        self.latest: Score | None = None
         self.best = job.folder.best_policy().mean_return if job.folder.best.exists() else None
 
     @property
@@ -64,10 +64,10 @@ class Evaluations:
     def _accept(self, pinned: Weights, score: Score) -> None:
         if score.version != pinned.version:
             raise BadMessage("it is for other weights")
-        self.latest = fmean(score.returns)
-        if self.best is None or self.latest >= self.best:
-            self._save(pinned, self.latest)
-            self.best = self.latest
+        self.latest, mean_return = score, fmean(score.returns)
+        if self.best is None or mean_return >= self.best:
+            self._save(pinned, mean_return)
+            self.best = mean_return
         self._next_update = pinned.updates + self._settings.every
         self._next_time = time.monotonic() + score.seconds * (1 / self._settings.share - 1)
 

@@ -13,7 +13,7 @@ from apex_mesh.common.status import Counters
 from apex_mesh.common.wire import Array, Arrays
 from apex_mesh.learner.cuda import Upload
 from apex_mesh.replay.frames import PLACE, unpack
-from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.store import Store
 
 WAIT_SECONDS = 0.01
 _ALIGNMENT = 256
@@ -63,7 +63,7 @@ def batch_columns(arrays: Arrays, image: Column) -> Columns:
 
 class Feeder:
     def __init__(
-        self, agent: Agent[Any], replay: PacedReplay, counters: Counters, threads: int, held: int
+        self, agent: Agent[Any], replay: Store, counters: Counters, threads: int, held: int
     ) -> None:
         """`threads` repeat `step`; with none, `take` calls it. Updates keep `held` trays busy."""
         self._agent, self._replay, self._counters = agent, replay, counters
@@ -98,7 +98,7 @@ class Feeder:
     def take(self) -> Tray | None:
         """The next batch, unless that would be a long wait. Give it back when it is used."""
         started = time.monotonic()
-        starving = self._ready.empty() and not self._replay.limiter.can_sample()
+        starving = self._ready.empty() and not self._replay.can_sample()
         if not self._threads:
             self.step()
         try:

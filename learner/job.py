@@ -1,16 +1,18 @@
 """Resolves a request into a job, and refuses one that could not run. Nothing is written here."""
 
 import re
+import reprlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from apex_mesh.common.agents import agent_class
+from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.config import Config
 from apex_mesh.common.devices import choose_device
+from apex_mesh.common.envs.make import with_files_read
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError, import_extra
 from apex_mesh.common.folder import RunFolder
@@ -57,6 +59,7 @@ def prepare_job(request: Request, run_name: str) -> Job:
         *map(parse_assignment, request.assignments),
         *(nest(key, value) for key, value in request.flags.items()),
     )
+    asked = merge(asked, nest("env.kwargs", with_files_read(_identity(asked).env).kwargs))
     folder = RunFolder(request.run_dir or _default_folder(asked, run_name))
     used = checkpoint_paths(folder) or folder.best.exists()
     config, task = _resume(asked, folder) if used else _start(asked)
@@ -86,11 +89,13 @@ def _default_folder(asked: Tables, run_name: str) -> Path:
 def _start(asked: Tables) -> tuple[Config[Any], Task]:
     identity = _identity(asked)
     task = Task.probe(identity.env)
+    require_handled(identity.agent.name, identity.env.id, task.actions.kind)
     if identity.run.preset is None:
         preset = automatic_preset(identity.agent.name, identity.env.id, task.kind)
     else:
         preset = named_preset(identity.agent.name, identity.run.preset)
-    return parse_config(merge(preset.settings, asked, nest("run.preset", preset.name))), task
+    config = parse_config(merge(preset.settings, asked, nest("run.preset", preset.name)))
+    return config, task if config.env.kwargs == identity.env.kwargs else Task.probe(config.env)
 
 
 def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], Task]:
@@ -120,22 +125,29 @@ def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
             _refuse_change(folder, f"{key}.{name}", old.get(name), new.get(name))
     elif old != new:
         raise ConfigError(
-            f"{folder.path} holds a different run: its {key} is {old!r}, not {new!r}. "
-            "Give another --run-dir."
+            f"{folder.path} holds a different run: its {key} is {reprlib.repr(old)}, not "
+            f"{reprlib.repr(new)}. Give another --run-dir."
         )
 
 
 def _check_sizes(config: Config[Any], layout: Layout) -> None:
+    if layout.message_bytes > MAX_BYTES:
+        raise ConfigError(
+            f"One message would take {layout.message_bytes / 2**20:,.0f} MiB, and the limit is "
+            f"{MAX_BYTES // 2**20}. Lower actor.envs or actor.segment."
+        )
+    if layout.digest:
+        if config.learner.publish_every > config.learner.max_lag + 1:
+            raise ConfigError(
+                "Every gradient would be too old before new weights are published. "
+                "Lower learner.publish_every, or raise learner.max_lag."
+            )
+        return
     capacity, message_steps = config.replay.capacity, layout.envs * layout.segment_steps
     if message_steps > capacity:
         raise ConfigError(
             f"One message holds {message_steps:,} steps, more than replay.capacity ({capacity:,})."
             " Raise that, or lower actor.envs or actor.segment."
-        )
-    if layout.message_bytes > MAX_BYTES:
-        raise ConfigError(
-            f"One message would take {layout.message_bytes / 2**20:,.0f} MiB, and the limit is "
-            f"{MAX_BYTES // 2**20}. Lower actor.envs or actor.segment."
         )
     refuse_too_large(replay_bytes(layout, config.replay)[0])
 

@@ -2,14 +2,17 @@
 
 import time
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import tomli_w
 
+from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.broker import LEASE_SECONDS, Broker
+from apex_mesh.common.curriculum import Examiner
 from apex_mesh.common.errors import RunError
 from apex_mesh.common.folder import write_atomically
 from apex_mesh.common.process import Stop, Stopped, background
-from apex_mesh.common.status import State, Status
+from apex_mesh.common.status import Counters, State, Status
 from apex_mesh.learner import cuda
 from apex_mesh.learner.checkpoints import restore
 from apex_mesh.learner.evaluations import Evaluations
@@ -22,7 +25,16 @@ from apex_mesh.learner.reporter import Reporter
 from apex_mesh.learner.steward import Steward
 from apex_mesh.learner.updater import Updater
 from apex_mesh.replay.drain import Drain
+from apex_mesh.replay.inbox import Inbox
 from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.store import Store
+
+
+def _make_store(agent: Agent[Any], counters: Counters) -> Store:
+    config, layout = agent.config, agent.layout()
+    if layout.digest:
+        return Inbox(config.learner.max_lag, counters)
+    return PacedReplay(layout, config.replay, config.run.seed + counters.updates, agent.batches)
 
 
 class Learner:
@@ -35,9 +47,9 @@ class Learner:
         self._resumed, self._earlier_seconds = counters.env_steps > 0, counters.train_seconds
         self.lease = lease = Lease(broker)
         self.publisher = publisher = Publisher(agent, lease)
-        plan, seed = publisher.plan, job.config.run.seed + counters.updates
-        self.replay = replay = PacedReplay(plan.layout, job.config.replay, seed, agent.batches)
-        self.drain = Drain(broker, plan, replay, counters)
+        self.replay = replay = _make_store(agent, counters)
+        examiner = Examiner(agent.task.levels, job.config.curriculum)
+        self.drain = Drain(broker, publisher.plan, replay, counters, examiner)
         self._ahead = 2 if job.prefetch else 0  # updates that the device may have before it
         self._feeder = Feeder(agent, replay, counters, job.prefetch, held=self._ahead + 1)
         self._updater = Updater(agent)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from statistics import fmean
 
+from apex_mesh.common.curriculum import frontier
 from apex_mesh.common.messages import Heartbeat
 from apex_mesh.common.process import Meter
 from apex_mesh.common.status import ActorStatus, Bottleneck, Counters, State, Status
@@ -13,7 +14,7 @@ from apex_mesh.learner.evaluations import Evaluations
 from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.job import Job
 from apex_mesh.replay.drain import Drain
-from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.store import Store
 
 NOTABLE_WAIT = 0.2
 MAX_SKIPS_IN_A_ROW = 100
@@ -35,7 +36,7 @@ class Metrics:
         self,
         job: Job,
         counters: Counters,
-        replay: PacedReplay,
+        replay: Store,
         drain: Drain,
         feeder: Feeder,
         evaluations: Evaluations,
@@ -63,11 +64,13 @@ class Metrics:
         steps_per_second, updates_per_second, waiting, batch_waiting = self._meter.rates(
             counters.env_steps, counters.updates, self._feeder.starved, self._feeder.waited
         )
-        if recorded := [self._recorded.popleft() for _ in range(len(self._recorded))]:
-            self._agent_metrics = {name: fmean(m[name] for m in recorded) for name in recorded[0]}
+        recorded = [self._recorded.popleft() for _ in range(len(self._recorded))]
+        for name in dict.fromkeys(name for metrics in recorded for name in metrics):
+            self._agent_metrics[name] = fmean(m[name] for m in recorded if name in m)
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
-        warm = self._replay.limiter.warm
+        replay, score = self._replay.figures(), self._evaluations.latest
+        levels = self._job.agent.task.levels if config.curriculum.enabled else {}
         return Status(
             **dict(counters),
             state=state,
@@ -77,19 +80,23 @@ class Metrics:
             actors=len(fleet),
             steps_per_second=steps_per_second,
             updates_per_second=updates_per_second,
-            replay_size=self._replay.memory.size,
-            replay_bytes=self._replay.memory.nbytes,
-            samples_per_insert=self._replay.limiter.achieved,
+            replay_size=replay.size,
+            replay_bytes=replay.nbytes,
+            samples_per_insert=replay.samples_per_insert,
             queue_length=queue_length,
             weight_lag=_mean(lags[actor.actor] for actor in fleet if actor.actor in lags),
             train_return=_mean(self._drain.recent_returns),
-            eval_return=self._evaluations.latest,
+            eval_return=_mean(score.returns if score else ()),
+            train_success=_mean(self._drain.recent_successes),
+            eval_success=_mean(score.successes if score else ()),
+            eval_steps=_mean(score.steps if score else ()),
+            levels=frontier(levels, counters.passed_levels),
             best_return=self._evaluations.best,
             reached_target=self._evaluations.reached_target,
             learner_waiting=min(1.0, waiting),
             batch_waiting=min(1.0, batch_waiting),
             actors_waiting=actors_waiting,
-            bottleneck=find_bottleneck(len(fleet), warm, waiting, actors_waiting),
+            bottleneck=find_bottleneck(len(fleet), replay.warm, waiting, actors_waiting),
             agent_metrics=self._agent_metrics,
             fleet=fleet,
         )

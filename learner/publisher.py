@@ -14,8 +14,7 @@ from apex_mesh.learner.lease import Lease, Values
 class Snapshot(NamedTuple):
     """The policy after some updates, which may still be on its way from the device."""
 
-    updates: int
-    env_steps: int
+    counters: Counters
     state: Download
 
 
@@ -23,8 +22,11 @@ def make_plan(agent: Agent[Any]) -> Plan:
     """Leaves out what only the learner acts on, so changing that does not restart any env."""
     tables = agent.config.to_tables()
     config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
+    config["curriculum"] = {key: tables["curriculum"][key] for key in ("enabled", "review")}
     config["evaluation"] = {
-        key: tables["evaluation"][key] for key in ("episodes", "envs", "max_steps")
+        key: value
+        for key, value in tables["evaluation"].items()
+        if key in ("episodes", "envs", "max_steps", "seed")
     }
     config["run"] = {"seed": agent.config.run.seed}
     draft = Plan(id="draft", config=config, task=agent.task.to_data(), layout=agent.layout())
@@ -37,15 +39,16 @@ class Publisher:
         self.plan = make_plan(agent)
 
     def snapshot(self, counters: Counters) -> Snapshot:
-        state = Download(self._agent.policy.state_dict())
-        return Snapshot(counters.updates, counters.env_steps, state)
+        return Snapshot(counters.model_copy(), Download(self._agent.policy.state_dict()))
 
     def weights(self, snapshot: Snapshot) -> Weights:
+        counters = snapshot.counters
         return Weights(
             plan=self.plan.id,
-            version=f"{self._lease.id}-{snapshot.updates}",
-            updates=snapshot.updates,
-            env_steps=snapshot.env_steps,
+            version=f"{self._lease.id}-{counters.updates}",
+            updates=counters.updates,
+            env_steps=counters.env_steps,
+            passed_levels=counters.passed_levels,
             state_dict=require_finite(snapshot.state.arrays()),
         )
 

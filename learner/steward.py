@@ -18,7 +18,6 @@ from apex_mesh.learner.reporter import Reporter
 
 
 class _Progress(NamedTuple):
-    counters: Counters
     agent: Download
     random: Arrays
     policy: Snapshot
@@ -64,13 +63,13 @@ class Steward:
         self._write(self._progress())
 
     def _progress(self) -> _Progress:
-        counters, agent = self._counters.model_copy(), self._job.agent
+        agent = self._job.agent
         random = {agent.device.type: generator(agent.device).get_state().numpy()}
-        policy = self._publisher.snapshot(counters)
-        return _Progress(counters, Download(agent.state_dict()), random, policy)
+        policy = self._publisher.snapshot(self._counters)
+        return _Progress(Download(agent.state_dict()), random, policy)
 
     def _write(self, progress: _Progress) -> None:
-        state = require_finite(progress.agent.arrays())
-        checkpoint = Checkpoint(counters=progress.counters, agent=state, random=progress.random)
+        state, counters = require_finite(progress.agent.arrays()), progress.policy.counters
+        checkpoint = Checkpoint(counters=counters, agent=state, random=progress.random)
         save_checkpoint(self._job.folder, checkpoint, self._settings.checkpoints_kept)
         self._evaluations.save_if_unscored(self._publisher.weights(progress.policy))

@@ -1,7 +1,7 @@
 """Runs the agent's updates. Their results are read late, so that the device always has work."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,33 +39,35 @@ class Updater:
         if precision != torch.float32:  # a cache of cast weights would go stale in a graph
             self._autocast = partial(torch.autocast, device.type, precision, cache_enabled=False)
         self._use_graph = device.type == "cuda" and agent.config.learner.cuda_graph
-        self._graph: Graphed | None = None
-        self._metric_names: list[str] = []
-        self._running: deque[tuple[Tray, Download]] = deque()
+        self._graphs: dict[Hashable, Graphed] = {}
+        self._metric_names: dict[Hashable, list[str]] = {}
+        self._running: deque[tuple[Tray, Download, list[str]]] = deque()
 
     def start(self, tray: Tray, updates: int) -> None:
         self._agent.before_update(tray.batch, updates)
         result = self._replay_graph(tray) if self._use_graph else self._learn(tray.batch)
-        self._running.append((tray, Download({"result": result})))
+        names = self._metric_names[self._agent.phase]
+        self._running.append((tray, Download({"result": result}), names))
 
     def outcomes(self, leave: int) -> Iterator[Outcome]:
         """Wait for the updates that were started, all but the newest `leave`."""
         while len(self._running) > leave:
-            tray, download = self._running.popleft()
-            result, count = download.arrays()["result"], len(self._metric_names)
-            metrics = dict(zip(self._metric_names, result[:count].tolist(), strict=True))
+            tray, download, names = self._running.popleft()
+            result, count = download.arrays()["result"], len(names)
+            metrics = dict(zip(names, result[:count].tolist(), strict=True))
             yield Outcome(tray, metrics, result[count:])
 
     def _learn(self, batch: Tensors) -> Tensor:
         """The metrics and the priorities as one vector, which takes one copy to fetch."""
         with self._autocast():
             metrics, priorities = self._agent.learn(batch)
-        self._metric_names = list(metrics)
+        self._metric_names[self._agent.phase] = list(metrics)
         return torch.cat([torch.stack(list(metrics.values())), priorities]).float()
 
     def _replay_graph(self, tray: Tray) -> Tensor:
-        if self._graph is None:
+        if not self._graphs:
             self._graph_input = torch.empty_like(tray.block)
-            self._graph = Graphed(partial(self._learn, tray.views(self._graph_input)))
+        if (phase := self._agent.phase) not in self._graphs:
+            self._graphs[phase] = Graphed(partial(self._learn, tray.views(self._graph_input)))
         self._graph_input.copy_(tray.block)
-        return self._graph()
+        return self._graphs[phase]()

@@ -4,28 +4,30 @@ import logging
 import time
 from collections import deque
 
-from rich.filesize import decimal
-
 from apex_mesh.common.broker import Broker
+from apex_mesh.common.curriculum import Examiner
 from apex_mesh.common.messages import Experience, Plan
 from apex_mesh.common.process import Timer
 from apex_mesh.common.status import Counters
 from apex_mesh.common.wire import BadMessage
-from apex_mesh.replay.footprint import is_image, refuse_too_large
-from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.store import Store
 
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 0.1
 
 
 class Drain:
-    def __init__(self, broker: Broker, plan: Plan, replay: PacedReplay, counters: Counters) -> None:
+    def __init__(
+        self, broker: Broker, plan: Plan, replay: Store, counters: Counters, examiner: Examiner
+    ) -> None:
+        self._examiner = examiner
         self._broker, self._plan, self._replay, self._counters = broker, plan, replay, counters
         self._max_bytes = plan.layout.message_bytes
         self._serials: dict[str, int] = {}
         self._complaints = Timer(10.0, due_now=True)
         self.first_arrival: float | None = None
         self.recent_returns: deque[float] = deque(maxlen=100)
+        self.recent_successes: deque[bool] = deque(maxlen=200)
         self.weight_lags: dict[str, int] = {}
         """For each actor, how many updates old the weights of its latest message were."""
 
@@ -43,7 +45,7 @@ class Drain:
         # Before the checks, so that a time limit also ends a run whose env gives only NaN.
         self.first_arrival = self.first_arrival or time.monotonic()
         if self._is_new(message):
-            self._plan.layout.check(message.rows, message.windows)
+            self._plan.layout.check(message.rows, message.windows, message.digest)
             self._store(message)
 
     def _reject(self, error: BadMessage) -> None:
@@ -63,11 +65,15 @@ class Drain:
         return True
 
     def _store(self, message: Experience) -> None:
-        counters, was_warm = self._counters, self._replay.limiter.warm
-        counters.env_steps += self._replay.add(message.rows, message.windows)
+        counters = self._counters
+        counters.env_steps += int(self._plan.layout.transitions(message.rows["last"]).sum())
         counters.episodes += len(message.returns)
+        counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
+        self.recent_successes.extend(message.successes)
         self.weight_lags[message.actor] = max(0, counters.updates - message.updates)
-        if self._replay.limiter.warm and not was_warm and is_image(self._plan.layout.rows["obs"]):
-            refuse_too_large(needed := self._replay.memory.nbytes_when_full)
-            log.info("With images like these, a full replay takes %s.", decimal(needed))
+        if message.results:
+            for level in self._examiner.newly_passed(message.results, counters.passed_levels):
+                log.info("Passed the level %r.", level)
+                counters.passed_levels += (level,)
+        self._replay.add(message)

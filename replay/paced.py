@@ -1,12 +1,20 @@
 """The replay as two threads share it: each waits until the limiter lets it go on."""
 
+import logging
 import threading
+
+from rich.filesize import decimal
 
 from apex_mesh.common.config import ReplaySettings
 from apex_mesh.common.layout import Layout
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.messages import Experience
+from apex_mesh.common.wire import Array
+from apex_mesh.replay.footprint import is_image, refuse_too_large
 from apex_mesh.replay.limiter import RateLimiter
-from apex_mesh.replay.prioritized import PrioritizedReplay, Sample
+from apex_mesh.replay.prioritized import PrioritizedReplay
+from apex_mesh.replay.store import Figures, Sample
+
+log = logging.getLogger(__name__)
 
 
 class PacedReplay:
@@ -23,19 +31,22 @@ class PacedReplay:
         self._changed = threading.Condition()
 
     def wait_for_room(self, seconds: float) -> int:
-        """How many messages may come in now."""
         with self._changed:
             return self._changed.wait_for(self.limiter.messages_wanted, seconds)
 
-    def add(self, rows: Arrays, windows: Arrays) -> int:
+    def add(self, message: Experience) -> None:
         with self._changed:
-            transitions = self.memory.add(rows, windows)
-            self.limiter.inserted += transitions
+            was_warm = self.limiter.warm
+            self.limiter.inserted += self.memory.add(message.rows, message.windows)
             self._changed.notify_all()
-        return transitions
+        if self.limiter.warm and not was_warm and is_image(self.memory.layout.rows["obs"]):
+            refuse_too_large(needed := self.memory.nbytes_when_full)
+            log.info("With images like these, a full replay takes %s.", decimal(needed))
+
+    def can_sample(self) -> bool:
+        return self.limiter.can_sample()
 
     def sample(self, updates: int, seconds: float) -> Sample | None:
-        """A batch, if one is earned within `seconds`."""
         with self._changed:
             if not self._changed.wait_for(self.limiter.can_sample, seconds):
                 return None
@@ -47,3 +58,7 @@ class PacedReplay:
     def update_priorities(self, keys: Array, priorities: Array) -> int:
         with self._changed:
             return self.memory.update_priorities(keys, priorities)
+
+    def figures(self) -> Figures:
+        limiter, memory = self.limiter, self.memory
+        return Figures(limiter.warm, memory.size, memory.nbytes, limiter.achieved)

@@ -1,25 +1,16 @@
 """Prioritised replay (Schaul et al. 2016) over a ring of segments, with a leaf per window."""
 
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 
 from apex_mesh.common.config import ReplaySettings
 from apex_mesh.common.layout import Layout
 from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.replay.best_rewards import BestRewards
 from apex_mesh.replay.storage import Storage
+from apex_mesh.replay.store import Sample
 from apex_mesh.replay.sum_tree import SumTree
-
-
-class Sample(NamedTuple):
-    keys: Array
-    """Each window's serial number. Unlike its leaf, it is never used again."""
-    rows: Arrays
-    windows: Arrays
-    weights: Array
-    blocks: Array | None = None
-    """For images, `rows["obs"]` holds their places, which are valid while these are held."""
 
 
 class PrioritizedReplay:
@@ -27,12 +18,14 @@ class PrioritizedReplay:
         self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
     ) -> None:
         """Each sample holds that many independent `batches`, one after another."""
-        self._strata = np.tile(np.arange(settings.batch_size), batches)
+        best = int(settings.best_share * settings.batch_size)
+        self._strata = np.tile(np.arange(settings.batch_size - best), (batches, 1))
         self.layout, self.settings = layout, settings
         self._slots = ceil(settings.capacity / layout.segment_steps)
         self._leaves = self._slots * layout.segment
         self._storage = Storage(layout, self._slots, settings.compress)
         self._tree = SumTree(self._leaves)
+        self._best = BestRewards(layout, self._leaves, best) if best else None
         self._rng = np.random.default_rng(seed)
         self._transitions = np.zeros(self._slots, np.int64)
         self._segments_added = 0
@@ -54,7 +47,10 @@ class PrioritizedReplay:
         """Store checked segments over the oldest. Returns the number of new transitions."""
         transitions = self.layout.transitions(rows["last"])
         learnable = self.layout.learnable(rows["last"])
-        if not (useful := learnable.any(axis=1)).all():  # they could evict all that can be drawn
+        useful = learnable.any(axis=1)  # the others could evict all that can be drawn
+        if self.settings.stored_share < 1:
+            useful &= self._rng.random(len(learnable)) < self.settings.stored_share
+        if not useful.all():
             if not useful.any():
                 return 0
             transitions, learnable = transitions[useful], learnable[useful]
@@ -65,6 +61,8 @@ class PrioritizedReplay:
         leaves = slots[:, None] * self.layout.segment + np.arange(self.layout.segment)
         values = learnable * self._leaf_value(windows.get("priority", self.default_priority))
         self._tree.set(leaves.ravel(), values.ravel())
+        if self._best:
+            self._best.add(leaves, rows, learnable)
         self.size += int(transitions.sum() - self._transitions[slots].sum())
         self._transitions[slots] = transitions
         self._segments_added += len(slots)
@@ -73,15 +71,20 @@ class PrioritizedReplay:
     def sample(self, updates: int) -> Sample:
         """One window from each of `batch_size` equal shares of the total priority.
 
-        A window's weight is (size * P)^-beta, over the largest in the batch.
+        A window's weight is (size * P)^-beta, over the largest in the batch. Windows that are drawn
+        for their reward weigh 1: to favour them is the point.
         """
-        settings, offsets = self.settings, self._rng.random(len(self._strata))
-        masses = (self._strata + offsets) * (self._tree.total / settings.batch_size)
-        leaves = self._tree.find(masses)
+        settings, offsets = self.settings, self._rng.random(self._strata.shape)
+        masses = (self._strata + offsets) * (self._tree.total / self._strata.shape[1])
+        leaves = self._tree.find(masses.ravel())
         values = self._tree.get(leaves)
         progress = min(1.0, updates / settings.beta_updates) if settings.beta_updates else 0.0
         beta = settings.beta + (1 - settings.beta) * progress
         weights = (values.min() / values) ** beta
+        if self._best:
+            best = self._best.draw(len(masses), self._rng)
+            leaves = np.hstack([leaves.reshape(masses.shape), best]).ravel()
+            weights = np.hstack([weights.reshape(masses.shape), np.ones(best.shape)]).ravel()
         keys = self._oldest_key + (leaves - self._oldest_key) % self._leaves
         rows, windows, blocks = self._storage.read(*np.divmod(leaves, self.layout.segment))
         return Sample(keys, rows, windows, weights.astype(np.float32), blocks)

@@ -28,6 +28,10 @@ def plots_for(history: History) -> list[Plot]:
         return {n: n.removeprefix(prefix) for n in sorted(history.series) if n.startswith(prefix)}
 
     actors = {name: actor[:6] for name, actor in under("actor/").items()}
+    optional = (
+        Plot("Success", {"train_success": "training", "eval_success": "evaluation"}),
+        Plot("Levels passed", {"levels_passed": "levels"}),
+    )
     return [
         Plot("Return", {"train_return": "training", "eval_return": "evaluation"}, from_zero=False),
         Plot("Loss", {"agent/loss": "loss"}),
@@ -39,6 +43,7 @@ def plots_for(history: History) -> list[Plot]:
             "updates_per_second",
         ),
         Plot("Weight lag, in updates", {"weight_lag": "lag"}),
+        *(plot for plot in optional if plot.lines.keys() & history.series.keys()),
         *(
             Plot(label.replace("_", " ").capitalize(), {name: label})
             for name, label in under("agent/").items()

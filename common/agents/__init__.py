@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from apex_mesh.common.errors import unknown
+from apex_mesh.common.errors import ConfigError, unknown
 
 if TYPE_CHECKING:
     from apex_mesh.common.agents.interface import Agent
@@ -14,6 +14,10 @@ AGENTS = {
     "rainbow": "rainbow.Rainbow",
     "r2d2": "r2d2.R2d2",
     "rlsvi": "rlsvi.Rlsvi",
+    "a3c": "a3c.A3c",
+    "offpolicy-ac": "offpolicy_ac.OffPolicyAc",
+    "dhc": "dhc.Dhc",
+    "dpg": "dpg.Dpg",
 }
 """Each agent's module and class. They load on demand, as they import torch."""
 
@@ -24,3 +28,11 @@ def agent_class(name: str) -> "type[Agent[Any]]":
     module, _, attribute = AGENTS[name].partition(".")
     found: type[Agent[Any]] = getattr(import_module(f"{__name__}.{module}"), attribute)
     return found
+
+
+def require_handled(name: str, env: str, actions: str) -> None:
+    if agent_class(name).handles != actions:
+        able = " or ".join(other for other in AGENTS if agent_class(other).handles == actions)
+        raise ConfigError(
+            f"{env} has {actions} actions, which {name} cannot handle. Use --agent {able}."
+        )

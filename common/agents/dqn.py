@@ -5,7 +5,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import PlainQ, copy_weights, frozen_copy
+from apex_mesh.common.agents.networks import Plain, copy_weights, frozen_copy
 from apex_mesh.common.agents.optimizer import Optimizer
 from apex_mesh.common.agents.q_learning import epsilon_greedy, max_q_value
 from apex_mesh.common.agents.transitions import ValueSettings, transitions
@@ -27,12 +27,12 @@ class DqnSettings(ValueSettings):
 
 class Dqn(Agent[DqnSettings]):
     Settings = DqnSettings
-    policy: PlainQ
+    policy: Plain
 
     def __init__(self, config: Config[DqnSettings], task: Task) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = PlainQ(task, config.network)
+        self.policy = Plain(task, config.network, task.actions.count)
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         half = self.settings.epsilon_steps

@@ -1,6 +1,7 @@
 """What the actor loop and the learner loop ask of an algorithm."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple
 
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from apex_mesh.common.config import AgentSettings, AgentSettingsT, Config
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.actions import ActionKind
+from apex_mesh.common.envs.task import MASK, Task
 from apex_mesh.common.layout import Columns, Layout, Window
 from apex_mesh.common.wire import Array, Arrays
 
@@ -41,11 +43,14 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """One algorithm. Its `state_dict` is all that a checkpoint needs, optimisers included."""
 
     Settings: ClassVar[type[AgentSettings]]
+    handles: ClassVar[ActionKind] = "Discrete"
     window: Window
     policy: nn.Module
     """The part that is published to actors and saved as the best policy."""
     batches: int = 1
     """Independent batches that each update gets, one after another. The ratio counts one."""
+    phase: Hashable = None
+    """Where updates are of several kinds, `before_update` sets this to the kind of the next."""
     _anchor: Tensor
 
     def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
@@ -60,29 +65,38 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
+    def legal(self, step: Arrays) -> Tensor | None:
+        return self.tensor(step[MASK]) if MASK in step else None
+
     def layout(self) -> Layout:
+        rows, digest = self.task.row_columns, self.digest_columns()
         return Layout(
             window=self.window,
             segment=self.config.actor.segment,
             envs=self.config.actor.envs,
-            rows=self.task.row_columns,
+            rows={"last": rows["last"]} if digest else rows,  # enough to count the steps
             windows=self.window_columns(),
+            digest=digest,
         )
 
     def window_columns(self) -> Columns:
         """What `prepare` returns besides `priority`, such as a recurrent state."""
         return {}
 
+    def digest_columns(self) -> Columns:
+        """For an agent without replay: what `prepare` makes of a whole message for `learn`."""
+        return {}
+
     def initial_state(self, envs: int) -> Any:
         """What `act` carries from step to step. Unless an agent says otherwise, a frame stack."""
         return self.task.observation.zeros(envs, self.config.network.frames)
 
-    @abstractmethod
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         """How much each env explores after the run's `env_steps`, from its place in the fleet.
 
-        Place 0 is to explore the most, and 1 the least.
+        Place 0 is to explore the most, and 1 the least. An agent without a ladder says 0.
         """
+        return np.zeros_like(ladder)
 
     @abstractmethod
     def act(self, step: Arrays, state: Any, context: Context) -> Decision:
@@ -110,5 +124,6 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     def learn(self, batch: Tensors) -> Lesson:
         """Make one update from an assembled batch, which also has importance `weights` [batch].
 
-        A CUDA graph may replay this: it must not read a tensor's value or keep state in Python.
+        A CUDA graph may replay this: it must not read a tensor's value, or any state in Python
+        but `phase`.
         """

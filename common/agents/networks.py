@@ -42,6 +42,11 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
+def as_float(inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """On a CPU, torch converts bytes many times faster than booleans."""
+    return (inputs.view(torch.uint8) if inputs.dtype == torch.bool else inputs).to(dtype)
+
+
 class Output(nn.Linear):
     """A last layer. Half precision would merge values that are close."""
 
@@ -53,6 +58,18 @@ class Output(nn.Linear):
 def _has_channels_last(first: int, middle: int, last: int) -> bool:
     """Two equal neighbours are the sides of a square image. Otherwise channels are the fewer."""
     return first == middle or (middle != last and last < first)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int, groups: int) -> None:
+        super().__init__()
+        width = groups * channels
+        first, second = (nn.Conv2d(width, width, 3, padding=1, groups=groups) for _ in range(2))
+        self.layers = nn.Sequential(first, nn.ReLU(True), second)
+
+    def forward(self, images: Tensor) -> Tensor:
+        change: Tensor = self.layers(images)
+        return (images + change).relu_()
 
 
 class Convolutions(nn.Module):
@@ -74,6 +91,9 @@ class Convolutions(nn.Module):
                 nn.Conv2d(groups * channels, groups * outputs, kernel, stride, groups=groups),
                 nn.ReLU(True),
             )
+            if len(self.layers) == 2:
+                blocks = range(settings.residual_blocks)
+                self.layers.extend(Residual(outputs, groups) for _ in blocks)
             channels = outputs
             height, width = ((side - kernel) // stride + 1 for side in (height, width))
         self.width = channels * height * width
@@ -85,7 +105,7 @@ class Convolutions(nn.Module):
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
         images = frames.reshape(len(frames), -1, *self.image)
         # Convolutions are faster with channels last in memory.
-        images = images.movedim(1, -1).contiguous().movedim(-1, 1).to(dtype)
+        images = as_float(images.movedim(1, -1).contiguous(), dtype).movedim(-1, 1)
         features: Tensor = self.layers(images.div_(255) if frames.dtype == torch.uint8 else images)
         return features.flatten(1)
 
@@ -109,7 +129,7 @@ class Standardize(nn.Module):
         self.register_buffer("batches", torch.zeros(()))
 
     def fit(self, inputs: Tensor) -> None:
-        inputs = inputs.flatten(1).float()
+        inputs = as_float(inputs.flatten(1))
         mean, variance = self.moments
         self.batches.add_(1).clamp_(max=self.MEMORY)
         new_variance, new_mean = torch.var_mean(inputs, dim=0, correction=0)
@@ -121,7 +141,7 @@ class Standardize(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         # The bound keeps an input that is nearly always the same from exploding when it is not.
-        return torch.addcmul(self.shift, inputs.flatten(1), self.scale).clamp_(-5, 5)
+        return torch.addcmul(self.shift, as_float(inputs.flatten(1)), self.scale).clamp_(-5, 5)
 
 
 class Torso(nn.Module):
@@ -129,8 +149,7 @@ class Torso(nn.Module):
 
     def __init__(self, task: Task, settings: NetworkSettings) -> None:
         super().__init__()
-        shape = task.observation.shape
-        inputs = settings.frames * task.observation.size
+        shape, inputs = task.view.shape, settings.frames * task.view.size
         self.front: nn.Module
         if settings.convolutions:
             self.front = Convolutions(shape, settings)
@@ -148,19 +167,19 @@ class Torso(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         inputs = self.front(frames)
-        features: Tensor = self.layers(inputs if inputs.is_floating_point() else inputs.float())
+        features: Tensor = self.layers(inputs if inputs.is_floating_point() else as_float(inputs))
         return features
 
 
-class PlainQ(nn.Sequential):
-    """Frame stacks to values [batch, actions]."""
+class Plain(nn.Sequential):
+    """Frame stacks to [batch, outputs], such as the values of actions."""
 
     torso: Torso
 
-    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+    def __init__(self, task: Task, settings: NetworkSettings, outputs: int) -> None:
         super().__init__()
         self.torso = Torso(task, settings)
-        self.head = _stream([self.torso.width, *settings.streams], task.actions)
+        self.head = stream([self.torso.width, *settings.streams], outputs)
 
 
 class Dueling(nn.Module):
@@ -168,7 +187,7 @@ class Dueling(nn.Module):
 
     def __init__(self, widths: Sequence[int], actions: int) -> None:
         super().__init__()
-        self.value, self.advantage = _stream(widths, 1), _stream(widths, actions)
+        self.value, self.advantage = stream(widths, 1), stream(widths, actions)
 
     def forward(self, features: Tensor) -> Tensor:
         advantage = self.advantage(features)
@@ -184,8 +203,8 @@ class DuelingQ(nn.Sequential):
     def __init__(self, task: Task, settings: NetworkSettings) -> None:
         super().__init__()
         self.torso = Torso(task, settings)
-        self.head = Dueling([self.torso.width, *settings.streams], task.actions)
+        self.head = Dueling([self.torso.width, *settings.streams], task.actions.count)
 
 
-def _stream(widths: Sequence[int], outputs: int) -> nn.Module:
+def stream(widths: Sequence[int], outputs: int) -> nn.Module:
     return nn.Sequential(*dense_layers(widths), Output(widths[-1], outputs))

@@ -4,7 +4,7 @@ Every decision is made by tensor operations, so a step never waits for a GPU and
 replay it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,18 @@ from apex_mesh.common.config import OptimizerSettings
 
 FIRST_LOSS_SCALE, MOST_LOSS_SCALE = 2.0**14, 2.0**24
 LOSS_SCALE_GROWTH = 2 ** (1 / 2000)
+
+
+def flat_gradient(loss: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """It is returned and not accumulated, so there is nothing to clear."""
+    with full_precision(loss.device):
+        parts = torch.autograd.grad(loss, weights, materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def _in_float16(device: torch.device) -> bool:
+    kind = device.type
+    return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
 
 
 class Optimizer(nn.Module):
@@ -46,20 +58,21 @@ class Optimizer(nn.Module):
 
     def step(self, loss: Tensor) -> dict[str, Tensor]:
         """Descend `loss`, unless its gradient is not finite. Returns metrics."""
-        settings, kind = self.settings, loss.device.type
-        scaled = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
-        with full_precision(loss.device):
-            descended = loss * self.loss_scale if scaled else loss
-            parts = torch.autograd.grad(descended, self.weights, materialize_grads=True)
-        gradient = torch.cat([part.flatten() for part in parts])
-        if scaled:
-            gradient /= self.loss_scale
+        return self.descend(self.gradient(loss))
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        if not _in_float16(loss.device):
+            return flat_gradient(loss, self.weights)
+        return flat_gradient(loss * self.loss_scale, self.weights).div_(self.loss_scale)
+
+    def descend(self, gradient: Tensor, rate_factor: Tensor | None = None) -> dict[str, Tensor]:
+        settings = self.settings
         norm = torch.linalg.vector_norm(gradient)
         skip = (norm - norm).nan_to_num_(1.0)  # 1 for NaN and infinity, else 0
-        if scaled:
+        if _in_float16(gradient.device):
             self.loss_scale.mul_(torch.where(skip > 0, 0.5, LOSS_SCALE_GROWTH))
             self.loss_scale.clamp_(1, MOST_LOSS_SCALE)
-        rate = self._first_rate
+        rate = self._first_rate if rate_factor is None else self._first_rate * rate_factor
         if settings.milestones:
             rate = rate * settings.milestone_factor ** (self.steps >= self._milestones).sum()
         rule = self._adam if settings.name in ("adam", "adamw") else self._rmsprop_or_sgd

@@ -1,14 +1,18 @@
-"""The maths that value-based agents share, as pure functions."""
+"""The settings and the maths that value-based agents share."""
+
+from typing import Self
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from apex_mesh.common.agents.interface import Context
+from apex_mesh.common.agents.transitions import ValueSettings
 from apex_mesh.common.agents.windows import Returns, rows_at
 from apex_mesh.common.config import Section, Share
 from apex_mesh.common.envs.task import MASK
+from apex_mesh.common.layout import Window
 from apex_mesh.common.wire import Array, Arrays
 
 
@@ -22,6 +26,34 @@ class LadderSettings(Section):
         return self.epsilon ** (1 + self.epsilon_spread * ladder)
 
 
+class SequenceSettings(ValueSettings):
+    memory: PositiveInt = 64
+    """The width of the recurrent state."""
+    sequence: PositiveInt = 24
+    """Steps that one sample learns from."""
+    stride: PositiveInt = 12
+    """Steps between the starts of two sequences."""
+    burn_in: NonNegativeInt = 4
+    """Steps before each sequence that only warm up the recurrent state."""
+    priority_max_share: Share = 0.9
+    """A priority is this share of the sequence's largest error, and the rest of its mean."""
+
+    @model_validator(mode="after")
+    def _no_step_is_skipped(self) -> Self:
+        if self.stride > self.sequence:
+            raise ValueError(f"stride ({self.stride}) must not exceed sequence ({self.sequence})")
+        return self
+
+    def window(self, history: int) -> Window:
+        return Window(
+            history=history,
+            burn_in=self.burn_in,
+            steps=self.sequence,
+            lookahead=self.n_step,
+            stride=self.stride,
+        )
+
+
 def best_legal(q: Array, legal: Array | None) -> Array:
     """The index of the highest legal value along the last axis."""
     actions: Array = (q if legal is None else np.where(legal, q, -np.inf)).argmax(axis=-1)
@@ -29,10 +61,11 @@ def best_legal(q: Array, legal: Array | None) -> Array:
 
 
 def epsilon_greedy(q: Array, legal: Array | None, context: Context) -> Array:
-    """For each env, a uniform legal action with probability epsilon, and else the best legal."""
+    """From [envs, ..., actions]: a uniform legal action with chance epsilon, and else the best."""
     if context.exploration is not None:
-        draws = context.rng.random((len(q), 1 + q.shape[1]))
-        q = np.where(draws[:, :1] < context.exploration[:, None], draws[:, 1:], q)
+        draws = context.rng.random((*q.shape[:-1], 1 + q.shape[-1]))
+        epsilon = context.exploration.reshape(-1, *[1] * (q.ndim - 1))
+        q = np.where(draws[..., :1] < epsilon, draws[..., 1:], q)
     return best_legal(q, legal)
 
 
@@ -62,3 +95,9 @@ def double_q_value(*, choosing_q: Tensor, valuing_q: Tensor, legal: Tensor | Non
     From [..., actions] to [..., 1].
     """
     return valuing_q.gather(-1, greedy_action(choosing_q, legal))
+
+
+def sequence_priority(*, error: Tensor, valid: Tensor, max_share: float) -> Tensor:
+    """A mix of the largest and the mean |error| of the valid steps, over the last axis."""
+    size = error.abs() * valid
+    return torch.lerp(size.sum(-1) / valid.sum(-1).clamp(min=1), size.amax(-1), max_share)

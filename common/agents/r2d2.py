@@ -4,11 +4,11 @@ Each sequence comes with the recurrent state that the actor had before it. A few
 bring that state up to date with the learner's weights.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
@@ -16,37 +16,22 @@ from apex_mesh.common.agents.networks import Dueling, Torso, copy_weights, froze
 from apex_mesh.common.agents.optimizer import Optimizer
 from apex_mesh.common.agents.q_learning import (
     LadderSettings,
+    SequenceSettings,
     acted_values,
     double_q_value,
     epsilon_greedy,
+    sequence_priority,
 )
-from apex_mesh.common.agents.transitions import ValueSettings
 from apex_mesh.common.agents.windows import push_frame, stack_times
-from apex_mesh.common.config import Config, Share
+from apex_mesh.common.config import Config
 from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.layout import Column, Columns, Window
+from apex_mesh.common.layout import Column, Columns
 from apex_mesh.common.wire import Array, Arrays
 
 
-class R2d2Settings(LadderSettings, ValueSettings):
-    memory: PositiveInt = 64
-    """The width of the LSTM."""
-    sequence: PositiveInt = 24
-    """Steps that one sample learns from. Gradients reach no further back."""
-    stride: PositiveInt = 12
-    """Steps between the starts of two sequences."""
-    burn_in: NonNegativeInt = 4
-    """Steps before each sequence that only warm up the LSTM."""
+class R2d2Settings(LadderSettings, SequenceSettings):
     rescaling: NonNegativeFloat = 1e-3
     """The linear term of h, the function that squashes values."""
-    priority_max_share: Share = 0.9
-    """A priority is this share of the sequence's largest error, and the rest of its mean."""
-
-    @model_validator(mode="after")
-    def _no_step_is_skipped(self) -> Self:
-        if self.stride > self.sequence:
-            raise ValueError(f"stride ({self.stride}) must not exceed sequence ({self.sequence})")
-        return self
 
 
 def squash(x: Tensor, eps: float) -> Tensor:
@@ -64,12 +49,6 @@ def unsquash(y: Tensor, eps: float) -> Tensor:
 def squashed_target(*, reward: Tensor, discount: Tensor, end_value: Tensor, eps: float) -> Tensor:
     """h(R + gamma^m h^-1(Q))."""
     return squash(reward + discount * unsquash(end_value, eps), eps)
-
-
-def sequence_priority(*, error: Tensor, valid: Tensor, max_share: float) -> Tensor:
-    """A mix of the largest and the mean |error| of the valid steps, over the last axis."""
-    size = error.abs() * valid
-    return torch.lerp(size.sum(-1) / valid.sum(-1).clamp(min=1), size.amax(-1), max_share)
 
 
 class Inputs(NamedTuple):
@@ -98,10 +77,10 @@ def _start_with_long_memory(lstm: nn.LSTMCell, steps: int) -> None:
 class RecurrentQ(nn.Module):
     def __init__(self, task: Task, config: Config[R2d2Settings]) -> None:
         super().__init__()
-        self.actions, self.torso = task.actions, Torso(task, config.network)
-        self.lstm = nn.LSTMCell(self.torso.width + task.actions + 1, config.agent.memory)
+        self.actions, self.torso = task.actions.count, Torso(task, config.network)
+        self.lstm = nn.LSTMCell(self.torso.width + task.actions.count + 1, config.agent.memory)
         _start_with_long_memory(self.lstm, config.agent.sequence)
-        self.head = Dueling([config.agent.memory, *config.network.streams], task.actions)
+        self.head = Dueling([config.agent.memory, *config.network.streams], task.actions.count)
 
     def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Squashed values [batch, time, actions], and the memory [batch, 2, width] after them."""
@@ -131,14 +110,8 @@ class R2d2(Agent[R2d2Settings]):
 
     def __init__(self, config: Config[R2d2Settings], task: Task) -> None:
         super().__init__(config, task)
-        settings = self.settings
-        self.window = Window(
-            history=max(1, config.network.frames - 1),  # the row before holds the last action
-            burn_in=settings.burn_in,
-            steps=settings.sequence,
-            lookahead=settings.n_step,
-            stride=settings.stride,
-        )
+        # The row before a sequence holds the last action.
+        self.window = self.settings.window(history=max(1, config.network.frames - 1))
         self.policy = RecurrentQ(task, config)
 
     def window_columns(self) -> Columns:

@@ -7,7 +7,6 @@ weights, whose size it learns too.
 from itertools import pairwise
 from typing import Annotated, Self
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
@@ -104,7 +103,7 @@ class Distributions(nn.Module):
 
         widths = [self.torso.width, *config.network.streams]
         self.value = NoisyStream(widths, settings.atoms, settings.noise)
-        self.advantage = NoisyStream(widths, task.actions * settings.atoms, settings.noise)
+        self.advantage = NoisyStream(widths, task.actions.count * settings.atoms, settings.noise)
 
     def forward(self, frames: Tensor) -> Tensor:
         features = self.torso(frames)
@@ -124,9 +123,6 @@ class Rainbow(Agent[RainbowSettings]):
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = Distributions(task, config)
-
-    def exploration(self, ladder: Array, env_steps: int) -> Array:
-        return np.zeros_like(ladder)  # no epsilon
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:

@@ -5,22 +5,21 @@ noise of its own. Members so disagree where data is scarce, and following one fo
 leads far into the unknown, where dithering would not.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm
 
+from apex_mesh.common.agents.ensemble import StackedLayers
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
 from apex_mesh.common.agents.networks import (
     Convolutions,
     Standardize,
+    as_float,
     copy_weights,
     frozen_copy,
-    full_precision,
 )
 from apex_mesh.common.agents.optimizer import Optimizer
 from apex_mesh.common.agents.q_learning import max_q_value
@@ -44,34 +43,20 @@ class RlsviSettings(ValueSettings):
 
 
 class Ensemble(nn.Module):
-    """Networks of one shape with stacked weights, so that each layer is one batched product."""
-
     def __init__(self, task: Task, settings: NetworkSettings, members: int) -> None:
         super().__init__()
         shape, inputs = task.observation.shape, settings.frames * task.observation.size
         self.front = Convolutions(shape, settings, members) if settings.convolutions else None
-        widths = [self.front.width if self.front else inputs, *settings.hidden, *settings.streams]
-        sizes = list(pairwise([*widths, task.actions]))
-        # He's start. With torch's own, biases drown the input and a prior is the same everywhere.
-        self.weights = nn.ParameterList(
-            torch.randn(members, before, after) * (2 / before) ** 0.5 for before, after in sizes
-        )
-        self.biases = nn.ParameterList(torch.zeros(members, 1, after) for _, after in sizes)
-        self.normalised = len(settings.hidden) * settings.layer_norm
+        inputs = self.front.width if self.front else inputs
+        self.layers = StackedLayers(inputs, settings, task.actions.count, members)
 
     def forward(self, frames: Tensor) -> Tensor:
         """[members, batch, frames, ...] to [members, batch, actions]."""
         if self.front:
             side_by_side = self.front(frames.transpose(0, 1).flatten(1, 2))
             frames = side_by_side.unflatten(1, (len(frames), -1)).transpose(0, 1)
-        features, (*hidden, output) = frames.flatten(2), zip(self.weights, self.biases, strict=True)
-        for number, (weight, bias) in enumerate(hidden):
-            features = torch.baddbmm(bias, features, weight)
-            if number < self.normalised:
-                features = layer_norm(features, features.shape[2:])
-            features = features.relu_()
-        with full_precision(features.device):
-            return torch.baddbmm(output[1], features.float(), output[0])
+        q: Tensor = self.layers(frames.flatten(2))
+        return q
 
 
 class RandomizedQ(nn.Module):
@@ -91,7 +76,7 @@ class RandomizedQ(nn.Module):
         if self.front is not None:
             frames = self.front(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
         elif self.fitted.front is None:
-            frames = frames.float()
+            frames = as_float(frames)
         q: Tensor = self.fitted(frames)
         return q + self.prior_scale * self.priors(frames) if self.prior_scale else q
 
@@ -114,9 +99,6 @@ class Rlsvi(Agent[RlsviSettings]):
     def window_columns(self) -> Columns:
         """Standard normal draws, so that a resumed run may change their variance."""
         return {"noise": Column(dtype="float32", shape=(self.members,))}
-
-    def exploration(self, ladder: Array, env_steps: int) -> Array:
-        return np.zeros_like(ladder)  # no epsilon
 
     def initial_state(self, envs: int) -> State:
         return State(super().initial_state(envs), np.zeros(envs, np.int64))

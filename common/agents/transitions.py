@@ -10,13 +10,9 @@ from apex_mesh.common.layout import Window
 from apex_mesh.common.wire import Array, Arrays
 
 
-class ValueSettings(AgentSettings):
+class RewardSettings(AgentSettings):
     gamma: Share = 0.99
     """The discount per step."""
-    n_step: PositiveInt = 3
-    """Steps of real reward in each target."""
-    target_every: PositiveInt = 50
-    """Updates between two copies to the target network."""
     reward_scale: PositiveFloat = 1.0
     """Multiplies rewards for learning. Reported returns are never scaled or clipped."""
     reward_clip: NonNegativeFloat = 0.0
@@ -26,22 +22,34 @@ class ValueSettings(AgentSettings):
         reward = reward * self.reward_scale
         return reward.clip(-self.reward_clip, self.reward_clip) if self.reward_clip else reward
 
+
+class ReturnSettings(RewardSettings):
+    n_step: PositiveInt = 3
+    """Steps of real reward in each target."""
+
     def returns(self, rows: Arrays, window: Window) -> Returns:
         """For every row that is learned from, in one window or in a whole segment."""
         reward = self.shaped(rows["reward"])
         return n_step_returns(reward, rows, window.lead, self.n_step, self.gamma)
 
 
-def transitions(rows: Arrays, window: Window, settings: ValueSettings) -> Arrays:
+class ValueSettings(ReturnSettings):
+    target_every: PositiveInt = 50
+    """Updates between two copies to the target network."""
+
+
+def transitions(rows: Arrays, window: Window, settings: ReturnSettings) -> Arrays:
     """The target for `action` in `frames` is `reward + discount * value(end_frames)`.
 
-    Frames are stacks [batch, frames, ...], `end_legal` is [batch, actions], the rest [batch, 1].
+    Frames are stacks [batch, frames, ...], `end_legal` and a continuous `action` are
+    [batch, actions], and the rest [batch, 1].
     """
     returns, frames = settings.returns(rows, window), window.history + 1
     now = np.full_like(returns.end, window.lead)
+    action = rows["action"][:, window.lead]
     batch = {
         "frames": stack_frames(rows, now, frames),
-        "action": rows_at(rows["action"], now).astype(np.int64),
+        "action": action if action.dtype.kind == "f" else action[:, None].astype(np.int64),
         "reward": returns.reward,
         "discount": returns.discount,
         "end_frames": stack_frames(rows, returns.end, frames),

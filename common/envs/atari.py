@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.wire import Array, Arrays
 
 
@@ -14,7 +16,23 @@ def is_atari(spec: EnvSpec) -> bool:
     return spec.namespace == "ALE"
 
 
-class AtariBatch:
+def shows_atari_frames(spec: EnvSpec, settings: EnvSettings) -> bool:
+    return is_atari(spec) and settings.kwargs.get("obs_type") != "ram"
+
+
+def make_atari(spec: EnvSpec, settings: EnvSettings, **kwargs: Any) -> gym.Env[Any, Any]:
+    if shows_atari_frames(spec, settings):
+        return AtariGame(spec, settings)
+    if settings.life_loss:
+        raise ConfigError("env.life_loss needs frames, and does not work with obs_type=ram.")
+    protocol = {
+        "repeat_action_probability": settings.sticky_actions,
+        "max_num_frames_per_episode": settings.max_frames,
+    }
+    return gym.make(spec.id, **protocol | kwargs)  # type: ignore[arg-type]
+
+
+class AtariBatch(EnvBatch):
     """ale-py's native vector env, with what belongs to the agent switched off.
 
     Stacks are read from rows, and rewards are clipped only for learning, so returns are scores.
@@ -25,7 +43,8 @@ class AtariBatch:
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        self.size, self._life_loss = size, settings.life_loss
+        super().__init__(size)
+        self._life_loss = settings.life_loss
         options: dict[str, Any] = {"num_threads": 1, "use_fire_reset": False, **settings.kwargs}
         self.envs = AtariVectorEnv(
             spec.kwargs["game"],

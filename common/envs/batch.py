@@ -1,6 +1,6 @@
-"""Several envs stepped as one. The step after an episode's last row resets that env."""
+"""Steps Gymnasium envs in a loop, or through their own vectorised form."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -8,86 +8,87 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from apex_mesh.common.config import EnvSettings
-from apex_mesh.common.envs.atari import AtariBatch, is_atari
-from apex_mesh.common.envs.make import Env, find_env, make_env
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
+from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
+from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, make_env
+from apex_mesh.common.envs.task import MASK, Task
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.wire import Array, Arrays
 
 
-class EnvBatch(Protocol):
-    """Each call returns new arrays [envs, ...], one for each of the task's step columns."""
-
-    size: int
-
-    def reset(self, seed: int) -> Arrays: ...
-
-    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
-        """Envs that are not `needed` may be skipped; their rows mean nothing until `reset`."""
-
-    def close(self) -> None: ...
-
-
-class LoopBatch:
+class LoopBatch(EnvBatch):
     """Ordinary envs, stepped one after another."""
 
     def __init__(self, envs: list[Env], task: Task) -> None:
-        self.size, self._envs, self._task = len(envs), envs, task
+        super().__init__(len(envs))
+        self._envs, self._task = envs, task
         self._ended = [False] * self.size
 
     def reset(self, seed: int) -> Arrays:
         step = self._task.blank_step(self.size)
         step["first"][:] = True
-        for index, env in enumerate(self._envs):
-            self._task.observe(step, index, *env.reset(seed=seed + index))
+        for index in range(self.size):
+            self._task.observe(step, index, *self._reset(index, seed=seed + index))
         self._ended = [False] * self.size
         return step
 
     def step(self, actions: Array, needed: Array | None = None) -> Arrays:
         step = self._task.blank_step(self.size)
-        moves = self._task.env_actions(actions).tolist()
+        moves = self._task.actions.for_each_env(actions)
         for index in range(self.size) if needed is None else np.flatnonzero(needed).tolist():
             env = self._envs[index]
             if self._ended[index]:
-                observation, info = env.reset()
+                observation, info = self._reset(index)
                 step["first"][index] = True
             else:
                 observation, step["reward"][index], terminal, timeout, info = env.step(moves[index])
                 if terminal or timeout:
                     step["last"][index], step["terminal"][index] = True, terminal
+                    self.successes[index] = bool(info[SUCCESS]) if SUCCESS in info else None
             self._task.observe(step, index, observation, info)
         self._ended = step["last"].tolist()
         return step
+
+    def _reset(self, index: int, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        if (level := self.levels[index]) is not None:
+            arguments["options"] = {"level": level}
+        return self._envs[index].reset(**arguments)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
 
-class NativeBatch:
+class NativeBatch(EnvBatch):
     """An env's own vectorised form, which steps all copies in a few array operations."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], task: Task) -> None:
-        self.size, self._envs, self._task = envs.num_envs, envs, task
+        super().__init__(envs.num_envs)
+        self._envs, self._task = envs, task
         self._ended = np.ones(self.size, bool)
+        self.levels = getattr(envs, "next_levels", self.levels)
 
     def reset(self, seed: int) -> Arrays:
-        observations, _ = self._envs.reset(seed=seed)
+        observations, info = self._envs.reset(seed=seed)
         self._ended, no = np.ones(self.size, bool), np.zeros(self.size, bool)
-        return self._rows(observations, np.zeros(self.size), no, no)
+        return self._rows(observations, np.zeros(self.size), no, no, info)
 
     def step(self, actions: Array, needed: Array | None = None) -> Arrays:
-        return self._rows(*self._envs.step(self._task.env_actions(actions))[:4])
+        return self._rows(*self._envs.step(self._task.actions.for_envs(actions)))
 
-    def _rows(self, observations: Array, rewards: Array, terminal: Array, timeout: Array) -> Arrays:
+    def _rows(
+        self, observations: Array, rewards: Array, terminal: Array, timeout: Array, info: Arrays
+    ) -> Arrays:
         first, self._ended = self._ended, np.logical_or(terminal, timeout)
+        if SUCCESS in info:
+            self.successes = info[SUCCESS].astype(bool).tolist()
         return {
             "obs": observations.astype(self._task.observation.dtype),
             "reward": rewards.astype(np.float32),
             "first": first,
             "last": self._ended,
             "terminal": terminal.astype(bool),
-        }
+        } | ({MASK: info[MASK]} if self._task.masked else {})
 
     def close(self) -> None:
         self._envs.close()
@@ -95,13 +96,13 @@ class NativeBatch:
 
 def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
     spec = find_env(settings.id)
-    if isinstance(spec, EnvSpec) and is_atari(spec):
+    if isinstance(spec, EnvSpec) and shows_atari_frames(spec, settings):
         return AtariBatch(spec, settings, size)
-    if isinstance(spec, EnvSpec) and not settings.kwargs and (native := _native(spec, task, size)):
+    if isinstance(spec, EnvSpec) and (native := _native(spec, settings, task, size)):
         return NativeBatch(native, task)
     envs = [make_env(settings) for _ in range(size)]
     own = envs[0].observation_space, envs[0].action_space
-    if Task(*own, task.masked).row_columns != task.row_columns:  # type: ignore[arg-type]
+    if Task(*own, task.masked).row_columns != task.row_columns:
         raise ConfigError(
             f"{settings.id} has the spaces {own} here, but the run was made with "
             f"{task.observation_space, task.action_space}. Is it the same version of the env?"
@@ -109,15 +110,18 @@ def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
     return LoopBatch(envs, task)
 
 
-def _native(spec: EnvSpec, task: Task, size: int) -> VectorEnv[Any, Any, Any] | None:
+def _native(
+    spec: EnvSpec, settings: EnvSettings, task: Task, size: int
+) -> VectorEnv[Any, Any, Any] | None:
     """The vectorised form, if there is one that gives the rows of a plain loop.
 
-    It need not take the single env's arguments or wrappers, so it is not used with either.
+    Unless it is built in, it need not know the single env's arguments, masks or levels.
     """
-    plain = isinstance(task.observation_space, gym.spaces.Box) and not task.masked
-    if spec.additional_wrappers or not (plain and spec.vector_entry_point):
+    plain = spec.id in BUILT_IN or not (settings.kwargs or task.masked or task.levels)
+    boxed = isinstance(task.observation_space, gym.spaces.Box)
+    if spec.additional_wrappers or not (plain and boxed and spec.vector_entry_point):
         return None
-    envs = gym.make_vec(spec.id, size, vectorization_mode="vector_entry_point")
+    envs = gym.make_vec(spec.id, size, "vector_entry_point", **settings.kwargs)  # type: ignore[arg-type]
     same_rows = envs.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP
     if same_rows and envs.single_observation_space == task.observation_space:
         return envs

@@ -1,6 +1,7 @@
 """From an env's name to an env."""
 
 import importlib
+import reprlib
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -9,17 +10,21 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from pydantic import ValidationError
 
 from apex_mesh.common.config import EnvSettings
-from apex_mesh.common.envs.atari import AtariGame, is_atari
+from apex_mesh.common.envs.atari import is_atari, make_atari
 from apex_mesh.common.errors import ConfigError, import_extra, unknown
 
 Env = gym.Env[Any, Any]
 BUILT_IN = {
-    "apex/DeepSea-v0": "deep_sea:DeepSea",
-    "apex/CartPoleSwingUp-v0": "swing_up:CartPoleSwingUp",
+    "apex/DeepSea-v0": ["deep_sea:DeepSea"],
+    "apex/CartPoleSwingUp-v0": ["swing_up:CartPoleSwingUp"],
+    "apex/Wordle-v0": ["wordle.env:Wordle", "wordle.env:WordleGames"],
+    "apex/PathFinding-v0": ["path_finding.env:PathFinding"],
 }
+"""Each task's class, and its vectorised form if it has one."""
 
 
 def module_of(env_id: str) -> str | None:
@@ -67,23 +72,35 @@ def _may_call(value: object, module: ModuleType) -> bool:
 
 
 def _register_family(env_id: str) -> None:
-    for name, entry_point in BUILT_IN.items():
+    for name, classes in BUILT_IN.items():
         if name not in gym.registry:
-            gym.register(name, f"apex_mesh.common.envs.{entry_point}")
+            single, *vector = (f"{__package__}.{entry_point}" for entry_point in classes)
+            gym.register(name, single, vector_entry_point=vector[0] if vector else None)
     if env_id.startswith("ALE/"):
         import_extra("ale_py", "ale-py", env_id)
     elif env_id.startswith("MinAtar/"):
         import_extra("minatar.gym", "minatar", env_id).register_envs()
 
 
-def _make_atari(spec: EnvSpec, settings: EnvSettings, **_: Any) -> Env:
-    return AtariGame(spec, settings)
+def with_files_read(settings: EnvSettings) -> EnvSettings:
+    """Puts what a built-in task reads from files into its arguments.
+
+    Actors on other machines, and saved policies, then need no such file.
+    """
+    if settings.id not in BUILT_IN:
+        return settings
+    task: Any = load_env_creator(f"{__package__}.{BUILT_IN[settings.id][0]}")
+    try:
+        read = task.read_files(**settings.kwargs) if hasattr(task, "read_files") else {}
+    except ValueError as error:
+        raise ConfigError(f"{error}.") from None
+    return settings.model_copy(update={"kwargs": settings.kwargs | read})
 
 
 def make_env(settings: EnvSettings) -> Env:
     found = find_env(settings.id)
     if isinstance(found, EnvSpec) and is_atari(found):
-        found = partial(_make_atari, found, settings)
+        found = partial(make_atari, found, settings)
     elif isinstance(found, EnvSpec):
         if "box2d" in str(found.entry_point):
             for module in "Box2D", "pygame":
@@ -94,9 +111,17 @@ def make_env(settings: EnvSettings) -> Env:
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise ConfigError(f"{settings.id} needs a missing package: {error}") from None
     except Exception as error:
-        if not settings.kwargs:  # then the fault is in the env, and its traceback will help
-            raise
-        raise ConfigError(f"{settings.id} refused env.kwargs {settings.kwargs}: {error}") from None
+        if not settings.kwargs or isinstance(error, ConfigError):
+            raise  # without arguments the fault is in the env, and its traceback will help
+        given = reprlib.repr(settings.kwargs)
+        raise ConfigError(f"{settings.id} refused env.kwargs {given}: {_reason(error)}") from None
     if not isinstance(env, gym.Env):
         raise ConfigError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
     return env
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{first['loc'][0]}: {first['msg']}."
+    return str(error)

@@ -1,7 +1,7 @@
 """What agents know of an env: its spaces, and how its outputs become the columns of a row."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -9,7 +9,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.config import EnvSettings
-from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.curriculum import Levels, checked_levels
+from apex_mesh.common.envs.actions import Actions, is_team
+from apex_mesh.common.envs.make import Env, make_env
 from apex_mesh.common.envs.spaces import describe, rebuild
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.layout import Column, Columns
@@ -21,50 +23,59 @@ MASK = "action_mask"
 @dataclass(frozen=True)
 class Task:
     observation_space: Space[Any]
-    action_space: spaces.Discrete[Any]
+    action_space: Space[Any]
     masked: bool = False
     """Whether the env says which actions are legal, in `info` or in a Dict observation."""
+    levels: Levels = field(default_factory=dict)
+    action_features: Array | None = field(default=None, compare=False)
+    """[actions, features], where the env says what its actions have in common."""
 
     @classmethod
     def probe(cls, settings: EnvSettings) -> Self:
         """Make one env, and look at its spaces and its first observation."""
         with closing(make_env(settings)) as env:
             describe(env.observation_space)
-            if not isinstance(env.action_space, spaces.Discrete):
-                kind = type(env.action_space).__name__
-                raise ConfigError(f"{settings.id} has {kind} actions; only Discrete is supported.")
-            observation, info = env.reset(seed=0)
-            masked = _find_mask(observation, info) is not None
-            return cls(env.observation_space, env.action_space, masked)
+            actions = Actions(env.action_space, is_team(env.observation_space))
+            masked = _find_mask(*env.reset(seed=0)) is not None
+            levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
+            return cls(env.observation_space, env.action_space, masked, levels, features)
 
     def to_data(self) -> dict[str, Any]:
         return {
             "observation_space": describe(self.observation_space),
             "action_space": describe(self.action_space),
             "masked": self.masked,
+            "levels": self.levels,
+            "action_features": self.action_features,
         }
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        actions = rebuild(data["action_space"])
-        assert isinstance(actions, spaces.Discrete)
-        return cls(rebuild(data["observation_space"]), actions, data["masked"])
+        own = rebuild(data["observation_space"]), rebuild(data["action_space"])
+        return cls(*own, data["masked"], data.get("levels", {}), data.get("action_features"))
 
-    @property
-    def actions(self) -> int:
-        return int(self.action_space.n)
+    @cached_property
+    def actions(self) -> Actions:
+        return Actions(self.action_space, is_team(self.observation_space))
 
     @cached_property
     def observation(self) -> Column:
         """A Box keeps its shape. Any other space is flattened, with categories one-hot."""
         box: Any = self.observation_space
+        box = box["views"] if self.actions.kind == "team" else box
         box = box if isinstance(box, spaces.Box) else spaces.flatten_space(box)
         compact = box.dtype in (np.bool_, np.uint8, np.int8, np.int16)
         return Column(dtype=box.dtype.name if compact else "float32", shape=box.shape)
 
+    @cached_property
+    def view(self) -> Column:
+        """What a network sees: the observation, or in a team one agent's part of it."""
+        shape = self.observation.shape[self.actions.kind == "team" :]
+        return Column(dtype=self.observation.dtype, shape=shape)
+
     @property
     def kind(self) -> Literal["vector", "grid", "pixels"]:
-        shape, dtype = self.observation.shape, self.observation.dtype
+        shape, dtype = self.view.shape, self.view.dtype
         shorter_side = sorted(shape)[-2] if len(shape) in (2, 3) else 0
         if dtype == "uint8" and shorter_side >= 32:
             return "pixels"
@@ -73,35 +84,51 @@ class Task:
     @cached_property
     def step_columns(self) -> Columns:
         """The part of a row that comes from the env."""
-        flag = Column(dtype="bool")
+        flag, slots = Column(dtype="bool"), self.actions.column.shape
         columns = {"obs": self.observation, "reward": Column(dtype="float32")}
         columns |= {"first": flag, "last": flag, "terminal": flag}
         if self.masked:
-            columns[MASK] = Column(dtype="bool", shape=(self.actions,))
+            columns[MASK] = Column(dtype="bool", shape=(*slots, self.actions.count))
+        if self.actions.kind == "team":
+            heard = self.observation_space["neighbours"].shape  # type: ignore[index]
+            columns["present"] = Column(dtype="bool", shape=slots)
+            columns["neighbours"] = Column(dtype="int16", shape=heard, below=slots[0])
+            columns["rewards"] = Column(dtype="float32", shape=slots)
         return columns
 
     @property
     def row_columns(self) -> Columns:
-        return self.step_columns | {"action": Column(dtype="int32", below=self.actions)}
+        return self.step_columns | {"action": self.actions.column}
 
     def blank_step(self, envs: int) -> Arrays:
         return {name: column.zeros(envs) for name, column in self.step_columns.items()}
 
     def observe(self, step: Arrays, index: int, observation: Any, info: dict[str, Any]) -> None:
-        """Copy one env's observation, and its legal actions, into its place in `step`."""
+        """Copy what one env has returned into its place in `step`, which has its reward."""
         if self.masked:
             mask = _find_mask(observation, info)
             step[MASK][index] = True if mask is None else mask
-        if not isinstance(self.observation_space, spaces.Box):
+        if self.actions.kind == "team":
+            step["rewards"][index] = info.get("rewards", step["reward"][index])
+            for name in "present", "neighbours":
+                step[name][index] = observation[name]
+            observation = observation["views"]
+        elif not isinstance(self.observation_space, spaces.Box):
             observation = spaces.flatten(self.observation_space, observation)
-        elif np.shape(observation) != self.observation.shape:  # NumPy would broadcast some
+        if np.shape(observation) != self.observation.shape:  # NumPy would broadcast some
             shapes = f"{np.shape(observation)}, but its space has {self.observation.shape}"
             raise ValueError(f"The observation has shape {shapes}.")
         step["obs"][index] = observation
 
-    def env_actions(self, actions: Array) -> Array:
-        """Agents count actions from 0. Envs may not."""
-        return actions.astype(np.int64) + int(self.action_space.start)
+
+def _features(env: Env, actions: Actions) -> Array | None:
+    if (declared := env.metadata.get("action_features")) is None:
+        return None
+    features = np.asarray(declared)
+    if features.ndim != 2 or len(features) != actions.count:
+        shapes = f"{features.shape}, not ({actions.count}, features)"
+        raise ConfigError(f"The env's metadata['action_features'] has the shape {shapes}.")
+    return features if features.dtype == bool else features.astype(np.float32)
 
 
 def _find_mask(observation: Any, info: dict[str, Any]) -> Any:

@@ -15,6 +15,8 @@ class Preset:
     about: str
     envs: list[str]
     """The envs that take this preset by themselves. `*` stands for any text."""
+    observations: str | None
+    """The kind that it is for, where those envs can show several."""
     settings: Tables
 
 
@@ -28,8 +30,9 @@ def presets_of(agent: str) -> dict[str, Preset]:
     presets = {}
     for name, table in _read(agent).items():
         about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
+        observations = table.pop("observations", None)
         known[name] = merge(*(known[base] for base in bases), table)
-        presets[name] = Preset(name, about, envs, known[name])
+        presets[name] = Preset(name, about, envs, observations, known[name])
     return presets
 
 
@@ -43,5 +46,8 @@ def named_preset(agent: str, name: str) -> Preset:
 def automatic_preset(agent: str, env: str, observation_kind: str) -> Preset:
     """The preset tuned for `env`, or else the one named after its kind of observation."""
     presets = presets_of(agent)
-    tuned = (p for p in presets.values() if any(fnmatchcase(env, name) for name in p.envs))
-    return next(tuned, presets[observation_kind])
+    for preset in presets.values():
+        tuned = any(fnmatchcase(env, name) for name in preset.envs)
+        if tuned and preset.observations in (None, observation_kind):
+            return preset
+    return presets[observation_kind]

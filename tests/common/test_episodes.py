@@ -1,24 +1,23 @@
 import pytest
 
-from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.episodes import play_episodes
-from support.parts import make_agent
-
-
-def play(agent, envs, episodes, seed=0):
-    return play_episodes(agent, make_batch(agent.config.env, agent.task, envs), episodes, seed)
+from support.parts import make_agent, play
 
 
 @pytest.mark.parametrize("envs", [1, 3, 4, 8])
 def test_short_episodes_are_not_favoured(envs):
-    assert play(make_agent("ShortOrLong"), envs, episodes=4) == [10, 1000, 10, 1000]
+    assert play(make_agent("ShortOrLong"), 4, envs) == ([10, 1000] * 2, [10, 1000] * 2, [])
 
 
 def test_an_endless_episode_is_cut_off():
     agent = make_agent("Constant", "env.kwargs.length=-1", "evaluation.max_steps=25")
-    assert play(agent, envs=2, episodes=2) == [25, 25]
+    assert play(agent, envs=2, episodes=2).returns == [25, 25]
 
 
 def test_a_seed_fixes_the_episodes():
     agent = make_agent("CartPole-v1")
-    assert play(agent, 5, 20, seed=1) == play(agent, 5, 20, seed=1) != play(agent, 5, 20, seed=99)
+    assert play(agent, 20, seed=1) == play(agent, 20, seed=1) != play(agent, 20, seed=99)
+
+
+def test_success_is_what_the_env_says_and_an_episode_that_is_cut_off_fails():
+    agent = make_agent("ShortOrLong", "env.kwargs.succeeds=true", "evaluation.max_steps=25")
+    assert play(agent, episodes=3, envs=1) == ([10, 25, 10], [10, 25, 10], [True, False, True])

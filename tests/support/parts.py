@@ -1,6 +1,7 @@
 """Builds the product's parts from a few settings."""
 
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.task import Task
+from apex_mesh.common.episodes import play_episodes
 from apex_mesh.common.settings import merge, parse_assignment, parse_config
 from apex_mesh.learner.feeder import Tray, batch_columns
-from apex_mesh.replay.prioritized import PrioritizedReplay, Sample
+from apex_mesh.replay.prioritized import PrioritizedReplay
+from apex_mesh.replay.store import Sample
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -30,17 +33,33 @@ def make_agent(env, *assignments, seed=0):
     return agent_class(config.agent.name)(config, Task.probe(config.env))
 
 
-def collect(agent, messages, seed=0):
+def messages_of(agent, seed=0):
     envs = make_batch(agent.config.env, agent.task, agent.config.actor.envs)
     collector = Collector(agent, envs, np.random.default_rng(seed))
-    collected = []
-    while len(collected) < messages:
-        if message := collector.step():
-            collected.append(message)
-    return collected
+    return filter(None, iter(collector.step, "never"))
+
+
+def collect(agent, messages, seed=0):
+    return list(islice(messages_of(agent, seed), messages))
+
+
+def play(agent, episodes, envs=5, seed=0):
+    return play_episodes(agent, make_batch(agent.config.env, agent.task, envs), episodes, seed)
+
+
+class FreshGradients:
+    """Stands in for a replay: each sample is the next message of an actor with these weights."""
+
+    def __init__(self, agent):
+        self._messages = messages_of(agent)
+
+    def sample(self, updates):
+        return Sample(None, {}, next(self._messages).digest, np.ones(1, np.float32))
 
 
 def filled_replay(agent, messages):
+    if agent.layout().digest:
+        return FreshGradients(agent)
     replay = PrioritizedReplay(agent.layout(), agent.config.replay, 0, agent.batches)
     for message in collect(agent, messages):
         replay.add(message.rows, message.windows)

@@ -86,7 +86,7 @@ class Rig:
         for _ in range(20_000):
             if until():
                 return
-            if learner.replay.limiter.can_sample():
+            if learner.replay.can_sample():
                 learner.step()
             else:
                 self.send_one(actor)

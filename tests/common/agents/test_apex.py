@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.episodes import play_episodes
 from apex_mesh.common.presets import named_preset
-from support.parts import collect, every_window, filled_replay, learn, make_agent, train
+from support.parts import collect, every_window, filled_replay, learn, make_agent, play, train
 
 TINY = "network.hidden=[16]", "replay.batch_size=32", "agent.target_every=10"
 
@@ -90,7 +88,7 @@ def test_it_learns_from_pixels_in_any_layout(shape):
     agent = make_agent("Picture", *TINY, *network, f"env.kwargs.shape={shape}", "agent.gamma=0")
     assert agent.task.kind == "pixels"
     train(agent, 200, messages=8)
-    assert play_episodes(agent, make_batch(agent.config.env, agent.task, 5), 5, seed=0) == [6] * 5
+    assert play(agent, 5).returns == [6] * 5
 
 
 def test_the_paper_preset_builds_the_papers_network():

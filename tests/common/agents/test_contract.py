@@ -5,12 +5,13 @@ import pytest
 import torch
 
 from apex_mesh.common.agents import AGENTS, agent_class
-from apex_mesh.common.agents.interface import Context
 from apex_mesh.common.envs.task import Task
+from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.presets import presets_of
-from apex_mesh.common.settings import merge, nest, parse_config
+from apex_mesh.common.settings import merge, parse_assignment, parse_config
 from apex_mesh.learner.updater import Updater
+from support.envs import Dial, Team
 from support.parts import (
     DEVICES,
     env_id,
@@ -19,48 +20,72 @@ from support.parts import (
     make_agent,
     needs_gpu,
     on_tray,
+    play,
     train,
 )
 from support.rig import run_with_actor
 
+VALUE_BASED = "agent.target_every=10", "agent.n_step=2"
+SEQUENCES = "agent.memory=8", "agent.sequence=4", "agent.stride=2", "agent.burn_in=1"
 SMALL = {
-    "apex": (),
-    "dqn": (),
-    "rainbow": ("agent.value_min=0", "agent.value_max=20", "agent.atoms=41"),
-    "r2d2": ("agent.memory=8", "agent.sequence=4", "agent.stride=2", "agent.burn_in=1"),
-    "rlsvi": ("agent.members=3", "agent.prior_variance=0.1"),
+    "apex": VALUE_BASED,
+    "dqn": VALUE_BASED,
+    "rainbow": (*VALUE_BASED, "agent.value_min=0", "agent.value_max=20", "agent.atoms=41"),
+    "r2d2": (*VALUE_BASED, *SEQUENCES),
+    "rlsvi": (*VALUE_BASED, "agent.members=3", "agent.prior_variance=0.1"),
+    "a3c": ("actor.segment=8", "learner.publish_every=1"),
+    "offpolicy-ac": ("agent.n_step=2", "agent.n_value=3", "agent.n_policy=1"),
+    "dhc": (*VALUE_BASED, *SEQUENCES),
+    "dpg": (*VALUE_BASED, "agent.noise=[1, 0.5]"),
 }
-TINY = "network.hidden=[16]", "replay.batch_size=16", "agent.target_every=10"
-PIXELS = "network.convolutions=[[4, 6, 6]]", "network.frames=2"
-pytestmark = pytest.mark.parametrize("name", AGENTS)
+TINY = "network.hidden=[16]", "replay.batch_size=16"
+PIXELS = ("network.convolutions=[[4, 6, 6]]",)
+WRAPPERS = {"Box": "Dial", "team": "Team"}
+every_agent = pytest.mark.parametrize("name", AGENTS)
 
 
-def small(name):
-    return f"agent.name={name}", *SMALL[name], *TINY
+def small(name, env):
+    """The settings of a small agent, and the env with the kind of actions that it handles."""
+    wrapper = WRAPPERS.get(agent_class(name).handles)
+    inner = [f"env.kwargs.inner={env}"] if wrapper else []
+    return wrapper or env, f"agent.name={name}", *SMALL[name], *TINY, *inner
 
 
+def chosen(policy, observation, info=None):
+    """What the policy does, as the action of the env under the wrapper."""
+    env = policy.make_env()
+    if isinstance(env, Team):
+        return policy.act(env.observe(observation), info)[0]
+    action = policy.act(observation, info)
+    return env.action(action) if isinstance(env, Dial) else action
+
+
+@every_agent
 @pytest.mark.parametrize(
     "on_gpu", ["", *(pytest.param(r, marks=needs_gpu) for r in ("run", "actor"))]
 )
 def test_it_acts_learns_publishes_resumes_and_leaves_a_policy(rig, name, on_gpu):
-    settings = *small(name), "agent.gamma=0", "optimizer.learning_rate=0.02", "evaluation.every=50"
+    env, *settings = small(name, "Masked")
+    settings += "agent.gamma=0", "optimizer.learning_rate=0.02", "evaluation.every=50"
     settings += tuple(f"{r}.device={'cuda' if r == on_gpu else 'cpu'}" for r in ("run", "actor"))
     for updates in 100, 200:
-        learner = rig.learner(*settings, f"stop.max_updates={updates}", env="Masked", opened=False)
+        learner = rig.learner(*settings, f"stop.max_updates={updates}", env=env, opened=False)
         assert learner.counters.updates == updates - 100
         status = run_with_actor(rig, learner)
         assert (status.updates, status.rejected_messages, status.skipped_updates) == (updates, 0, 0)
     assert status.best_return == 1
     policy = load_policy(rig.folder / "run")
-    assert policy.act(*policy.make_env().reset()) == -1
+    assert chosen(policy, 0, {"action_mask": [1, 1, 0]}) == -1
     policy.reset()
-    assert policy.act(0, {"action_mask": [0, 1, 0]}) == 0
+    assert name == "dpg" or chosen(policy, 0, {"action_mask": [0, 1, 0]}) == 0
 
 
+@every_agent
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
 def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(rig, name, optimizer):
-    settings = *small(name), f"optimizer.name={optimizer}", "optimizer.milestones=[5, 20]"
-    first = rig.learner(*settings, "run.device=cpu")
+    env, *settings = small(name, "Scripted")
+    settings += f"optimizer.name={optimizer}", "optimizer.milestones=[5, 20]", "run.device=cpu"
+    first = rig.learner(*settings, env=env)
     replay = filled_replay(first.agent, 4)
     samples = [replay.sample(0) for _ in range(26)]
 
@@ -72,12 +97,11 @@ def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(rig, name, optimizer)
     run(first, range(13))
     first.steward.save()
     unbroken = run(first, range(13, 26))
-    resumed = run(
-        rig.learner("run.seed=1", *settings, "run.device=cpu", opened=False), range(13, 26)
-    )
+    resumed = run(rig.learner("run.seed=1", *settings, env=env, opened=False), range(13, 26))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
+@every_agent
 @pytest.mark.parametrize(
     ("settings", "value"),
     [
@@ -88,16 +112,19 @@ def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(rig, name, optimizer)
 )
 def test_values_bootstrap_through_time_outs_but_not_terminals(name, settings, value):
     rates = "optimizer.learning_rate=0.03", "optimizer.milestones=[200, 250, 300]"
-    fast = "agent.gamma=0.9", "agent.target_every=3", "agent.n_step=2", "network.standardize=false"
-    agent = make_agent("Constant", *small(name), *rates, *fast, *settings)
+    fast = ["agent.gamma=0.9", "network.standardize=false"]
+    fast += ["agent.target_every=3"] * (VALUE_BASED[0] in SMALL[name])
+    agent = make_agent(*small(name, "Constant"), *rates, *fast, *settings)
+    metrics = train(agent, 350).metrics
     # A recurrent state at the time-out is never learned from, so its value is an extrapolation.
-    slack = 0.25 if name == "r2d2" else 0.04
-    assert train(agent, 350).metrics["q"].item() == pytest.approx(value, rel=slack)
+    slack = 0.25 if name in ("r2d2", "dhc") else 0.04
+    assert metrics.get("q", metrics.get("value")).item() == pytest.approx(value, rel=slack)
 
 
+@pytest.mark.parametrize("name", ["apex", "dqn", "rainbow", "r2d2", "rlsvi", "dhc"])
 def test_targets_take_the_best_of_the_legal_actions_alone(name):
     def priorities(legal):
-        agent = make_agent("Masked", *small(name), "agent.gamma=0.5", "agent.n_step=1")
+        agent = make_agent(*small(name, "Masked"), "agent.gamma=0.5", "agent.n_step=1")
         sample = filled_replay(agent, 1).sample(0)
         sample.rows["action_mask"][:] = legal
         agent.start_learning()
@@ -106,29 +133,28 @@ def test_targets_take_the_best_of_the_legal_actions_alone(name):
     assert len({priorities(legal) for legal in np.eye(3, dtype=bool)}) == 3
 
 
+@every_agent
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_learns_from_pixels_in_mixed_precision(name, device):
     fast = "agent.gamma=0", "optimizer.learning_rate=0.005", "learner.precision=bfloat16"
-    agent = make_agent("Picture", *small(name), *PIXELS, *fast, "env.kwargs.shape=[36, 36]")
+    images = *PIXELS, f"network.frames={1 if name == 'dhc' else 2}", "env.kwargs.shape=[36, 36]"
+    agent = make_agent(*small(name, "Picture"), *images, *fast)
     replay = filled_replay(agent, 4)
     agent.to(device).start_learning()
     updater = Updater(agent)
     for number in range(200):
         updater.start(on_tray(agent, replay.sample(0)), number)
         list(updater.outcomes(leave=0))
-    step = agent.task.blank_step(2)
-    step["first"][:], step["obs"][:] = True, 15
-    step["obs"][0, :, :18] = step["obs"][1, :, 18:] = 215
-    decision = agent.act(step, agent.initial_state(2), Context(np.random.default_rng(0)))
-    assert decision.action.tolist() == [0, 1]
+    assert play(agent, episodes=2).returns == [6, 6]
 
 
+@every_agent
 @needs_gpu
 def test_graphed_and_eager_updates_agree(name):
     states = []
     for graph in True, False:
         settings = "optimizer.milestones=[7]", "optimizer.eps=1e-3", f"learner.cuda_graph={graph}"
-        agent = make_agent("Masked", *small(name), *settings)
+        agent = make_agent(*small(name, "Masked"), *settings)
         replay = filled_replay(agent, 2)
         agent.to("cuda").start_learning()
         updater = Updater(agent)
@@ -139,20 +165,44 @@ def test_graphed_and_eager_updates_agree(name):
     torch.testing.assert_close(*states, atol=1e-4, rtol=1e-3)
 
 
+@every_agent
 def test_every_preset_builds_and_makes_an_update(name):
-    envs = {"vector": "Acrobot-v1", "grid": "MinAtar/Breakout-v1"}
     for preset in presets_of(name).values():
-        images = preset.settings.get("network", {}).get("convolutions")
-        env = envs.get(
-            preset.name, "ALE/Pong-v5" if images else (preset.envs or ["CartPole-v1"])[0]
-        )
         small_run = {
             "replay": {"batch_size": 2, "capacity": 2000, "warmup": 1},
             "actor": {"envs": 1, "segment": 1},
         }
-        chosen = nest("agent.name", name), nest("env.id", env_id(env))
-        config = parse_config(merge(preset.settings, small_run, *chosen))
+        config = parse_config(merge(preset.settings, small_run, env_for(name, preset)))
         task = Task.probe(config.env)
         assert preset.name not in ("vector", "grid", "pixels") or task.kind == preset.name
         lesson = train(agent_class(name)(config, task), 1, messages=1)
         assert lesson.priorities.isfinite().all(), preset.name
+
+
+def env_for(name, preset):
+    images = preset.settings.get("network", {}).get("convolutions")
+    inner = {"vector": "Scripted", "grid": "Grid", "pixels": "Picture"}.get(preset.name)
+    if inner:
+        env, *settings = small(name, inner)
+        settings = [setting for setting in settings if setting.startswith("env.")]
+    elif preset.name == "ram":
+        env, settings = "ALE/Pong-v5", ["env.kwargs.obs_type=ram"]
+    else:
+        usual = {"dhc": "apex/PathFinding-v0", "dpg": "Pendulum-v1"}.get(name)
+        env = usual or ("ALE/Pong-v5" if images else (preset.envs or ["CartPole-v1"])[0])
+        settings = []
+    return merge(*map(parse_assignment, [f"agent.name={name}", f"env.id={env_id(env)}", *settings]))
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "able"),
+    [
+        ("apex", "Pendulum-v1", "dpg"),
+        ("a3c", "apex/PathFinding-v0", "dhc"),
+        ("dpg", "CartPole-v1", "apex or dqn or .* or offpolicy-ac"),
+        ("dhc", "Pendulum-v1", "dpg"),
+    ],
+)
+def test_an_agent_that_cannot_handle_an_env_says_which_can(rig, name, env, able):
+    with pytest.raises(ConfigError, match=rf"{name} cannot handle\. Use --agent {able}\.$"):
+        rig.learner(f"agent.name={name}", env=env)

@@ -3,10 +3,8 @@ import pytest
 import torch
 
 from apex_mesh.common.agents.r2d2 import sequence_priority, squash, unsquash
-from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.episodes import play_episodes
 from support.envs import Scripted
-from support.parts import collect, every_window, filled_replay, learn, make_agent, train
+from support.parts import collect, every_window, filled_replay, learn, make_agent, play, train
 
 R2D2 = "agent.name=r2d2", "network.hidden=[16]", "agent.memory=16", "replay.batch_size=16"
 SHORT = "agent.sequence=6", "agent.stride=3", "agent.burn_in=2", "actor.segment=4", "actor.envs=3"
@@ -120,5 +118,5 @@ def test_only_memory_recalls_a_cue(name, least, most):
         "memory_tasks:Cue", *own, "env.kwargs.delay=4", "optimizer.learning_rate=0.01"
     )
     train(agent, 200)
-    returns = play_episodes(agent, make_batch(agent.config.env, agent.task, 50), 200, seed=0)
+    returns = play(agent, 200, envs=50).returns
     assert least <= np.mean(returns) <= most

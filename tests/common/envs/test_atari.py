@@ -21,7 +21,11 @@ def play(steps, seed=0, **settings):
 
 def test_a_game_is_a_task_of_single_grey_frames_with_its_own_preset():
     task = Task.probe(EnvSettings(id="ALE/Pong-v5"))
-    assert (task.observation.shape, task.observation.dtype, task.actions) == ((84, 84), "uint8", 6)
+    assert (task.observation.shape, task.observation.dtype, task.actions.count) == (
+        (84, 84),
+        "uint8",
+        6,
+    )
     assert automatic_preset("apex", "ALE/Pong-v5", task.kind).name == "atari"
 
 

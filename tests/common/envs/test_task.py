@@ -21,7 +21,7 @@ def test_a_nested_space_survives_a_file_and_flattens_alike():
     reopened.observe(step, 0, {"z": (3, [1, 0], [0.5, -1]), "action_mask": [0, 1]}, {})
     assert step["obs"][0].tolist() == [0, 1, 0, 0, 1, 1, 0, 0, 0.5, -1, 0, 1]
     assert step["action_mask"][0].tolist() == [False, True]
-    assert reopened.env_actions(np.array([1])).tolist() == [6]
+    assert reopened.actions.for_each_env(np.array([1])) == [6]
 
 
 def test_an_observation_of_the_wrong_shape_is_not_broadcast():
@@ -40,7 +40,6 @@ def test_an_observation_of_the_wrong_shape_is_not_broadcast():
         ("support.commands:Path", {}, "neither a gymnasium.Env class nor a function"),
         ("builtins:dict", {}, "returned a dict"),
         ("CartPole-v1", {"gravity": 1}, "gravity"),
-        ("Pendulum-v1", {}, "Box actions"),
         ("LunarLander-v3", {}, "pip install box2d"),
         ("ALE/NoSuchGame-v5", {}, "pip install ale-py"),
     ],
@@ -50,3 +49,24 @@ def test_an_unusable_env_is_explained(monkeypatch, env, kwargs, message):
         monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ConfigError, match=message):
         Task.probe(EnvSettings(id=env, kwargs=kwargs))
+
+
+def test_continuous_actions_are_scaled_to_the_envs_own_bounds_and_shape():
+    box = spaces.Box(np.float32([[-2], [0.1]]), np.float32([[2], [0.7]]))
+    chosen = np.float32([[-1, 1], [0.5, 0], [1, -1]])
+    actions = Task(box, box).actions.for_each_env(chosen)
+    assert all(action in box for action in actions)
+    np.testing.assert_allclose(actions, [[[-2], [0.7]], [[1], [0.4]], [[2], [0.1]]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Box(0, np.inf, (1,)), "finite bounds"),
+        (spaces.Box(0, 5, (1,), int), "floats"),
+        (spaces.MultiBinary(3), "No agent handles MultiBinary"),
+    ],
+)
+def test_actions_that_no_agent_handles_are_refused_by_name(space, message):
+    with pytest.raises(ConfigError, match=message):
+        Task(spaces.Discrete(2), space).row_columns  # noqa: B018

@@ -1,0 +1,131 @@
+"""A3C (Mnih et al. 2016): actors compute the gradients of an actor-critic, and the learner applies
+them. There is no replay.
+"""
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import Standardize, Torso, stream
+from apex_mesh.common.agents.optimizer import Optimizer, flat_gradient
+from apex_mesh.common.agents.policies import Logits, draw_actions, entropy, log_chances
+from apex_mesh.common.agents.transitions import RewardSettings
+from apex_mesh.common.agents.windows import push_frame, rows_at, stack_times
+from apex_mesh.common.config import Config
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.layout import Column, Columns, Window
+from apex_mesh.common.wire import Array, Arrays
+
+METRICS = "loss", "value_loss", "entropy", "value"
+
+
+class A3cSettings(RewardSettings):
+    entropy_bonus: NonNegativeFloat = 0.0
+    """The weight of the policy's entropy in the loss."""
+    value_weight: NonNegativeFloat = 1.0
+    """The weight of the critic's squared error in the loss."""
+
+
+def discounted_returns(
+    *, reward: Array, value: Array, last: Array, terminal: Array, gamma: float
+) -> Array:
+    """G_t = r_(t+1) + gamma G_(t+1), for all but the final row of [envs, rows].
+
+    G_(t+1) is 0 in a terminal row, and the value in a time-out's row and in the final one.
+    """
+    returns = value.copy()
+    for t in reversed(range(reward.shape[1] - 1)):
+        ahead = np.where(last[:, t + 1], value[:, t + 1], returns[:, t + 1])
+        returns[:, t] = reward[:, t + 1] + gamma * ahead * ~terminal[:, t + 1]
+    return returns[:, :-1]
+
+
+def losses(*, returns: Tensor, value: Tensor, log_chance: Tensor) -> tuple[Tensor, Tensor]:
+    """(G - V)^2 and -log pi(a) stop(G - V), for each step."""
+    assert returns.shape == value.shape == log_chance.shape
+    advantage = returns - value
+    return advantage.square(), -log_chance * advantage.detach()
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, task: Task, config: Config[A3cSettings]) -> None:
+        super().__init__()
+        self.torso = Torso(task, config.network)
+        widths = [self.torso.width, *config.network.streams]
+        self.logits, self.value = Logits(task, widths), stream(widths, 1)
+
+    def forward(self, frames: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The actions' log chances [batch, actions], and the value [batch]."""
+        features = self.torso(frames)
+        return log_chances(self.logits(features), legal), self.value(features)[:, 0]
+
+
+class A3c(Agent[A3cSettings]):
+    Settings = A3cSettings
+    policy: ActorCritic
+
+    def __init__(self, config: Config[A3cSettings], task: Task) -> None:
+        super().__init__(config, task)
+        self.window = Window(history=config.network.frames - 1)
+        self.policy = ActorCritic(task, config)
+        self._scales_inputs = isinstance(self.policy.torso.front, Standardize)
+
+    def digest_columns(self) -> Columns:
+        size = sum(weight.numel() for weight in self.policy.parameters())
+        columns = {"metrics": Column(dtype="float32", shape=(len(METRICS),))}
+        if self._scales_inputs:  # the learner sees no other observations to fit the scaling to
+            view, counts = self.task.view, (self.config.actor.envs, self.config.network.frames)
+            columns["inputs"] = Column(dtype=view.dtype, shape=(*counts, *view.shape))
+        return columns | {"gradient": Column(dtype="float32", shape=(size,))}
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: Array, context: Context) -> Decision:
+        stack = push_frame(state, step)
+        log_chance, value = self.policy(self.tensor(stack), self.legal(step))
+        action = draw_actions(log_chance.exp().numpy(force=True), context)
+        return Decision(action, stack, {"value": value.numpy(force=True)})
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        settings, lead = self.settings, self.window.lead
+        rows = {name: column[:, lead:] for name, column in segment.items()}
+        returns = discounted_returns(
+            reward=settings.shaped(rows["reward"]),
+            value=rows["value"],
+            last=rows["last"],
+            terminal=rows["terminal"],
+            gamma=settings.gamma,
+        )
+        times = np.broadcast_to(lead + np.arange(returns.shape[1]), returns.shape)
+        stacks = stack_times(segment["first"], times, self.config.network.frames)
+        envs, steps = np.nonzero(~rows["last"][:, :-1])  # a last row starts no transition
+        frames = segment["obs"][envs[:, None], stacks[envs, steps]]
+        legal = self.tensor(rows[MASK][envs, steps]) if MASK in rows else None
+
+        log_chance, value = self.policy(self.tensor(frames), legal)
+        action = self.tensor(rows["action"][envs, steps, None])
+        value_loss, policy_loss = losses(
+            returns=self.tensor(returns[envs, steps]),
+            value=value,
+            log_chance=log_chance.gather(1, action)[:, 0],
+        )
+        spread = entropy(log_chance if settings.entropy_bonus else log_chance.detach())
+        loss = settings.value_weight * value_loss + policy_loss - settings.entropy_bonus * spread
+        means = torch.stack([loss, value_loss, spread, value]).sum(1) / max(1, len(envs))
+        gradient = flat_gradient(means[0], list(self.policy.parameters()))
+        digest = {"metrics": means.numpy(force=True)}
+        if self._scales_inputs:
+            digest["inputs"] = rows_at(segment["obs"], stacks[:, -1])
+        return digest | {"gradient": gradient.numpy(force=True)}
+
+    def start_learning(self) -> None:
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if self._scales_inputs:
+            self.policy.torso.fit(batch["inputs"])
+
+    def learn(self, batch: Tensors) -> Lesson:
+        metrics = dict(zip(METRICS, batch["metrics"], strict=True))
+        return Lesson(metrics | self.optimizer.descend(batch["gradient"]), batch["weights"])

@@ -1,0 +1,272 @@
+"""DHC (Ma, Luo and Ma 2021): recurrent Q-learning for a team whose members share one network.
+
+Each member sees only its own view, and attends to the recurrent states of its neighbours. No weight
+depends on the team's size.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import huber_loss
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import Dueling, Torso, as_float, copy_weights, frozen_copy
+from apex_mesh.common.agents.optimizer import Optimizer
+from apex_mesh.common.agents.q_learning import (
+    LadderSettings,
+    SequenceSettings,
+    acted_values,
+    double_q_value,
+    epsilon_greedy,
+    sequence_priority,
+)
+from apex_mesh.common.config import Config
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.layout import Column, Columns
+from apex_mesh.common.wire import Array, Arrays
+
+
+class DhcSettings(LadderSettings, SequenceSettings):
+    n_step: PositiveInt = 2
+    """Steps of real reward in each target."""
+    sequence: PositiveInt = 4
+    """Steps that one sample learns from, for every member of the team."""
+    stride: PositiveInt = 4
+    """Steps between the starts of two sequences."""
+    burn_in: NonNegativeInt = 0
+    """Steps of context before each sequence. Gradients flow through them."""
+    rounds: NonNegativeInt = 2
+    """Rounds of attention in each step. 0 switches communication off."""
+    heads: PositiveInt = 2
+    """Attention heads."""
+    head_width: PositiveInt = 16
+    """The width of each head, and of the message that they make together."""
+    sympathy: NonNegativeFloat = 0.0
+    """Each member also learns from this share of the rewards of the neighbours that it hears."""
+    focus: NonNegativeFloat = 0.0
+    """For views centred on their member: a cell is scaled by `(1 + its distance) ^ -focus`."""
+    shortcut: bool = False
+    """The heads read the present view's features too, and not only the recurrent state."""
+    temperature: NonNegativeFloat = 0.0
+    """Outside training, actions are drawn from `softmax(Q / temperature)`. 0 takes the best."""
+    double_q: bool = False
+    """The online network chooses the target's action. Otherwise the target is a plain max."""
+
+
+class Talk(nn.Module):
+    """One round: each member attends to itself and its neighbours, and merges what it hears."""
+
+    def __init__(self, settings: DhcSettings) -> None:
+        super().__init__()
+        self.shape = heads, width = settings.heads, settings.head_width
+        self.query = nn.Linear(settings.memory, heads * width)
+        self.key_value = nn.Linear(settings.memory, 2 * heads * width)
+        self.message = nn.Linear(heads * width, width, bias=False)
+        self.merge = nn.GRUCell(width, settings.memory)
+
+    def forward(self, memory: Tensor, talkers: Tensor, sources: Tensor, heard: Tensor) -> Tensor:
+        """`sources` [talkers, k] index `memory`, and count only where `heard`.
+
+        The first source is the talker itself, so no row of the attention is empty.
+        """
+        own = memory.index_select(0, talkers)
+        query = self.query(own).view(len(own), 1, *self.shape)
+        offers = self.key_value(memory).index_select(0, sources.flatten())
+        key, value = offers.view(*sources.shape, 2, *self.shape).unbind(2)
+        scores = (query * key).sum(3, keepdim=True) / self.shape[1] ** 0.5
+        attention = scores.where(heard[..., None, None], -torch.inf).softmax(1)
+        merged = self.merge(self.message((attention * value).sum(1).flatten(1)), own)
+        # A member that hears nobody keeps its state.
+        return memory.index_copy(0, talkers, merged.where(heard[:, 1:].any(1, keepdim=True), own))
+
+
+class Inputs(NamedTuple):
+    """What the network is shown, as [teams, time, members, ...], and `first` as [teams, time]."""
+
+    obs: Tensor
+    present: Tensor
+    neighbours: Tensor
+    first: Tensor
+
+
+def _worth_computing(flags: Tensor) -> Tensor:
+    """The indices where `flags` hold. On a GPU all of them, as its graphs need fixed shapes."""
+    return flags.nonzero()[:, 0] if flags.is_cpu else torch.arange(len(flags), device=flags.device)
+
+
+def _lens(shape: tuple[int, ...], focus: float) -> Tensor:
+    """Without it, a dense layer takes long to find the few near cells that matter most."""
+    if len(shape) != 3:
+        raise ConfigError(f"agent.focus needs views of [channels, height, width], not {shape}.")
+    down, across = ((torch.arange(side) - (side - 1) / 2).abs() for side in shape[1:])
+    return (1 + down[:, None] + across) ** -focus
+
+
+class TeamQ(nn.Module):
+    lens: Tensor | None
+
+    def __init__(self, task: Task, config: Config[DhcSettings]) -> None:
+        super().__init__()
+        settings, self.torso = config.agent, Torso(task, config.network)
+        self.gru = nn.GRUCell(self.torso.width, settings.memory)
+        self.talk, self.rounds = Talk(settings), settings.rounds
+        self.shortcut = settings.shortcut
+        width = settings.memory + settings.shortcut * self.torso.width
+        self.head = Dueling([width, *config.network.streams], task.actions.count)
+        lens = _lens(task.view.shape, settings.focus) if settings.focus else None
+        self.register_buffer("lens", lens, persistent=False)
+
+    def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Values [teams, time, members, actions], and the memory [teams, members, width] after."""
+        teams, time, members = inputs.present.shape
+        occupied = inputs.present.any(1).flatten()
+        slots = _worth_computing(occupied)
+        team, member = slots // members, slots % members
+        obs, present, neighbours = (part[team, :, member].transpose(0, 1) for part in inputs[:3])
+        # Everything is now [time, slots, ...]. Members' numbers become places among the slots.
+        places = torch.zeros_like(occupied, dtype=torch.int64)
+        places[slots] = own = torch.arange(len(slots), device=slots.device)
+        others = places[neighbours + (team * members)[:, None]]
+        sources = torch.cat([own.expand(time, -1)[..., None], others], dim=2)
+        heard = (sources != own[:, None]) & present[..., None]
+        heard[..., 0] = True
+
+        obs = obs if self.lens is None else as_float(obs) * self.lens
+        features = self.torso(obs.flatten(0, 1)[:, None]).unflatten(0, (time, len(slots)))
+        goes_on = ~inputs.first[team].T[..., None]
+        state, states = memory.flatten(0, 1)[slots], []
+        for t, now in enumerate(features):
+            state = self.gru(now, state * goes_on[t])
+            if self.rounds:
+                talkers = _worth_computing(heard[t, :, 1:].any(1))
+                for _ in range(self.rounds):
+                    state = self.talk(state, talkers, sources[t, talkers], heard[t, talkers])
+            states.append(torch.cat([state, now], dim=1) if self.shortcut else state)
+
+        def by_member(values: Tensor) -> Tensor:
+            padded = values.new_zeros(len(occupied), *values.shape[1:])
+            return padded.index_copy(0, slots, values).view(teams, members, *values.shape[1:])
+
+        q = by_member(self.head(torch.stack(states, 1)))
+        return q.transpose(1, 2), by_member(state.float())
+
+
+def neighbours_rewards(rows: Arrays) -> Array:
+    """For [teams, time, members], the sum over those whom each member heard as it acted."""
+    rewards, heard = rows["rewards"], np.roll(rows["neighbours"], 1, axis=1)
+    theirs = np.take_along_axis(rewards[..., None], heard, axis=2)
+    return np.asarray((theirs * (heard != np.arange(rewards.shape[2])[:, None])).sum(3))
+
+
+def each_member(rows: Arrays, sympathy: float) -> Arrays:
+    """A team's rows [teams, time, ...] as its members' own rows [teams * members, time, ...]."""
+    members = rows["present"].shape[2]
+    rows = rows | {"reward": rows["rewards"] + sympathy * neighbours_rewards(rows)}
+    own = {
+        name: np.moveaxis(rows[name], 2, 1).reshape(-1, *np.delete(rows[name].shape[1:], 1))
+        for name in rows.keys() & {"present", "reward", "action", "q", MASK}
+    }
+    shared = {name: rows[name].repeat(members, axis=0) for name in ("last", "terminal")}
+    return own | shared | {"valid": own["present"] & ~shared["last"]}
+
+
+class Dhc(Agent[DhcSettings]):
+    Settings = DhcSettings
+    handles = "team"
+    policy: TeamQ
+
+    def __init__(self, config: Config[DhcSettings], task: Task) -> None:
+        super().__init__(config, task)
+        if config.network.frames > 1:
+            raise ConfigError("dhc remembers earlier views, so network.frames must be 1.")
+        self.window = self.settings.window(history=0)
+        self.policy = TeamQ(task, config)
+
+    def window_columns(self) -> Columns:
+        shape = *self.task.actions.column.shape, self.settings.memory
+        return {"memory": Column(dtype="float16", shape=shape)}
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        return self.settings.epsilons(ladder)
+
+    def initial_state(self, envs: int) -> Array:
+        return self.window_columns()["memory"].zeros(envs).astype(np.float32)
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: Array, context: Context) -> Decision:
+        inputs = Inputs(*(self.tensor(step[name][:, None]) for name in Inputs._fields))
+        q, memory = (out.numpy(force=True) for out in self.policy(inputs, self.tensor(state)))
+        q = jittered = q[:, 0]
+        if context.exploration is None:  # two members that mirror each other would do so for ever
+            jittered = q + self.settings.temperature * context.rng.gumbel(size=q.shape)
+        action = epsilon_greedy(jittered, step.get(MASK), context)
+        return Decision(action, memory, {"q": q, "memory": state})
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        window, teams = self.window, len(segment["last"])
+        rows = each_member(segment, self.settings.sympathy)
+        returns = self.settings.returns(rows, window)
+        q, end_value = acted_values(rows, returns, window.lead)
+
+        def by_window(steps: Array) -> Tensor:
+            """[teams * members, time] to [teams, windows, members * steps]."""
+            windows = torch.from_numpy(steps).unfold(1, window.steps, window.stride)
+            return windows.reshape(teams, -1, *windows.shape[1:]).transpose(1, 2).flatten(2)
+
+        priority = sequence_priority(
+            error=by_window(returns.reward + returns.discount * end_value - q),
+            valid=by_window(rows["valid"][:, window.lead : -window.lookahead]),
+            max_share=self.settings.priority_max_share,
+        )
+        memory = segment["memory"][:, :: window.stride][:, : priority.shape[1]]
+        return {"priority": priority.numpy(), "memory": memory.astype(np.float16)}
+
+    def start_learning(self) -> None:
+        self.target = frozen_copy(self.policy)
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        window, own = self.window, each_member(rows, self.settings.sympathy)
+        returns, learned = self.settings.returns(own, window), slice(window.lead, -window.lookahead)
+        batch = {name: rows[name] for name in Inputs._fields} | windows | returns._asdict()
+        batch |= {"action": own["action"][:, learned].astype(np.int64)}
+        batch |= {"valid": own["valid"][:, learned]}
+        return batch | ({"legal": own[MASK]} if MASK in own else {})
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
+            if self.config.network.standardize:
+                self.policy.torso.fit(batch["obs"][batch["present"]])
+            copy_weights(self.policy, into=self.target)
+
+    def learn(self, batch: Tensors) -> Lesson:
+        window, settings, teams = self.window, self.settings, len(batch["first"])
+        learned = slice(window.lead, window.lead + window.steps)
+        all_q = self._unroll(self.policy, batch, None if settings.double_q else learned.stop)
+        with torch.no_grad():
+            target_q = self._unroll(self.target, batch, None)
+            choosing_q = all_q if settings.double_q else target_q
+            values = double_q_value(
+                choosing_q=choosing_q, valuing_q=target_q, legal=batch.get("legal")
+            )
+            target = batch["reward"] + batch["discount"] * values[..., 0].gather(1, batch["end"])
+        q = all_q[:, learned].gather(2, batch["action"][..., None])[..., 0]
+        q, target, valid = (part.reshape(teams, -1) for part in (q, target, batch["valid"]))
+        share = valid / valid.sum().clamp(min=1)
+        loss = (batch["weights"][:, None] * share * huber_loss(q, target, reduction="none")).sum()
+        q = q.detach()
+        priorities = sequence_priority(
+            error=target - q, valid=valid, max_share=settings.priority_max_share
+        )
+        metrics = {"loss": loss.detach(), "q": (share * q).sum()}
+        return Lesson(metrics | self.optimizer.step(loss), priorities)
+
+    def _unroll(self, network: TeamQ, batch: Tensors, rows: int | None) -> Tensor:
+        """The values [teams * members, rows, actions] of each window's first rows."""
+        inputs = Inputs(*(batch[name][:, :rows] for name in Inputs._fields))
+        q: Tensor = network(inputs, batch["memory"].float())[0]
+        return q.transpose(1, 2).flatten(0, 1)

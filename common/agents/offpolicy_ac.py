@@ -1,0 +1,195 @@
+"""An off-policy actor-critic, after Kyunghyun Cho's: it learns from replayed steps of stale
+policies, in rounds that first train the critic and then the policy.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.agents.networks import Plain, Torso, copy_weights, frozen_copy
+from apex_mesh.common.agents.optimizer import Optimizer
+from apex_mesh.common.agents.policies import (
+    CriticSettings,
+    Logits,
+    draw_actions,
+    entropy,
+    log_chances,
+)
+from apex_mesh.common.agents.transitions import ReturnSettings, transitions
+from apex_mesh.common.agents.windows import push_frame
+from apex_mesh.common.config import Config, Share
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.layout import Column, Columns, Window
+from apex_mesh.common.wire import Array, Arrays
+
+SMALLEST_CHANCE = 1e-30
+
+
+class OffPolicyAcSettings(CriticSettings, ReturnSettings):
+    gamma: Share = 0.95
+    """The discount per step."""
+    n_step: PositiveInt = 1
+    """Steps of real reward in each target. Only the first has an importance weight."""
+    n_value: PositiveInt = 50
+    """Updates of the critic in a round."""
+    n_policy: PositiveInt = 50
+    """Updates of the policy in a round."""
+    accumulate: PositiveInt = 1
+    """Batches whose gradients are averaged into one update."""
+    importance_weights: bool = True
+    """Weigh each step by rho = min(1, pi / mu), where mu is the chance that the actor gave it."""
+    critic_aware: bool = True
+    """Weigh the policy's loss by exp(-A^2), to trust the critic less where it is surprised."""
+    interpolation: Share = 0.5
+    """The share of the policy's loss that holds it near the last round's. 0 switches that off."""
+    entropy_bonus: NonNegativeFloat = 0.01
+    """The weight of the policy's entropy in its loss, eta."""
+    decay: NonNegativeFloat = 0.001
+    """Learning rates and eta fall as `1 / (1 + round * decay)`."""
+
+
+def policy_loss(
+    *,
+    log_pi: Tensor,
+    old_pi: Tensor,
+    action: Tensor,
+    advantage: Tensor,
+    weight: Tensor,
+    eta: Tensor,
+    interpolation: float,
+) -> Tensor:
+    """(1 - lambda) weight (-A log pi(a) - eta H) + lambda CE(pi_old, pi), for each step."""
+    gain = advantage * log_pi.gather(1, action)[:, 0] + eta * entropy(log_pi)
+    return torch.lerp(-weight * gain, -(old_pi * log_pi).sum(1), interpolation)
+
+
+def effective_sample_size(weights: Tensor) -> Tensor:
+    return weights.sum().square() / weights.square().sum().clamp(min=SMALLEST_CHANCE)
+
+
+class Chooser(nn.Module):
+    """Frame stacks to the log chances of the actions."""
+
+    def __init__(self, task: Task, config: Config[OffPolicyAcSettings]) -> None:
+        super().__init__()
+        self.torso = Torso(task, config.network)
+        self.logits = Logits(task, [self.torso.width, *config.network.streams])
+
+    def forward(self, frames: Tensor, legal: Tensor | None) -> Tensor:
+        return log_chances(self.logits(self.torso(frames)), legal)
+
+
+class OffPolicyAc(Agent[OffPolicyAcSettings]):
+    Settings = OffPolicyAcSettings
+    policy: Chooser
+    decayed: Tensor
+
+    def __init__(self, config: Config[OffPolicyAcSettings], task: Task) -> None:
+        super().__init__(config, task)
+        self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
+        self.batches = self.settings.accumulate
+        self.policy = Chooser(task, config)
+
+    def window_columns(self) -> Columns:
+        return {"mu": Column(dtype="float32")}
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: Array, context: Context) -> Decision:
+        stack = push_frame(state, step)
+        chances = self.policy(self.tensor(stack), self.legal(step)).exp().numpy(force=True)
+        action = draw_actions(chances, context)
+        return Decision(action, stack, {"mu": chances[np.arange(len(action)), action]})
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        return {"mu": segment["mu"][:, self.window.lead : -self.window.lookahead]}
+
+    def start_learning(self) -> None:
+        self.critic = Plain(self.task, self.config.network, outputs=1).to(self.device)
+        self.old_policy, self.old_critic = frozen_copy(self.policy), frozen_copy(self.critic)
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
+        critic_settings = self.settings.for_critic(self.config.optimizer)
+        self.critic_optimizer = Optimizer(self.critic.parameters(), critic_settings)
+        self.register_buffer("decayed", torch.ones((), device=self.device))
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        batch = transitions(rows, self.window, self.settings) | windows
+        batch.pop("end_legal", None)
+        return batch | ({"legal": rows[MASK][:, self.window.lead]} if MASK in rows else {})
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        settings = self.settings
+        rounds, place = divmod(updates, settings.n_value + settings.n_policy)
+        self.phase = "critic" if place < settings.n_value else "policy"
+        if place == 0:  # a network's old copy is taken once its phase is over
+            self.decayed.fill_(1 / (1 + rounds * settings.decay))
+            self.critic.torso.fit(batch["frames"])
+            self.policy.torso.fit(batch["frames"])
+            copy_weights(self.policy, into=self.old_policy)
+        elif place == settings.n_value:
+            copy_weights(self.critic, into=self.old_critic)
+
+    def learn(self, batch: Tensors) -> Lesson:
+        if self.phase == "critic":
+            return self._update(self.critic_optimizer, self._critic_lesson, batch)
+        return self._update(self.optimizer, self._policy_lesson, batch)
+
+    def _update(
+        self,
+        optimizer: Optimizer,
+        teach: Callable[[Tensors], tuple[Tensor, Lesson]],
+        batch: Tensors,
+    ) -> Lesson:
+        gradients, lessons = [], []
+        for parts in zip(*(tensor.chunk(self.batches) for tensor in batch.values()), strict=True):
+            loss, lesson = teach(dict(zip(batch, parts, strict=True)))
+            gradients.append(optimizer.gradient(loss))
+            lessons.append(lesson)
+        metrics = optimizer.descend(torch.stack(gradients).mean(0), self.decayed)
+        prefix = "critic_" if optimizer is self.critic_optimizer else ""
+        metrics = {prefix + name: value for name, value in metrics.items()}
+        return Lesson(lessons[0].metrics | metrics, torch.cat([one.priorities for one in lessons]))
+
+    def _critic_lesson(self, batch: Tensors) -> tuple[Tensor, Lesson]:
+        with torch.no_grad():
+            rho = self._rho(self.policy(batch["frames"], batch.get("legal")), batch)
+            target = batch["reward"] + batch["discount"] * self.old_critic(batch["end_frames"])
+        value = self.critic(batch["frames"])
+        error = (target - value)[:, 0]
+        loss = (batch["weights"] * rho * error.square()).mean()
+        metrics = {"value_loss": loss.detach(), "value": value.detach().mean()}
+        return loss, Lesson(metrics, error.detach().abs())
+
+    def _policy_lesson(self, batch: Tensors) -> tuple[Tensor, Lesson]:
+        frames, legal = batch["frames"], batch.get("legal")
+        log_pi = self.policy(frames, legal)
+        with torch.no_grad():
+            target = batch["reward"] + batch["discount"] * self.critic(batch["end_frames"])
+            advantage = (target - self.critic(frames))[:, 0]
+            rho, old_pi = self._rho(log_pi, batch), self.old_policy(frames, legal).exp()
+            weight = rho * (-advantage.square()).exp() if self.settings.critic_aware else rho
+        per_step = policy_loss(
+            log_pi=log_pi,
+            old_pi=old_pi,
+            action=batch["action"],
+            advantage=advantage,
+            weight=weight,
+            eta=self.settings.entropy_bonus * self.decayed,
+            interpolation=self.settings.interpolation,
+        )
+        loss = (batch["weights"] * per_step).mean()
+        metrics = {
+            "loss": loss.detach(),
+            "entropy": entropy(log_pi.detach()).mean(),
+            "effective_sample_size": effective_sample_size(weight),
+        }
+        return loss, Lesson(metrics, advantage.abs())
+
+    def _rho(self, log_pi: Tensor, batch: Tensors) -> Tensor:
+        if not self.settings.importance_weights:
+            return torch.ones_like(batch["mu"])
+        pi = log_pi.gather(1, batch["action"])[:, 0].exp()
+        return (pi / batch["mu"].clamp(min=SMALLEST_CHANCE)).clamp_(max=1)

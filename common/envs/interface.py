@@ -1,0 +1,28 @@
+"""Several envs stepped as one. The step after an episode's last row resets that env."""
+
+from abc import ABC, abstractmethod
+
+from apex_mesh.common.wire import Array, Arrays
+
+SUCCESS = "is_success"
+
+
+class EnvBatch(ABC):
+    """Each call returns new arrays [envs, ...], one for each of the task's step columns."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.levels: list[str | None] = [None] * size
+        """Read at each env's reset. None is the full task."""
+        self.successes: list[bool | None] = [None] * size
+        """In a last row, what the env said in `info["is_success"]`."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Arrays: ...
+
+    @abstractmethod
+    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
+        """Envs that are not `needed` may be skipped; their rows mean nothing until `reset`."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Wordle: find a five-letter word in six guesses."""

@@ -1,0 +1,51 @@
+"""Stands in for the replay where actors send gradients: each message is learned from once."""
+
+import threading
+from collections import deque
+
+import numpy as np
+
+from apex_mesh.common.messages import Experience
+from apex_mesh.common.status import Counters
+from apex_mesh.common.wire import Array
+from apex_mesh.replay.store import Figures, Sample
+
+MOST_MESSAGES = 2
+"""The rest wait in Redis, where actors see them and pause."""
+
+
+class Inbox:
+    def __init__(self, max_lag: int, counters: Counters) -> None:
+        self._max_lag, self._counters = max_lag, counters
+        self._messages: deque[Experience] = deque()
+        self._changed = threading.Condition()
+
+    def wait_for_room(self, seconds: float) -> int:
+        with self._changed:
+            return self._changed.wait_for(lambda: MOST_MESSAGES - len(self._messages), seconds)
+
+    def add(self, message: Experience) -> None:
+        with self._changed:
+            self._messages.append(message)
+            self._changed.notify_all()
+
+    def can_sample(self) -> bool:
+        return bool(self._messages)
+
+    def sample(self, updates: int, seconds: float) -> Sample | None:
+        with self._changed:
+            if not self._changed.wait_for(self.can_sample, seconds):
+                return None
+            message = self._messages.popleft()
+            self._changed.notify_all()
+            # After a resume, the weights that an actor holds may come from a lost future.
+            if not 0 <= updates - message.updates <= self._max_lag:
+                self._counters.stale_messages += 1
+                return None
+        return Sample(np.empty(0), {}, message.digest, np.ones(1, np.float32))
+
+    def update_priorities(self, keys: Array, priorities: Array) -> int:
+        return 0
+
+    def figures(self) -> Figures:
+        return Figures()

@@ -1,0 +1,41 @@
+"""What lies between the thread that takes messages in and the threads that build batches."""
+
+from typing import NamedTuple, Protocol
+
+from apex_mesh.common.messages import Experience
+from apex_mesh.common.wire import Array, Arrays
+
+
+class Sample(NamedTuple):
+    keys: Array
+    """Each window's serial number. Unlike its leaf, it is never used again."""
+    rows: Arrays
+    windows: Arrays
+    """The values that the actor's `prepare` gave."""
+    weights: Array
+    blocks: Array | None = None
+    """For images, `rows["obs"]` holds their places, which are valid while these are held."""
+
+
+class Figures(NamedTuple):
+    warm: bool = True
+    size: int = 0
+    nbytes: int = 0
+    samples_per_insert: float | None = None
+
+
+class Store(Protocol):
+    def wait_for_room(self, seconds: float) -> int:
+        """How many messages may come in now."""
+
+    def add(self, message: Experience) -> None: ...
+
+    def can_sample(self) -> bool: ...
+
+    def sample(self, updates: int, seconds: float) -> Sample | None:
+        """A batch, if there is one within `seconds`."""
+
+    def update_priorities(self, keys: Array, priorities: Array) -> int:
+        """Returns how many were refused as unsound."""
+
+    def figures(self) -> Figures: ...
