@@ -36,9 +36,23 @@ def read_summary(folder: Path) -> Result:
     return summary
 
 
+def learning_curve(folder: Path, figure: str = "eval_return") -> list[list[float]]:
+    """The seconds and the value wherever `figure` changed, and at the end."""
+    rows, curve = read_lines(folder / "metrics.jsonl"), []
+    for row in rows:
+        value = row[figure]
+        if value is not None and (not curve or round(value, 3) != curve[-1][1] or row is rows[-1]):
+            curve.append([round(row["train_seconds"], 1), round(value, 3)])
+    return curve
+
+
+def evaluate(folder: Path, *options: object) -> Result:
+    answer: Result = json.loads(python("-m", "apex_mesh.cli", "eval", folder, "--json", *options))
+    return answer
+
+
 def fresh_return(folder: Path, episodes: int, seed: int) -> float:
-    options = f"--episodes={episodes}", f"--seed={1000 + seed}", "--json"
-    answer = json.loads(python("-m", "apex_mesh.cli", "eval", folder, *options))
+    answer = evaluate(folder, f"--episodes={episodes}", f"--seed={1000 + seed}")
     return round(float(answer["mean_return"]), 2)
 
 

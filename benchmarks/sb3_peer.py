@@ -13,10 +13,11 @@ import click
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 EPISODES = 20
@@ -82,6 +83,21 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
         "n_epochs": 4,
         "ent_coef": 0.01,
     },
+    ("sb3-sac", "Pendulum-v1"): {"learning_rate": 1e-3},
+    ("sb3-td3", "Pendulum-v1"): {
+        "gamma": 0.98,
+        "buffer_size": 200_000,
+        "learning_starts": 10_000,
+        "action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.1)),
+        "policy_kwargs": {"net_arch": [400, 300]},
+    },
+}
+ALGORITHMS = {
+    "sb3-dqn": DQN,
+    "sb3-dqn-matched": DQN,
+    "sb3-ppo": PPO,
+    "sb3-sac": SAC,
+    "sb3-td3": TD3,
 }
 
 
@@ -127,8 +143,7 @@ def build(system: str, task: str, seed: int) -> BaseAlgorithm:
     )
     if settings.pop("normalize", False):
         env = VecNormalize(env)
-    algorithm = PPO if system == "sb3-ppo" else DQN
-    return algorithm("MlpPolicy", env, seed=seed, device="cpu", **settings)
+    return ALGORITHMS[system]("MlpPolicy", env, seed=seed, device="cpu", **settings)
 
 
 class Stopwatch(BaseCallback):
@@ -173,7 +188,7 @@ class Stopwatch(BaseCallback):
 
 
 @click.command(help=__doc__)
-@click.argument("system", type=click.Choice(["sb3-dqn", "sb3-ppo", "sb3-dqn-matched"]))
+@click.argument("system", type=click.Choice(ALGORITHMS))
 @click.argument("task")
 @click.option("--seed", default=0)
 @click.option("--threads", default=1)

@@ -11,8 +11,10 @@ from statistics import median
 import click
 from harness import HERE, Result, Results, fresh_return, markdown, python, read_summary, trained
 
-TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200}
-SYSTEMS = ("apex-mesh", "sb3-dqn", "sb3-ppo", "sb3-dqn-matched")
+TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
+CONTINUOUS = {"Pendulum-v1"}
+DISCRETE_PEERS, CONTINUOUS_PEERS = ("sb3-dqn", "sb3-ppo", "sb3-dqn-matched"), ("sb3-td3", "sb3-sac")
+SYSTEMS = ("apex-mesh", *DISCRETE_PEERS, *CONTINUOUS_PEERS)
 CAP_SECONDS = 400
 MATCHED_CAP_SECONDS = 120
 PROBE_SECONDS = 8
@@ -20,7 +22,8 @@ PROBE_SECONDS = 8
 
 def run_ours(task: str, seed: int) -> Result:
     limits = f"--target-return={TARGETS[task]}", f"--max-seconds={CAP_SECONDS}"
-    with trained("--actors=1", f"--env={task}", f"--seed={seed}", *limits) as folder:
+    agent = "--agent=dpg" if task in CONTINUOUS else "--agent=apex"
+    with trained("--actors=1", agent, f"--env={task}", f"--seed={seed}", *limits) as folder:
         summary = read_summary(folder)
         return {
             "seconds": round(summary["train_seconds"], 2),
@@ -75,6 +78,8 @@ def main(output: Path, systems: list[str], tasks: list[str], seeds: list[int]) -
     for task in tasks:
         for seed in seeds:
             for system in systems:
+                if system in (DISCRETE_PEERS if task in CONTINUOUS else CONTINUOUS_PEERS):
+                    continue
                 earlier = results.having(system=system, task=task)
                 threads = earlier[0].get("threads") if earlier else None
                 measure = partial(run_peer, system, task, seed, threads)

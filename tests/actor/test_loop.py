@@ -61,7 +61,8 @@ def test_bad_weights_are_refused_and_the_old_ones_kept(rig, caplog, fault):
     assert caplog.text.count("Refused the weights") == 1
 
 
-def test_downloads_can_be_spaced_out(rig):
+def test_downloads_can_be_spaced_out(rig, monkeypatch):
+    monkeypatch.setattr("apex_mesh.actor.loop.POLL_SECONDS", 1000)  # only between messages
     learner, actor = rig.learner("actor.weights_every=20"), rig.actor()
     seen = []
     for updates in range(1, 8):

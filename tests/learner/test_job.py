@@ -53,7 +53,7 @@ def test_the_default_folder_is_named_after_the_run():
         ("run.device=gpu", "unknown device"),
         ("run.device=cuda:63", "no device"),
         ("run.init_from=nowhere", "no saved policy"),
-        ("actor.segment=1000000", "more than replay.capacity"),
+        ("actor.segment=120000", "more than replay.capacity"),
         ("replay.capacity=1e15", "A full replay"),
     ],
 )

@@ -100,3 +100,24 @@ def test_overlapping_sequences_keep_their_own_stored_state():
     assert (steps, set(starts)) == (24, set(range(1, 25, 2)))
     np.testing.assert_array_equal(sample.rows["obs"], (starts[:, None] + np.arange(-3, 6)).clip(0))
     np.testing.assert_array_equal(sample.windows["state"], starts * 10)
+
+
+def test_only_a_share_of_the_segments_is_stored_and_counted():
+    replay = make_replay(capacity=4000, stored_share=0.25)
+    assert sum(add(replay, 2 * n) for n in range(1000)) == replay.size == pytest.approx(500, abs=80)
+
+
+def test_a_share_of_each_batch_goes_to_the_highest_rewards_that_are_still_held():
+    layout = LAYOUT.model_copy(update={"rows": ROWS | {"reward": Column(dtype="float32")}})
+    replay = make_replay(layout, capacity=8, batch_size=8, best_share=0.25)
+
+    def favoured(*rewards):
+        for pair in rewards:
+            rows = {"obs": np.zeros((1, 3), int), "last": np.zeros((1, 3), bool)}
+            replay.add(rows | {"reward": np.float32([[99, *pair]])}, {})
+        samples = [replay.sample(0).rows["reward"][:, 1] for _ in range(20)]
+        assert len(set(np.ravel([sample[:6] for sample in samples]))) > 2
+        return set(np.ravel([sample[6:] for sample in samples]))
+
+    assert favoured((9, 0), (1, 7), (2, 3), (4, -1)) == {9, 7}
+    assert favoured((0, 0)) == {7, 4}

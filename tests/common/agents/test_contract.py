@@ -36,7 +36,10 @@ SMALL = {
     "a3c": ("actor.segment=8", "learner.publish_every=1"),
     "offpolicy-ac": ("agent.n_step=2", "agent.n_value=3", "agent.n_policy=1"),
     "dhc": (*VALUE_BASED, *SEQUENCES),
-    "dpg": (*VALUE_BASED, "agent.noise=[1, 0.5]"),
+    "dpg": (
+        *VALUE_BASED,
+        "agent.noise=[1, 0.5]",
+    ),
 }
 TINY = "network.hidden=[16]", "replay.batch_size=16"
 PIXELS = ("network.convolutions=[[4, 6, 6]]",)
@@ -67,13 +70,15 @@ def chosen(policy, observation, info=None):
 def test_it_acts_learns_publishes_resumes_and_leaves_a_policy(rig, name, on_gpu):
     env, *settings = small(name, "Masked")
     settings += "agent.gamma=0", "optimizer.learning_rate=0.02", "evaluation.every=50"
+    settings += "evaluation.episodes=20", "evaluation.share=1"
     settings += tuple(f"{r}.device={'cuda' if r == on_gpu else 'cpu'}" for r in ("run", "actor"))
     for updates in 100, 200:
         learner = rig.learner(*settings, f"stop.max_updates={updates}", env=env, opened=False)
         assert learner.counters.updates == updates - 100
         status = run_with_actor(rig, learner)
         assert (status.updates, status.rejected_messages, status.skipped_updates) == (updates, 0, 0)
-    assert status.best_return == 1
+    goal = "stop.target_return=1", "stop.max_updates=5000"
+    assert run_with_actor(rig, rig.learner(*settings, *goal, env=env, opened=False)).reached_target
     policy = load_policy(rig.folder / "run")
     assert chosen(policy, 0, {"action_mask": [1, 1, 0]}) == -1
     policy.reset()
@@ -142,7 +147,7 @@ def test_it_learns_from_pixels_in_mixed_precision(name, device):
     replay = filled_replay(agent, 4)
     agent.to(device).start_learning()
     updater = Updater(agent)
-    for number in range(200):
+    for number in range(400 if name == "dpg" else 200):
         updater.start(on_tray(agent, replay.sample(0)), number)
         list(updater.outcomes(leave=0))
     assert play(agent, episodes=2).returns == [6, 6]

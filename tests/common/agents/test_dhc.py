@@ -4,6 +4,7 @@ import torch
 
 from apex_mesh.common.agents import dhc
 from apex_mesh.common.agents.dhc import Inputs
+from apex_mesh.common.agents.interface import Context
 from apex_mesh.common.policy import load_policy
 from support.parts import collect, every_window, learn, make_agent, play, train
 
@@ -116,3 +117,27 @@ def test_the_papers_network_has_two_million_parameters():
     paper = "agent.memory=256", "agent.head_width=64", *(f"network.{line}" for line in network)
     weights = make_agent(PATHS, *DHC, *paper).policy.parameters()
     assert sum(weight.numel() for weight in weights) == pytest.approx(2.05e6, rel=0.02)
+
+
+def test_sympathy_adds_the_rewards_of_those_heard_when_the_action_was_chosen():
+    neighbours = np.array([[[1, 2], [0, 1], [2, 2]], [[0, 0], [2, 1], [1, 2]]])
+    rows = {"rewards": np.array([[[0, 0, 0], [1, 10, 100]]]), "neighbours": neighbours[None]}
+    assert dhc.neighbours_rewards(rows)[0, 1].tolist() == [110, 1, 0]
+
+
+def test_focus_dims_cells_by_their_distance_from_the_member():
+    lens = make_agent(PATHS, *DHC, "agent.focus=2").policy.lens
+    assert [lens[4, 4], lens[4, 5], lens[0, 8]] == pytest.approx([1, 1 / 4, 1 / 81])
+
+
+def test_the_temperature_softens_only_evaluation():
+    def share_of_ones(temperature, exploration):
+        agent = make_agent("Whisper", *DHC, f"agent.temperature={temperature}")
+        step = agent.task.blank_step(4000) | {"present": np.ones((4000, 2), bool)}
+        context = Context(np.random.default_rng(0), exploration)
+        action, _, extras = agent.act(step, agent.initial_state(4000), context)
+        return action[:, 0].mean(), extras["q"][0, 0]
+
+    share, q = share_of_ones(0.3, None)
+    assert share == pytest.approx(1 / (1 + np.exp((q[0] - q[1]) / 0.3)), abs=0.03)
+    assert share_of_ones(0, None)[0] == share_of_ones(0.3, np.zeros(4000))[0] == q.argmax()

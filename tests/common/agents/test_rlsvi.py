@@ -11,7 +11,9 @@ RLSVI = "agent.name=rlsvi", "network.hidden=[16]", "agent.members=4", "network.s
 
 
 def slow_member(ensemble, k, features):
-    for number, (weight, bias) in enumerate(zip(ensemble.weights, ensemble.biases, strict=True)):
+    for number, (weight, bias) in enumerate(
+        zip(ensemble.layers.weights, ensemble.layers.biases, strict=True)
+    ):
         if number:
             features = torch.nn.LayerNorm(len(features))(features).relu()
         features = features @ weight[k] + bias[k, 0]

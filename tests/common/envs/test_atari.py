@@ -70,3 +70,13 @@ def test_a_policys_env_shows_what_actors_saw():
 def test_an_argument_that_ale_lacks_is_named():
     with pytest.raises(ConfigError, match="obs_type"):
         make_env(EnvSettings(id=PACMAN, kwargs={"obs_type": "rgb"}))
+
+
+def test_the_consoles_memory_is_a_vector_with_the_same_frame_cap():
+    env = EnvSettings(id=PACMAN, kwargs={"obs_type": "ram"}, max_frames=40)
+    task = Task.probe(env)
+    assert (task.kind, task.observation.shape) == ("vector", (128,))
+    assert automatic_preset("offpolicy-ac", PACMAN, task.kind).name == "ram"
+    batch = make_batch(env, task, 1)
+    batch.reset(0)
+    assert [batch.step(np.zeros(1))["last"][0] for _ in range(10)] == [False] * 9 + [True]

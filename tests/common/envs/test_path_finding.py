@@ -185,3 +185,11 @@ def test_the_picture_shows_walls_and_each_agent_in_the_colour_of_its_goal():
     middles, corners = image[cell // 2 :: cell, cell // 2 :: cell], image[::cell, ::cell]
     assert (middles[:, 0] == corners[[0, 1], [1, 2]]).all()
     assert len({tuple(colour) for colour in middles.reshape(-1, 3)}) == 4
+
+
+def test_progress_is_rewarded_for_learning_but_not_scored():
+    trips = [(0, 0, 2, 0), (3, 0, 1, 0)]
+    env = PathFinding(2, map=["....."], scenario=trips, progress_reward=0.25)
+    _, score, _, _, info = env.step(np.array([RIGHT, RIGHT]))
+    assert score == pytest.approx(-0.075)
+    np.testing.assert_allclose(info["rewards"], [0.175, -0.325], rtol=1e-6)

@@ -1,0 +1,109 @@
+"""Trains `dhc` with and without communication, and scores both beside a baseline.
+
+All are scored on the same seeded maps, which training and its evaluations never saw. Each result is
+saved as it comes, and a second call goes on where the first stopped.
+"""
+
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+import click
+import numpy as np
+from harness import Result, Results, evaluate, learning_curve, markdown, read_summary, trained
+from matplotlib.figure import Figure
+from PIL import Image
+
+from apex_mesh.common.envs.path_finding.env import PathFinding
+from apex_mesh.common.envs.path_finding.rules import SIGHT
+from apex_mesh.common.policy import load_policy
+
+MAPS, FIRST_MAP = 200, 1_000_000
+TRIALS = [*product([20], [4, 8]), *product([40], [4, 8, 16])]
+"""The side of the map, and the team's size."""
+SYSTEMS = {"dhc": [], "dhc without communication": ["--set=agent.rounds=0"]}
+
+
+def follow_hints() -> Result:
+    """Each agent takes one of the moves that shorten its way, at random, and waits on its goal."""
+    rng, scores = np.random.default_rng(0), []
+    for size, agents in TRIALS:
+        env, ends = PathFinding(agents, size), []
+        for seed in range(FIRST_MAP, FIRST_MAP + MAPS):
+            seen, steps, done, late = env.reset(seed=seed)[0], 0, False, False
+            while not (done or late):
+                hints = seen["views"][:, 2:, SIGHT, SIGHT]
+                moves = 1 + (hints * (1 + rng.random(hints.shape))).argmax(1)
+                seen, _, done, late, _ = env.step(moves * hints.any(1))
+                steps += 1
+            ends.append((done, steps))
+        scores.append([round(fmean(column), 3) for column in zip(*ends, strict=True)])
+    return {"scores": scores}
+
+
+def score(folder: Path, *changes: str) -> list[list[float]]:
+    """For each trial, the success rate and the mean steps."""
+    maps, scores = (f"--episodes={MAPS}", f"--seed={FIRST_MAP}"), []
+    for size, agents in TRIALS:
+        shape = f"--set=env.kwargs.size={size}", f"--set=env.kwargs.agents={agents}"
+        answer = evaluate(folder, *maps, *shape, *changes)
+        scores.append([round(answer[name], 3) for name in ("success_rate", "mean_steps")])
+    return scores
+
+
+def film(folder: Path, path: Path) -> None:
+    """The first of the maps, whatever comes of it."""
+    policy = load_policy(folder, {"render_mode": "rgb_array"})
+    env, done, late = policy.make_env(), False, False
+    seen, frames = env.reset(seed=FIRST_MAP)[0], [Image.fromarray(env.render())]
+    while not (done or late):
+        seen, _, done, late, _ = env.step(policy.act(seen))
+        frames.append(Image.fromarray(env.render()))
+    durations = [200] * (len(frames) - 1) + [1500]
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
+
+
+def train(system: str, seed: int, seconds: float, output: Path) -> Result:
+    task = "--agent=dhc", "--env=apex/PathFinding-v0", "--actors=1"
+    with trained(*task, f"--seed={seed}", f"--max-seconds={seconds}", *SYSTEMS[system]) as folder:
+        result = {"env_steps": read_summary(folder)["env_steps"], "scores": score(folder)}
+        if system == "dhc":
+            result["greedy"] = score(folder, "--set=agent.temperature=0")
+            film(folder, output / "path_finding.gif")
+        return result | {"curve": learning_curve(folder, "eval_success")}
+
+
+def table(results: Results) -> str:
+    rows = []
+    for run in results.having():
+        for name, suffix in ("scores", ""), ("greedy", ", temperature 0"):
+            if name in run:
+                cells = (f"{success:.3f} ({steps:.0f})" for success, steps in run[name])
+                rows.append([run["system"] + suffix, *cells])
+    return markdown(["System", *(f"{n} on {size}x{size}" for size, n in TRIALS)], rows)
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--seed", default=101)
+@click.option("--seconds", default=360.0, help="Training time for each system.")
+def main(folder: Path, seed: int, seconds: float) -> None:
+    results = Results(folder / "path_finding.jsonl")
+    results.ensure(follow_hints, system="following the hints")
+    picture = Figure(figsize=(6.5, 3.5), layout="constrained")
+    axes = picture.subplots()
+    for system in SYSTEMS:
+        measure = partial(train, system, seed, seconds, folder)
+        results.ensure(measure, system=system, seed=seed, seconds=seconds)
+        for run in results.having(system=system):
+            axes.plot(*zip(*run["curve"], strict=True), ".-", label=system, lw=1)
+    axes.set(title="8 agents on 20x20", xlabel="Seconds", ylabel="Success rate")
+    axes.legend(frameon=False)
+    axes.grid(alpha=0.2)
+    picture.savefig(folder / "path_finding.png", dpi=100)
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""What each study of curves.py trains, and for how long."""
+
+from dataclasses import dataclass, field
+
+MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
+SEA_SIZES = 10, 20, 30
+PEER = "sb3-dqn"
+CARTPOLE = "--env=CartPole-v1 --target-return=475 --max-seconds=120"
+WORDLE = "--env=apex/Wordle-v0"
+PLAIN_NETWORK = (
+    "--set=network.hidden=[50,50] --set=network.layer_norm=false --set=network.standardize=false"
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    tasks: dict[str, str]
+    """Each task's options for `apex train`."""
+    agents: dict[str, str]
+    """Each agent's own options. A further word in its name tells variants apart."""
+    seeds: int = 3
+    fresh_episodes: int = 100
+    only: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For an agent that skips some tasks, those that it runs."""
+
+
+def plain(*agents: str) -> dict[str, str]:
+    return dict.fromkeys(agents, "")
+
+
+STUDIES = {
+    "cartpole": Study(
+        {"CartPole-v1": CARTPOLE},
+        plain("apex", "dqn", "rainbow", "r2d2", "rlsvi"),
+    ),
+    "breakout": Study(
+        {"MinAtar Breakout": "--env=MinAtar/Breakout-v1 --target-return=25 --max-seconds=600"},
+        plain("apex", "rainbow"),
+    ),
+    "minatar": Study(
+        {game: f"--env=MinAtar/{game}-v1 --max-seconds=180" for game in MINATAR_GAMES},
+        plain("apex", PEER),
+        seeds=1,
+    ),
+    "cue": Study(
+        {
+            "A cue 20 steps before the choice": "--env=memory_tasks:Cue --target-return=0.99 "
+            "--max-seconds=30 --set=evaluation.episodes=100"
+        },
+        plain("r2d2", "apex"),
+        fresh_episodes=1000,
+    ),
+    "blind": Study(
+        {
+            "CartPole without velocities": "--env=memory_tasks:blind_cartpole "
+            "--target-return=400 --max-seconds=180"
+        },
+        {"r2d2": "--preset=cartpole"},
+    ),
+    "deepsea": Study(
+        {
+            str(size): f"--env=apex/DeepSea-v0 --set=env.kwargs.size={size} --target-return=0.98 "
+            + ("--max-episodes=10000 --max-seconds=60" if size <= 20 else "--max-seconds=240")
+            for size in SEA_SIZES
+        },
+        plain("rlsvi", "dqn") | {"dqn plain": PLAIN_NETWORK},
+        seeds=5,
+        fresh_episodes=1,
+        only={"dqn": ("10", "20"), "dqn plain": ("20",)},
+    ),
+    "swingup": Study(
+        {"Cart-pole swing-up": "--env=apex/CartPoleSwingUp-v0 --max-seconds=120"},
+        plain("rlsvi", "dqn"),
+        fresh_episodes=20,
+    ),
+    "atari100k": Study(
+        {"Ms Pac-Man": "--env=ALE/MsPacman-v5 --max-steps=100000"},
+        {"rainbow": "--preset=data-efficient"},
+        seeds=1,
+        fresh_episodes=30,
+    ),
+    "gradients": Study(
+        {
+            f"CartPole-v1, {name}": f"{CARTPOLE} --actors={count}"
+            for count, name in ((1, "1 actor"), (4, "4 actors"))
+        },
+        plain("a3c", "offpolicy-ac"),
+        seeds=5,
+    ),
+    "ablation": Study(
+        {"CartPole-v1": CARTPOLE},
+        {
+            "offpolicy-ac": "",
+            "offpolicy-ac without importance weights": "--set=agent.importance_weights=false",
+            "offpolicy-ac without the critic-aware factor": "--set=agent.critic_aware=false",
+            "offpolicy-ac without interpolation": "--set=agent.interpolation=0",
+        },
+        seeds=5,
+    ),
+    "pong": Study(
+        {
+            "Pong from RAM": "--env=ALE/Pong-v5 --set=env.kwargs.obs_type=ram --max-seconds=90",
+            "Pong from pixels": "--env=ALE/Pong-v5 --max-seconds=90",
+        },
+        plain("offpolicy-ac"),
+        seeds=1,
+        fresh_episodes=5,
+    ),
+    "pendulum": Study({"Pendulum-v1": "--env=Pendulum-v1 --max-seconds=8"}, plain("dpg")),
+    # A win pays 10 and a loss -10, so 9.6 is 98% and 9 is 95%. Seeds deal the words in turn.
+    "wordle": Study(
+        {
+            "100 words": f"{WORDLE} --set=env.kwargs.words=100 --target-return=9.6 "
+            "--max-seconds=180",
+            "1,000 words": f"{WORDLE} --set=env.kwargs.words=1000 --target-return=9 "
+            "--max-seconds=2700",
+        },
+        plain("a3c"),
+        fresh_episodes=1000,
+    ),
+    "wordle-full": Study(
+        {"2,124 words": f"{WORDLE} --set=evaluation.episodes=2124 --max-seconds=300"},
+        plain("a3c"),
+        seeds=1,
+        fresh_episodes=2124,
+    ),
+}
