@@ -64,10 +64,10 @@ def film(folder: Path, path: Path) -> None:
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
 
 
-def train(system: str, seed: int, seconds: float, output: Path) -> Result:
+def train(system: str, seed: int, steps: int, output: Path) -> Result:
     task = "--agent=dhc", "--env=apex/PathFinding-v0", "--actors=1"
-    with trained(*task, f"--seed={seed}", f"--max-seconds={seconds}", *SYSTEMS[system]) as folder:
-        result = {"env_steps": read_summary(folder)["env_steps"], "scores": score(folder)}
+    with trained(*task, f"--seed={seed}", f"--max-steps={steps}", *SYSTEMS[system]) as folder:
+        result = {"seconds": round(read_summary(folder)["train_seconds"]), "scores": score(folder)}
         if system == "dhc":
             result["greedy"] = score(folder, "--set=agent.temperature=0")
             film(folder, output / "path_finding.gif")
@@ -87,15 +87,15 @@ def table(results: Results) -> str:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--seed", default=101)
-@click.option("--seconds", default=360.0, help="Training time for each system.")
-def main(folder: Path, seed: int, seconds: float) -> None:
+@click.option("--steps", default=600_000, help="Env steps of training for each system.")
+def main(folder: Path, seed: int, steps: int) -> None:
     results = Results(folder / "path_finding.jsonl")
     results.ensure(follow_hints, system="following the hints")
     picture = Figure(figsize=(6.5, 3.5), layout="constrained")
     axes = picture.subplots()
     for system in SYSTEMS:
-        measure = partial(train, system, seed, seconds, folder)
-        results.ensure(measure, system=system, seed=seed, seconds=seconds)
+        measure = partial(train, system, seed, steps, folder)
+        results.ensure(measure, system=system, seed=seed, steps=steps)
         for run in results.having(system=system):
             axes.plot(*zip(*run["curve"], strict=True), ".-", label=system, lw=1)
     axes.set(title="8 agents on 20x20", xlabel="Seconds", ylabel="Success rate")

@@ -69,7 +69,7 @@ STUDIES = {
         only={"dqn": ("10", "20"), "dqn plain": ("20",)},
     ),
     "swingup": Study(
-        {"Cart-pole swing-up": "--env=apex/CartPoleSwingUp-v0 --max-seconds=120"},
+        {"Cart-pole swing-up": "--env=apex/CartPoleSwingUp-v0 --max-steps=1200000"},
         plain("rlsvi", "dqn"),
         fresh_episodes=20,
     ),
@@ -99,8 +99,8 @@ STUDIES = {
     ),
     "pong": Study(
         {
-            "Pong from RAM": "--env=ALE/Pong-v5 --set=env.kwargs.obs_type=ram --max-seconds=90",
-            "Pong from pixels": "--env=ALE/Pong-v5 --max-seconds=90",
+            "Pong from RAM": "--env=ALE/Pong-v5 --set=env.kwargs.obs_type=ram --max-steps=50000",
+            "Pong from pixels": "--env=ALE/Pong-v5 --max-steps=20000",
         },
         plain("offpolicy-ac"),
         seeds=1,
@@ -119,7 +119,7 @@ STUDIES = {
         fresh_episodes=1000,
     ),
     "wordle-full": Study(
-        {"2,124 words": f"{WORDLE} --set=evaluation.episodes=2124 --max-seconds=300"},
+        {"2,124 words": f"{WORDLE} --set=evaluation.episodes=2124 --max-episodes=1000000"},
         plain("a3c"),
         seeds=1,
         fresh_episodes=2124,

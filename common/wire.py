@@ -71,7 +71,7 @@ def _decompress(blob: bytes, max_bytes: int) -> bytes:
 
 
 def _pack_array(array: Array) -> dict[str, Any]:
-    return {"dtype": _NAMES[array.dtype], "shape": array.shape, "data": array.tobytes()}
+    return {"dtype": _NAMES[array.dtype], "shape": array.shape, "data": array.ravel().data}
 
 
 def _unpack_array(mapping: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,7 +37,8 @@ class Upload:
         # torch deals out 32 streams in turn, and a graph needs its own: hence the cap on prefetch.
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         if self._stream is None:
-            self.host = self.there = torch.empty(size, dtype=torch.uint8)
+            # NumPy asks for huge pages, which a batch of images fills much faster.
+            self.host = self.there = torch.from_numpy(np.empty(size, np.uint8))
             return
         with torch.cuda.stream(self._stream):
             self.host = torch.empty(size, dtype=torch.uint8, pin_memory=True)

@@ -12,7 +12,8 @@ from apex_mesh.common.layout import Column, Columns
 from apex_mesh.common.status import Counters
 from apex_mesh.common.wire import Array, Arrays
 from apex_mesh.learner.cuda import Upload
-from apex_mesh.replay.frames import PLACE, unpack
+from apex_mesh.replay.footprint import PLACE
+from apex_mesh.replay.frames import unpack
 from apex_mesh.replay.store import Store
 
 WAIT_SECONDS = 0.01

@@ -8,22 +8,27 @@ writes, and no frame takes more room than it would raw.
 
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
 
 import numpy as np
 from numba import njit, types
-from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 from numba.np.numpy_support import carray
 
 from apex_mesh.common.wire import Array
-
-PLACE = np.dtype([("key", np.int64), ("changes", np.int64)])
-"""Stands in for a frame: the addresses of its key frame and of its changes, or 0 for none."""
+from apex_mesh.replay.footprint import PLACE
+from apex_mesh.replay.intrinsics import (
+    address_of,
+    copy,
+    fence,
+    lowest_bit,
+    pointer,
+    prefetch,
+    stream,
+)
 
 _WORD = 8
 _MOST_CHANGED = 0.5
+_AHEAD = 2
+"""While a frame is rebuilt, what this much later one needs is fetched from memory."""
 
 
 @dataclass(frozen=True)
@@ -59,29 +64,6 @@ def unpack(places: Array, out: Array) -> None:
         _unpack(addresses, flat.view(np.uint64))
 
 
-def _address_to_pointer(_: Any, address: Any) -> Any:
-    def cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.uint64)(address), cast
-
-
-def _copy_words(_: Any, source: Any, out: Any) -> Any:
-    """The C library's copy is faster than a loop, as it does not read what it overwrites."""
-
-    def copy(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        old = context.make_array(source)(context, builder, arguments[0])
-        new = context.make_array(out)(context, builder, arguments[1])
-        cgutils.raw_memcpy(builder, new.data, old.data, old.nitems, _WORD)
-
-    return types.void(source, out), copy
-
-
-_pointer: Any = intrinsic(_address_to_pointer)
-_copy: Any = intrinsic(_copy_words)
-_lowest_bit: Any = trailing_zeros
-
-
 @njit(inline="always")
 def _write_changes(frame: Array, key: Array, out: Array) -> int:
     """Returns the number of words written."""
@@ -111,11 +93,11 @@ def _pack(frames: Array, most_words: int, places: Array) -> Array:
             size = _write_changes(frame, key, draft[end:]) if row and most_words else words
             if size > most_words:
                 key, key_start, size = frame, end, words
-                _copy(frame, draft[end:])
+                copy(frame, draft[end:])
             places[segment, row, 0], places[segment, row, 1] = key_start, end
             end += size
     block = draft[:end].copy()
-    address = np.int64(block.ctypes.data)
+    address = address_of(block)
     for place in places.reshape(-1, 2):
         place[1] = 0 if place[1] == place[0] else address + _WORD * place[1]
         place[0] = address + _WORD * place[0]
@@ -125,15 +107,22 @@ def _pack(frames: Array, most_words: int, places: Array) -> Array:
 @njit("void(int64[:, ::1], uint64[:, ::1])", nogil=True, cache=True)
 def _unpack(places: Array, out: Array) -> None:
     words = out.shape[1]
-    marks = (words + 63) // 64
+    marks, frame = (words + 63) // 64, np.empty(words, np.uint64)  # it stays in the nearest cache
     for i in range(len(out)):
-        frame = out[i]
-        _copy(carray(_pointer(places[i, 0]), words), frame)
+        if i + _AHEAD < len(out):
+            key, later = places[i + _AHEAD]
+            for offset in range(0, 1024 * (later > 0), 64):
+                prefetch(later + offset)
+            for offset in range(0, _WORD * words * (key != places[i + _AHEAD - 1, 0]), 64):
+                prefetch(key + offset)
+        copy(carray(pointer(places[i, 0]), words), frame)
         if places[i, 1]:
-            changes, read = carray(_pointer(places[i, 1]), words), marks
+            changes, read = carray(pointer(places[i, 1]), words), marks
             for mark in range(marks):
                 bits = changes[mark]
                 while bits:
-                    frame[np.uint64(64 * mark) + _lowest_bit(bits)] = changes[read]
+                    frame[np.uint64(64 * mark) + lowest_bit(bits)] = changes[read]
                     bits &= bits - np.uint64(1)
                     read += 1
+        stream(frame, out[i])
+    fence()

@@ -93,7 +93,8 @@ class PrioritizedReplay:
         """Skips windows that are gone. Returns how many priorities were refused as unsound."""
         sound = (priorities >= 0) & (priorities < np.inf)
         wanted = sound & (keys >= self._oldest_key)
-        keys, priorities = keys[wanted], priorities[wanted]
+        if not wanted.all():
+            keys, priorities = keys[wanted], priorities[wanted]
         if len(keys):
             self._tree.set(keys % self._leaves, self._leaf_value(priorities))
             self.default_priority = float(priorities.max())

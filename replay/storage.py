@@ -1,27 +1,34 @@
 """Preallocated slots for segments, read back as windows."""
 
 import numpy as np
+from numba import njit
 
 from apex_mesh.common.layout import Layout
 from apex_mesh.common.wire import Array, Arrays
-from apex_mesh.replay.footprint import is_image, slot_bytes
-from apex_mesh.replay.frames import PLACE, pack
+from apex_mesh.replay.footprint import is_image, row_record, slot_bytes
+from apex_mesh.replay.frames import pack
+from apex_mesh.replay.intrinsics import address_of, copy, prefetch
+
+
+@njit("void(uint8[::1], int64[::1], uint8[:, ::1])", nogil=True, cache=True)
+def _gather(source: Array, starts: Array, out: Array) -> None:
+    for start in starts:
+        for offset in range(0, min(out.shape[1], 256) + 63, 64):
+            prefetch(address_of(source) + start + min(offset, out.shape[1] - 1))
+    for i in range(len(out)):
+        copy(source[starts[i] : starts[i] + out.shape[1]], out[i])
 
 
 class Storage:
     def __init__(self, layout: Layout, slots: int, compress: bool) -> None:
         self._layout, self._compress = layout, compress
         self._images = is_image(layout.rows["obs"])
-        shape = slots, layout.segment_rows
-        self._rows = {
-            name: np.zeros(shape, PLACE) if self._images and name == "obs" else column.zeros(*shape)
-            for name, column in layout.rows.items()
-        }
+        # A row is one record, so a window is one run of memory.
+        self._rows = np.zeros((slots, layout.segment_rows), row_record(layout))
         self._windows = {n: c.zeros(slots, layout.segment) for n, c in layout.windows.items()}
         self._blocks = np.empty(slots, object)
         self._slot_bytes = np.zeros(slots, np.int64)
         self._fixed_bytes = slot_bytes(layout)
-        self._offsets = np.arange(layout.window.length)
 
     @property
     def nbytes(self) -> int:
@@ -34,9 +41,10 @@ class Storage:
             self._blocks[slots], packed_bytes = block, block.words.nbytes // len(slots)
             rows = rows | {"obs": places}
         self._slot_bytes[slots] = self._fixed_bytes + packed_bytes
-        for held, new in (self._rows, rows), (self._windows, windows):
-            for name, column in held.items():
-                column[slots] = new[name]
+        for name in self._layout.rows:
+            self._rows[name][slots] = rows[name]
+        for name, column in self._windows.items():
+            column[slots] = windows[name]
 
     def read(self, slots: Array, positions: Array) -> tuple[Arrays, Arrays, Array]:
         """Copies of windows' rows [batch, window length, ...] and values [batch, ...].
@@ -44,10 +52,8 @@ class Storage:
         Images stay packed: `obs` holds their places, and the third result their blocks.
         """
         starts = slots * self._layout.segment_rows + positions * self._layout.window.stride
-        index = starts[:, None] + self._offsets
-        rows = {
-            name: column.reshape(-1, *column.shape[2:]).take(index, axis=0)
-            for name, column in self._rows.items()
-        }
+        out = np.empty((len(starts), self._layout.window.length), self._rows.dtype)
+        _gather(self._rows.view(np.uint8).ravel(), starts * out.itemsize, out.view(np.uint8))
+        rows = {name: out[name].copy() for name in self._layout.rows}
         values = {name: column[slots, positions] for name, column in self._windows.items()}
         return rows, values, self._blocks.take(slots)

@@ -23,15 +23,16 @@ def n_step_returns(reward: Array, rows: Arrays, start: int, n: int, gamma: float
         discount = gamma^m, or 0 if row t + m is terminal
         end = t + m
     """
-    times = np.arange(start, reward.shape[1] - n)
-    ahead = np.arange(n)[:, None] + times  # [n, steps]
-    ends = (rows["last"] | rows["terminal"])[:, ahead]  # [batch, n, steps]
-    ends[:, 0] = rows["last"][:, times]  # play goes on from a row that is terminal but not last
-    happens = ~np.logical_or.accumulate(ends, axis=1)
-    powers = np.float32(gamma) ** np.arange(n + 1, dtype=np.float32)
-    total = np.einsum("bns,n->bs", reward[:, ahead + 1] * happens, powers[:n])
-    m = happens.sum(axis=1)
-    return Returns(total, powers[m] * ~rows_at(rows["terminal"], times + m), times + m)
+    stop, ends = reward.shape[1] - n, rows["last"] | rows["terminal"]
+    goes_on = ~rows["last"][:, start:stop]  # play goes on from a row that is terminal but not last
+    total, m = np.zeros(goes_on.shape, np.float32), np.zeros(goes_on.shape, np.int64)
+    for j in range(n):
+        ahead = slice(start + 1 + j, stop + 1 + j)
+        total += gamma**j * (reward[:, ahead] * goes_on)
+        m += goes_on
+        goes_on &= ~ends[:, ahead]
+    end, powers = m + np.arange(start, stop), np.float32(gamma) ** np.arange(n + 1, dtype="f")
+    return Returns(total, powers.take(m) * ~rows_at(rows["terminal"], end), end)
 
 
 def rows_at(column: Array, times: Array) -> Array:

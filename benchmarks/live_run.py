@@ -1,0 +1,90 @@
+"""A real Redis on a TCP port and a real `apex-learner`, for benchmarks that play the actors."""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+from harness import HERE
+
+from apex_mesh.cli.private_redis import find_server
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.options import Address
+from apex_mesh.common.plans import fetch_plan
+from apex_mesh.common.process import Stop
+from apex_mesh.common.status import Status
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], seconds: float = 300) -> T:
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def running(*command: object) -> Iterator[psutil.Popen]:
+    process = psutil.Popen(list(map(str, command)), cwd=HERE, stdout=subprocess.DEVNULL)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def role(name: str, address: Address, *options: str) -> list[str]:
+    return [sys.executable, "-m", f"apex_mesh.{name}", f"--redis-url={address.url}", *options]
+
+
+def redis_command() -> tuple[list[object], Address]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [find_server(), "--port", port, "--bind", "127.0.0.1", "--save", ""]
+    return command, Address(f"redis://127.0.0.1:{port}")
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    address: Address
+    broker: Broker
+    plan: str
+    server: psutil.Popen
+    learner: psutil.Popen
+
+    def status(self) -> Status:
+        """The learner's next report."""
+        before = self.broker.get("status")
+        wait_for(lambda: self.broker.get("status") != before)
+        return Status.model_validate_json(self.broker.get("status") or b"")
+
+    def rates(self, seconds: float) -> tuple[float, float]:
+        """Env steps and updates per second, over that time."""
+        first = self.status()
+        time.sleep(seconds)
+        last = self.status()
+        elapsed = last.train_seconds - first.train_seconds
+        return (last.env_steps - first.env_steps) / elapsed, (
+            last.updates - first.updates
+        ) / elapsed
+
+
+@contextmanager
+def live_run(*settings: str) -> Iterator[LiveRun]:
+    command, address = redis_command()
+    options = [f"--set={s}" for s in ("evaluation.every=1_000_000_000", *settings)]
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        server = stack.enter_context(running(*command))
+        learner = role("learner", address, f"--run-dir={folder}", "--no-progress", *options)
+        process, broker = stack.enter_context(running(*learner)), Broker(address, Stop())
+        yield LiveRun(address, broker, wait_for(lambda: fetch_plan(broker)).id, server, process)

@@ -1,0 +1,66 @@
+"""Real experience of random play, recorded once and then sent again as often as needed."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from apex_mesh.actor.collector import Collector
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.messages import Experience
+from apex_mesh.learner.job import prepare_job
+from apex_mesh.learner.options import Request
+
+STEPS = 32_768
+TASKS = {
+    "Pong": ("env.id=ALE/Pong-v5",),
+    "Ms Pac-Man": ("env.id=ALE/MsPacman-v5",),
+    "8 floats": (
+        *("env.id=LunarLander-v3", "run.preset=vector", "replay.batch_size=512"),
+        *("actor.envs=16", "actor.segment=64"),
+    ),
+}
+"""All have batches of 512, and messages of 16 segments with 64 steps each."""
+RANDOM_PLAY = "agent.epsilon=1", "network.convolutions=[]", "network.hidden=[1]"
+
+
+def agent_for(task: str, *settings: str) -> Agent[Any]:
+    return prepare_job(Request(assignments=TASKS[task] + settings), "recording").agent
+
+
+def recording(task: str, folder: Path) -> list[Experience]:
+    path = folder / f"{task}.recording"
+    if not path.exists():
+        agent = agent_for(task, *RANDOM_PLAY, "network.standardize=false")
+        with closing(make_batch(agent.config.env, agent.task, agent.config.actor.envs)) as envs:
+            contents = filter(None, iter(Collector(agent, envs, np.random.default_rng(0)).step, ()))
+            blobs = [
+                Experience(plan="-", actor="-", serial=0, updates=0, **content._asdict()).encode()
+                for content in islice(contents, STEPS // 1024)
+            ]
+        path.write_bytes(msgpack.packb(blobs))
+    return [Experience.decode(blob) for blob in msgpack.unpackb(path.read_bytes())]
+
+
+def one_env_each(messages: list[Experience]) -> list[Experience]:
+    """The same segments, as actors with one env would send them."""
+    return [
+        message.model_copy(
+            update={
+                group: {name: column[env, None] for name, column in getattr(message, group).items()}
+                for group in ("rows", "windows")
+            }
+        )
+        for message in messages
+        for env in range(len(message.rows["last"]))
+    ]
+
+
+def stream(messages: list[Experience], plan: str, actor: str = "recorded") -> Iterator[bytes]:
+    for serial, message in enumerate(cycle(messages)):
+        yield message.model_copy(update={"plan": plan, "actor": actor, "serial": serial}).encode()
