@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
-from numba import njit, types
+from numba import int64, njit, types, uint64
 from numba.np.numpy_support import carray
 
 from apex_mesh.common.wire import Array
@@ -19,16 +19,15 @@ from apex_mesh.replay.intrinsics import (
     address_of,
     copy,
     fence,
-    lowest_bit,
     pointer,
     prefetch,
-    stream,
+    stream_line,
 )
 
 _WORD = 8
 _MOST_CHANGED = 0.5
-_AHEAD = 2
-"""While a frame is rebuilt, what this much later one needs is fetched from memory."""
+_AHEAD = 8
+"""While a frame is rebuilt, a part of what later ones need is fetched from memory."""
 
 
 @dataclass(frozen=True)
@@ -104,25 +103,36 @@ def _pack(frames: Array, most_words: int, places: Array) -> Array:
     return block
 
 
+@njit(inline="always")
+def _rebuild_words(key: int, marks: Array, changes: int, out: Array, start: int, end: int) -> int:
+    """Returns the address of the next change."""
+    for i in range(start, end):
+        changed = (marks[i >> 3] >> (i & 7)) & 1
+        out[i] = pointer(changes if changed else key + _WORD * i)[0]
+        changes += _WORD * int64(changed)
+    return changes
+
+
 @njit("void(int64[:, ::1], uint64[:, ::1])", nogil=True, cache=True)
 def _unpack(places: Array, out: Array) -> None:
-    words = out.shape[1]
-    marks, frame = (words + 63) // 64, np.empty(words, np.uint64)  # it stays in the nearest cache
-    for i in range(len(out)):
-        if i + _AHEAD < len(out):
-            key, later = places[i + _AHEAD]
-            for offset in range(0, 1024 * (later > 0), 64):
-                prefetch(later + offset)
-            for offset in range(0, _WORD * words * (key != places[i + _AHEAD - 1, 0]), 64):
-                prefetch(key + offset)
-        copy(carray(pointer(places[i, 0]), words), frame)
-        if places[i, 1]:
-            changes, read = carray(pointer(places[i, 1]), words), marks
-            for mark in range(marks):
-                bits = changes[mark]
-                while bits:
-                    frame[np.uint64(64 * mark) + lowest_bit(bits)] = changes[read]
-                    bits &= bits - np.uint64(1)
-                    read += 1
-        stream(frame, out[i])
+    frames, words = out.shape
+    unchanged = np.zeros((words + 63) // 64, np.uint64)
+    for i in range(frames):
+        key, later = places[i, 0], places[min(i + _AHEAD, frames - 1)]
+        marked = places[i, 1] or address_of(unchanged)
+        marks = carray(pointer(marked), len(unchanged)).view(np.uint8)
+        target = address_of(out) + _WORD * words * i
+        start = min(words, -target % 64 // _WORD)  # whole cache lines lie between start and end
+        end = words - (words - start) % 8
+        changes = _rebuild_words(key, marks, marked + len(marks), out[i], 0, start)
+        # Neighbours mostly share their key frame, so each fetches an eighth of a later one.
+        wanted = later[0] + i % _AHEAD * words
+        for at in range(start, end, 8):
+            if at < words // 8:
+                prefetch(wanted + _WORD * at)
+                prefetch((later[1] or key) + _WORD * at)
+            bits = (marks[uint64(at >> 3)] | marks[uint64((at + 7) >> 3)] << 8) >> start
+            source, line = key + _WORD * at, target + _WORD * at
+            changes += _WORD * stream_line(source, changes, bits, line)
+        _rebuild_words(key, marks, changes, out[i], end, words)
     fence()

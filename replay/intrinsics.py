@@ -5,7 +5,6 @@ from typing import Any
 from llvmlite import ir
 from numba import int64, njit, types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from apex_mesh.common.wire import Array
@@ -29,16 +28,30 @@ def _copy(_: Any, source: Any, out: Any) -> Any:
     return types.void(source, out), emit
 
 
-def _stream_line(_: Any, source: Any, out: Any) -> Any:
-    """Copies 64 bytes between two addresses, into one whole cache line."""
+def _stream_line(_: Any, key: Any, changes: Any, marks: Any, out: Any) -> Any:
+    """Writes eight words to the cache line at `out`: those at `key`, but for each of the low bits
+    of `marks` the next word at `changes`. Returns how many bits that were.
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        line = ir.VectorType(ir.IntType(64), 8).as_pointer()
-        old, new = (builder.inttoptr(address, line) for address in arguments)
-        store = builder.store(builder.load(old, align=8), new, align=64)
+    The write passes the cache by, so what it replaces is not read first. Other threads and devices
+    are sure to see it only after a `fence`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(64)
+        line, flags = ir.VectorType(word, 8), ir.VectorType(ir.IntType(1), 8)
+        kind = ir.FunctionType(line, [word.as_pointer(), flags, line])
+        expand = cgutils.get_or_insert_function(
+            builder.module, kind, "llvm.masked.expandload.v8i64"
+        )
+        old = builder.load(builder.inttoptr(arguments[0], line.as_pointer()), align=8)
+        new = builder.inttoptr(arguments[1], word.as_pointer())
+        bits = builder.trunc(arguments[2], ir.IntType(8))
+        merged = builder.call(expand, [new, builder.bitcast(bits, flags), old])
+        store = builder.store(merged, builder.inttoptr(arguments[3], line.as_pointer()), align=64)
         store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return builder.zext(builder.ctpop(bits), word)
 
-    return types.void(source, out), emit
+    return types.int64(types.int64, types.int64, types.int64, types.int64), emit
 
 
 def _prefetch(_: Any, address: Any) -> Any:
@@ -66,23 +79,8 @@ copy: Any = intrinsic(_copy)
 prefetch: Any = intrinsic(_prefetch)
 stream_line: Any = intrinsic(_stream_line)
 fence: Any = intrinsic(_fence)
-lowest_bit: Any = trailing_zeros
 
 
 @njit(inline="always")
 def address_of(array: Array) -> Any:
     return int64(array.ctypes.data)
-
-
-@njit(inline="always")
-def stream(words: Array, out: Array) -> None:
-    """Copies past the cache, so that the memory which is replaced need not be read first.
-
-    Other threads and devices are sure to see the result only after a `fence`.
-    """
-    start = min(len(words), -address_of(out) % 64 // 8)
-    end = len(words) - (len(words) - start) % 8
-    for i in range(start, end, 8):
-        stream_line(address_of(words) + 8 * i, address_of(out) + 8 * i)
-    copy(words[:start], out)
-    copy(words[end:], out[end:])
