@@ -122,7 +122,7 @@ class ReplaySettings(Section):
     capacity: PositiveInt = 200_000
     """Env steps held. The oldest segment goes first."""
     warmup: PositiveInt = 1000
-    """Env steps to collect before the first update, and again after a resume."""
+    """Env steps to collect before the first update."""
     batch_size: PositiveInt = 256
     """Samples in one update."""
     samples_per_insert: NonNegativeFloat = 8.0
@@ -137,6 +137,8 @@ class ReplaySettings(Section):
     """Updates over which `beta` rises to 1. 0 keeps it fixed."""
     compress: bool = True
     """Hold images losslessly compressed."""
+    save: bool = True
+    """Keep a snapshot in the run folder. Without one, a resumed run repeats its warm-up."""
     stored_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of segments that are stored. Only they count for the warm-up and the ratio."""
     best_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -158,6 +160,8 @@ class ActorSettings(Section):
     """Actors pause while this many messages wait in Redis."""
     weights_every: PositiveInt = 1
     """The fewest steps of an actor's envs between two downloads of the weights."""
+    hung_seconds: PositiveFloat = 120.0
+    """An actor whose envs take longer than this over one step is reported as hung."""
     device: DeviceName = "cpu"
     """Where actors run the network. `auto` takes a GPU on the machines that have one."""
 

@@ -1,6 +1,8 @@
 """A run folder's files, and how they are written and read."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,6 +49,10 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def replay(self) -> Path:
+        return self.checkpoints / "replay"
+
+    @property
     def best(self) -> Path:
         return self.checkpoints / "best.policy"
 
@@ -63,15 +69,24 @@ def read_file(kind: type[MessageT], path: Path) -> MessageT:
         raise RunError(f"Cannot read {path}: {error}.") from None
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Whenever this fails or is killed, `path` holds the old content or the new, whole."""
-    draft = path.with_name(".draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    draft = path.with_name(f".draft{path.suffix}")  # one thread writes each kind of file
+    with writing(path):
+        path.parent.mkdir(exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -27,6 +27,8 @@ class Column(BaseModel, frozen=True):
     shape: tuple[int, ...] = ()
     below: int | None = None
     """For an index, such as an action: values lie in [0, below)."""
+    limit: float | None = None
+    """For a continuous action: values lie in [-limit, limit]."""
 
     def zeros(self, *leading: int) -> Array:
         return np.zeros((*leading, *self.shape), self.dtype)
@@ -49,6 +51,8 @@ class Column(BaseModel, frozen=True):
             array.min(initial=0) < 0 or array.max(initial=0) >= self.below
         ):
             raise BadMessage(f"{name} is outside 0 to {self.below - 1}")
+        if self.limit is not None and np.abs(array).max(initial=0) > self.limit:
+            raise BadMessage(f"{name} is outside {-self.limit} to {self.limit}")
 
 
 Columns = dict[str, Column]

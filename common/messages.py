@@ -37,7 +37,7 @@ class Weights(Message):
 class Experience(Message):
     plan: Id
     actor: Id
-    serial: NonNegativeInt
+    serial: Annotated[int, Field(ge=0, lt=2**63)]
     """Counts the actor's messages, which exposes repeats and losses."""
     updates: NonNegativeInt
     """The update count of the weights that acted."""

@@ -36,10 +36,11 @@ def build_agent(plan: Plan, imports: Collection[str]) -> Agent[Any]:
     return agent_class(config.agent.name)(config, Task.from_data(plan.task))
 
 
-def take_weights(agent: Agent[Any], plan: Plan, blob: bytes) -> Weights:
-    """Load published weights into `agent`, or raise `BadMessage` and load nothing."""
-    weights = Weights.decode(blob)
-    if weights.plan != plan.id:
+def load_published(agent: Agent[Any], blob: bytes, plan: Plan | None = None) -> Weights:
+    """Load weights into `agent`, or raise `BadMessage` and load nothing."""
+    size = sum(tensor.nbytes for tensor in agent.policy.state_dict().values())
+    weights = Weights.decode(blob, max_bytes=size + 2**20)
+    if plan and weights.plan != plan.id:
         raise BadMessage("they belong to another task or other settings")
     load_weights(agent.policy, weights.state_dict)
     return weights

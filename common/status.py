@@ -34,6 +34,8 @@ class ActorFigures(BaseModel):
     waiting: float
     """The share of recent time spent waiting for the learner."""
     mean_return: float | None
+    hung: bool = False
+    rejected_weights: int = 0
 
 
 class ActorStatus(ActorFigures):

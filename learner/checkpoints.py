@@ -27,6 +27,8 @@ class Checkpoint(Message):
     agent: ArrayFields
     random: ArrayFields = Field(default_factory=dict)
     """The state of torch's generator, by the kind of device."""
+    serials: dict[str, int] = Field(default_factory=dict)
+    """The number of the next message from each recent actor."""
 
 
 def checkpoint_paths(folder: RunFolder) -> list[Path]:
@@ -56,10 +58,13 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     return None
 
 
-def restore(agent: Agent[Any], folder: RunFolder) -> Counters:
-    """Load the folder's checkpoint into `agent`, if there is one. Returns the counters so far."""
+def restore(agent: Agent[Any], folder: RunFolder) -> tuple[Counters, dict[str, int]]:
+    """Load the folder's checkpoint into `agent`, if there is one.
+
+    Returns the counters so far, and the actors' serials.
+    """
     if (checkpoint := load_checkpoint(folder)) is None:
-        return Counters()
+        return Counters(), {}
     try:
         load_weights(agent, checkpoint.agent)
     except BadMessage as error:
@@ -69,7 +74,7 @@ def restore(agent: Agent[Any], folder: RunFolder) -> Counters:
             generator(agent.device).set_state(torch.tensor(state))
     counters = checkpoint.counters
     log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
-    return counters
+    return counters, checkpoint.serials
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Turns samples into batches on the device, ahead of the updates where threads are set for it."""
 
 import time
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any
 
 import numpy as np
@@ -69,8 +69,9 @@ class Feeder:
         """`threads` repeat `step`; with none, `take` calls it. Updates keep `held` trays busy."""
         self._agent, self._replay, self._counters = agent, replay, counters
         self._threads = threads
-        self._ready: SimpleQueue[Tray] = SimpleQueue()
-        self._free: SimpleQueue[Tray | None] = SimpleQueue()
+        # Not SimpleQueue: with several readers, its `get` can overrun a timeout for ever.
+        self._ready: Queue[Tray] = Queue()
+        self._free: Queue[Tray | None] = Queue()
         for _ in range(2 * threads + held):
             self._free.put(None)  # a tray is made when the first batch shows its shapes
         self.waited = 0.0

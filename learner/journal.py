@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from apex_mesh.common.folder import write_atomically
+from apex_mesh.common.folder import write_atomically, writing
 from apex_mesh.common.messages import History
 from apex_mesh.common.status import Counters, Status
 from apex_mesh.common.wire import Arrays
@@ -80,7 +80,7 @@ class Journal:
             return
         # Rows thin out as a run ages, so a week of training leaves megabytes.
         self._next_row = status.train_seconds + min(status.train_seconds / 100, 30.0)
-        with self._path.open("a", encoding="utf-8") as file:
+        with writing(self._path), self._path.open("a", encoding="utf-8") as file:
             print(status.model_dump_json(exclude={"fleet"}), file=file)
         if self._board:
             for name, value in status.figures().items():

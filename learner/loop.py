@@ -2,11 +2,9 @@
 
 import time
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import tomli_w
 
-from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.curriculum import Examiner
 from apex_mesh.common.errors import RunError
@@ -22,19 +20,26 @@ from apex_mesh.learner.lease import Lease
 from apex_mesh.learner.metrics import Metrics
 from apex_mesh.learner.publisher import Publisher
 from apex_mesh.learner.reporter import Reporter
+from apex_mesh.learner.saver import Saver
 from apex_mesh.learner.steward import Steward
 from apex_mesh.learner.updater import Updater
+from apex_mesh.replay.archive import Archive
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.inbox import Inbox
 from apex_mesh.replay.paced import PacedReplay
 from apex_mesh.replay.store import Store
 
 
-def _make_store(agent: Agent[Any], counters: Counters) -> Store:
-    config, layout = agent.config, agent.layout()
+def _make_store(job: Job, counters: Counters) -> tuple[Store, Archive | None]:
+    config, layout = job.config, job.agent.layout()
     if layout.digest:
-        return Inbox(config.learner.max_lag, counters)
-    return PacedReplay(layout, config.replay, config.run.seed + counters.updates, agent.batches)
+        return Inbox(config.learner.max_lag, counters), None
+    seed = config.run.seed + counters.updates
+    replay = PacedReplay(layout, config.replay, seed, job.agent.batches)
+    archive = Archive(replay, job.folder.replay) if config.replay.save else None
+    if archive and counters.env_steps:
+        archive.load()
+    return replay, archive
 
 
 class Learner:
@@ -43,13 +48,14 @@ class Learner:
         cuda.set_up(job.device)
         self.agent = agent = job.agent.to(job.device)
         agent.start_learning()
-        self.counters = counters = restore(agent, job.folder)
+        counters, serials = restore(agent, job.folder)
+        replay, archive = _make_store(job, counters)
+        self.counters, self.replay = counters, replay
         self._resumed, self._earlier_seconds = counters.env_steps > 0, counters.train_seconds
         self.lease = lease = Lease(broker)
         self.publisher = publisher = Publisher(agent, lease)
-        self.replay = replay = _make_store(agent, counters)
         examiner = Examiner(agent.task.levels, job.config.curriculum)
-        self.drain = Drain(broker, publisher.plan, replay, counters, examiner)
+        self.drain = Drain(broker, publisher.plan, replay, counters, examiner, serials)
         self._ahead = 2 if job.prefetch else 0  # updates that the device may have before it
         self._feeder = Feeder(agent, replay, counters, job.prefetch, held=self._ahead + 1)
         self._updater = Updater(agent)
@@ -57,7 +63,8 @@ class Learner:
         self._evaluations = evaluations = Evaluations(job, broker, lease, self._first_weights)
         self._metrics = Metrics(job, counters, replay, self.drain, self._feeder, evaluations)
         self._reporter = Reporter(job, broker, lease, self._metrics)
-        self.steward = Steward(job, counters, publisher, evaluations, self._reporter)
+        settings, saver = job.config.learner, Saver(job, serials, archive)
+        self.steward = Steward(settings, counters, publisher, evaluations, self._reporter, saver)
 
     def run(self) -> Status:
         """Train until a stop condition holds or the process is signalled."""

@@ -84,7 +84,7 @@ class Metrics:
             replay_bytes=replay.nbytes,
             samples_per_insert=replay.samples_per_insert,
             queue_length=queue_length,
-            weight_lag=_mean(lags[actor.actor] for actor in fleet if actor.actor in lags),
+            weight_lag=_mean(a.weight_lag for a in fleet if a.weight_lag is not None),
             train_return=_mean(self._drain.recent_returns),
             eval_return=_mean(score.returns if score else ()),
             train_success=_mean(self._drain.recent_successes),

@@ -13,7 +13,7 @@ from apex_mesh.learner.journal import Journal
 from apex_mesh.learner.lease import Lease, Values
 from apex_mesh.learner.metrics import Metrics
 
-log = logging.getLogger("apex_mesh.progress")
+log, progress = logging.getLogger(__name__), logging.getLogger("apex_mesh.progress")
 
 
 class Reporter:
@@ -36,10 +36,14 @@ class Reporter:
         self._journal.add(status, notable=scored)
         self._lease.write(self._values(status, with_history=self._histories.due()))
         if self._log_lines.due():
-            log.info("  ".join(f"{name} {value}" for name, value in status.headline().items()))
+            progress.info("  ".join(f"{name} {value}" for name, value in status.headline().items()))
 
     def look_at_fleet(self) -> None:
+        known = {beat.actor for beat in self._heartbeats if beat.hung}
         self._heartbeats = fleet.live_actors(self._broker)
+        for beat in self._heartbeats:
+            if beat.hung and beat.actor not in known:
+                log.warning("An env of actor %r on %r hangs. See its log.", beat.actor, beat.host)
         self._queue_length = self._broker.queue_length()
 
     def summarise(self, state: State) -> Status:

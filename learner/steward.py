@@ -3,41 +3,39 @@
 Only `offer` must run between two updates, and it waits for nothing. `step` may have a thread.
 """
 
+from concurrent.futures import Future
 from typing import NamedTuple
 
+from apex_mesh.common.config import LearnerSettings
 from apex_mesh.common.process import Timer
 from apex_mesh.common.status import Counters
-from apex_mesh.common.weights import require_finite
-from apex_mesh.common.wire import Arrays
-from apex_mesh.learner.checkpoints import Checkpoint, save_checkpoint
-from apex_mesh.learner.cuda import Download, generator
 from apex_mesh.learner.evaluations import Evaluations
-from apex_mesh.learner.job import Job
 from apex_mesh.learner.publisher import Publisher, Snapshot
 from apex_mesh.learner.reporter import Reporter
+from apex_mesh.learner.saver import Saver
 
 
-class _Progress(NamedTuple):
-    agent: Download
-    random: Arrays
+class _Save(NamedTuple):
+    writing: Future[None]
     policy: Snapshot
 
 
 class Steward:
     def __init__(
         self,
-        job: Job,
+        settings: LearnerSettings,
         counters: Counters,
         publisher: Publisher,
         evaluations: Evaluations,
         reporter: Reporter,
+        saver: Saver,
     ) -> None:
-        self._job, self._counters, self._settings = job, counters, job.config.learner
+        self._settings, self._counters, self._saver = settings, counters, saver
         self._publisher, self._evaluations, self._reporter = publisher, evaluations, reporter
-        self._checkpoints = Timer(self._settings.checkpoint_seconds)
-        self._next_publication = counters.updates + self._settings.publish_every
+        self._checkpoints = Timer(settings.checkpoint_seconds)
+        self._next_publication = counters.updates + settings.publish_every
         self._to_publish: Snapshot | None = None
-        self._to_save: _Progress | None = None
+        self._saving: _Save | None = None
 
     def offer(self) -> None:
         """Copy what is due, once the copy before it has been dealt with."""
@@ -45,31 +43,27 @@ class Steward:
         if updates >= self._next_publication and self._to_publish is None:
             self._to_publish = self._publisher.snapshot(self._counters)
             self._next_publication = updates + self._settings.publish_every
-        if self._to_save is None and self._checkpoints.due():
-            self._to_save = self._progress()
+        if self._saving is None and self._checkpoints.due():
+            self._saving = self._start_save()
 
     def step(self) -> None:
         if self._to_publish is not None:
             self._evaluations.consider(self._publisher.publish(self._to_publish))
             self._to_publish = None
         self._reporter.step(scored=self._evaluations.step())
-        if self._to_save is not None:
-            self._write(self._to_save)
+        if self._saving is not None and self._saving.writing.done():
+            self._finish(self._saving)
             self._reporter.summarise("running")
-            self._to_save = None
+            self._saving = None
 
     def save(self) -> None:
-        """Write a checkpoint now. No other thread may be stepping."""
-        self._write(self._progress())
+        """Save now, after any save that is under way. No other thread may be stepping."""
+        self._finish(self._start_save())
 
-    def _progress(self) -> _Progress:
-        agent = self._job.agent
-        random = {agent.device.type: generator(agent.device).get_state().numpy()}
+    def _start_save(self) -> _Save:
         policy = self._publisher.snapshot(self._counters)
-        return _Progress(Download(agent.state_dict()), random, policy)
+        return _Save(self._saver.start(policy.counters), policy)
 
-    def _write(self, progress: _Progress) -> None:
-        state, counters = require_finite(progress.agent.arrays()), progress.policy.counters
-        checkpoint = Checkpoint(counters=counters, agent=state, random=progress.random)
-        save_checkpoint(self._job.folder, checkpoint, self._settings.checkpoints_kept)
-        self._evaluations.save_if_unscored(self._publisher.weights(progress.policy))
+    def _finish(self, save: _Save) -> None:
+        save.writing.result()
+        self._evaluations.save_if_unscored(self._publisher.weights(save.policy))

@@ -14,16 +14,24 @@ from apex_mesh.replay.store import Store
 
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 0.1
+MOST_ACTORS = 10_000
+"""Each restart of an actor brings a new id, so old ones are forgotten."""
 
 
 class Drain:
     def __init__(
-        self, broker: Broker, plan: Plan, replay: Store, counters: Counters, examiner: Examiner
+        self,
+        broker: Broker,
+        plan: Plan,
+        replay: Store,
+        counters: Counters,
+        examiner: Examiner,
+        serials: dict[str, int],
     ) -> None:
-        self._examiner = examiner
+        """It keeps `counters` up to date, and in `serials` each actor's next message number."""
+        self._examiner, self._serials = examiner, serials
         self._broker, self._plan, self._replay, self._counters = broker, plan, replay, counters
         self._max_bytes = plan.layout.message_bytes
-        self._serials: dict[str, int] = {}
         self._complaints = Timer(10.0, due_now=True)
         self.first_arrival: float | None = None
         self.recent_returns: deque[float] = deque(maxlen=100)
@@ -61,7 +69,11 @@ class Drain:
             self._counters.duplicate_messages += 1
             return False
         self._counters.lost_messages += message.serial - expected
+        self._serials.pop(message.actor, None)  # so that the longest silent comes first
         self._serials[message.actor] = message.serial + 1
+        if len(self._serials) > MOST_ACTORS:
+            del self._serials[oldest := next(iter(self._serials))]
+            self.weight_lags.pop(oldest, None)
         return True
 
     def _store(self, message: Experience) -> None:

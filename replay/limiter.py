@@ -35,6 +35,10 @@ class RateLimiter:
         missing = (self._batch - self._credit) / self._ratio + self._message
         return min(MOST_MESSAGES_AT_ONCE, max(0, ceil(missing / self._message)))
 
+    def start_with(self, transitions: int) -> None:
+        """Those of a restored replay count for the warm-up. Their credit was spent before."""
+        self.inserted = min(transitions, self._warmup)
+
     def spend_batch(self) -> None:
         self.sampled += self._batch
 

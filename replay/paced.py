@@ -28,17 +28,17 @@ class PacedReplay:
             batch=settings.batch_size * layout.window.steps,
             message=layout.envs * layout.segment_steps,
         )
-        self._changed = threading.Condition()
+        self.lock = threading.Condition()
 
     def wait_for_room(self, seconds: float) -> int:
-        with self._changed:
-            return self._changed.wait_for(self.limiter.messages_wanted, seconds)
+        with self.lock:
+            return self.lock.wait_for(self.limiter.messages_wanted, seconds)
 
     def add(self, message: Experience) -> None:
-        with self._changed:
+        with self.lock:
             was_warm = self.limiter.warm
             self.limiter.inserted += self.memory.add(message.rows, message.windows)
-            self._changed.notify_all()
+            self.lock.notify_all()
         if self.limiter.warm and not was_warm and is_image(self.memory.layout.rows["obs"]):
             refuse_too_large(needed := self.memory.nbytes_when_full)
             log.info("With images like these, a full replay takes %s.", decimal(needed))
@@ -47,16 +47,16 @@ class PacedReplay:
         return self.limiter.can_sample()
 
     def sample(self, updates: int, seconds: float) -> Sample | None:
-        with self._changed:
-            if not self._changed.wait_for(self.limiter.can_sample, seconds):
+        with self.lock:
+            if not self.lock.wait_for(self.limiter.can_sample, seconds):
                 return None
             self.limiter.spend_batch()
             if self.limiter.messages_wanted():
-                self._changed.notify_all()
+                self.lock.notify_all()
             return self.memory.sample(updates)
 
     def update_priorities(self, keys: Array, priorities: Array) -> int:
-        with self._changed:
+        with self.lock:
             return self.memory.update_priorities(keys, priorities)
 
     def figures(self) -> Figures:

@@ -8,7 +8,7 @@ from apex_mesh.common.config import ReplaySettings
 from apex_mesh.common.layout import Layout
 from apex_mesh.common.wire import Array, Arrays
 from apex_mesh.replay.best_rewards import BestRewards
-from apex_mesh.replay.storage import Storage
+from apex_mesh.replay.storage import Copied, Storage
 from apex_mesh.replay.store import Sample
 from apex_mesh.replay.sum_tree import SumTree
 
@@ -21,13 +21,13 @@ class PrioritizedReplay:
         best = int(settings.best_share * settings.batch_size)
         self._strata = np.tile(np.arange(settings.batch_size - best), (batches, 1))
         self.layout, self.settings = layout, settings
-        self._slots = ceil(settings.capacity / layout.segment_steps)
-        self._leaves = self._slots * layout.segment
-        self._storage = Storage(layout, self._slots, settings.compress)
+        self.slots = ceil(settings.capacity / layout.segment_steps)
+        self._leaves = self.slots * layout.segment
+        self._storage = Storage(layout, self.slots, settings.compress)
         self._tree = SumTree(self._leaves)
         self._best = BestRewards(layout, self._leaves, best) if best else None
-        self._rng = np.random.default_rng(seed)
-        self._transitions = np.zeros(self._slots, np.int64)
+        self.rng = np.random.default_rng(seed)
+        self._transitions = np.zeros(self.slots, np.int64)
         self._segments_added = 0
         self.size = 0
         self.default_priority = 1.0
@@ -40,33 +40,47 @@ class PrioritizedReplay:
     @property
     def nbytes_when_full(self) -> int:
         """Judged by the segments so far."""
-        filled = max(1, min(self._segments_added, self._slots))
-        return self._storage.nbytes * self._slots // filled + self._tree.nbytes
+        filled = max(1, len(self.held))
+        return self._storage.nbytes * self.slots // filled + self._tree.nbytes
+
+    @property
+    def held(self) -> range:
+        """The serial numbers of the segments that are stored."""
+        return range(max(0, self._segments_added - self.slots), self._segments_added)
 
     def add(self, rows: Arrays, windows: Arrays) -> int:
         """Store checked segments over the oldest. Returns the number of new transitions."""
-        transitions = self.layout.transitions(rows["last"])
         learnable = self.layout.learnable(rows["last"])
+        leaves = learnable * self._leaf_value(windows.get("priority", self.default_priority))
         useful = learnable.any(axis=1)  # the others could evict all that can be drawn
         if self.settings.stored_share < 1:
-            useful &= self._rng.random(len(learnable)) < self.settings.stored_share
-        if not useful.all():
-            if not useful.any():
-                return 0
-            transitions, learnable = transitions[useful], learnable[useful]
-            rows = {name: column[useful] for name, column in rows.items()}
-            windows = {name: column[useful] for name, column in windows.items()}
-        slots = (self._segments_added + np.arange(len(transitions))) % self._slots
+            useful &= self.rng.random(len(useful)) < self.settings.stored_share
+        if useful.all():
+            return self.put(rows, windows, leaves)
+        rows, windows = ({n: c[useful] for n, c in part.items()} for part in (rows, windows))
+        return self.put(rows, windows, leaves[useful]) if useful.any() else 0
+
+    def put(self, rows: Arrays, windows: Arrays, leaves: Array) -> int:
+        """As `add`, with the values [segments, windows] of their leaves."""
+        slots = (self._segments_added + np.arange(len(leaves))) % self.slots
         self._storage.write(slots, rows, windows)
-        leaves = slots[:, None] * self.layout.segment + np.arange(self.layout.segment)
-        values = learnable * self._leaf_value(windows.get("priority", self.default_priority))
-        self._tree.set(leaves.ravel(), values.ravel())
+        places = slots[:, None] * self.layout.segment + np.arange(self.layout.segment)
+        self._tree.set(places.ravel(), leaves.ravel())
         if self._best:
-            self._best.add(leaves, rows, learnable)
+            self._best.add(places, rows, leaves > 0)
+        transitions = self.layout.transitions(rows["last"])
         self.size += int(transitions.sum() - self._transitions[slots].sum())
         self._transitions[slots] = transitions
         self._segments_added += len(slots)
         return int(transitions.sum())
+
+    def leaves(self) -> Array:
+        """A copy [segments, windows] for those that are held, oldest first."""
+        by_slot = self._tree.leaves[: len(self.held) * self.layout.segment]
+        return np.roll(by_slot.reshape(-1, self.layout.segment), -self.held.start, axis=0)
+
+    def copy_segments(self, serials: range) -> Copied:
+        return self._storage.copy(np.array(serials) % self.slots)
 
     def sample(self, updates: int) -> Sample:
         """One window from each of `batch_size` equal shares of the total priority.
@@ -74,15 +88,15 @@ class PrioritizedReplay:
         A window's weight is (size * P)^-beta, over the largest in the batch. Windows that are drawn
         for their reward weigh 1: to favour them is the point.
         """
-        settings, offsets = self.settings, self._rng.random(self._strata.shape)
+        settings, offsets = self.settings, self.rng.random(self._strata.shape)
         masses = (self._strata + offsets) * (self._tree.total / self._strata.shape[1])
         leaves = self._tree.find(masses.ravel())
-        values = self._tree.get(leaves)
+        values = self._tree.leaves.take(leaves)
         progress = min(1.0, updates / settings.beta_updates) if settings.beta_updates else 0.0
         beta = settings.beta + (1 - settings.beta) * progress
         weights = (values.min() / values) ** beta
         if self._best:
-            best = self._best.draw(len(masses), self._rng)
+            best = self._best.draw(len(masses), self.rng)
             leaves = np.hstack([leaves.reshape(masses.shape), best]).ravel()
             weights = np.hstack([weights.reshape(masses.shape), np.ones(best.shape)]).ravel()
         keys = self._oldest_key + (leaves - self._oldest_key) % self._leaves
@@ -102,7 +116,7 @@ class PrioritizedReplay:
 
     @property
     def _oldest_key(self) -> int:
-        return max(0, self._segments_added - self._slots) * self.layout.segment
+        return self.held.start * self.layout.segment
 
     def _leaf_value(self, priority: Array | float) -> Array:
         shifted: Array = np.add(priority, self.settings.priority_offset, dtype=np.float64)

@@ -1,12 +1,14 @@
 """Preallocated slots for segments, read back as windows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
-from apex_mesh.common.layout import Layout
+from apex_mesh.common.layout import Column, Layout
 from apex_mesh.common.wire import Array, Arrays
 from apex_mesh.replay.footprint import is_image, row_record, slot_bytes
-from apex_mesh.replay.frames import pack
+from apex_mesh.replay.frames import pack, unpack
 from apex_mesh.replay.intrinsics import address_of, copy, prefetch
 
 
@@ -17,6 +19,21 @@ def _gather(source: Array, starts: Array, out: Array) -> None:
             prefetch(address_of(source) + start + min(offset, out.shape[1] - 1))
     for i in range(len(out)):
         copy(source[starts[i] : starts[i] + out.shape[1]], out[i])
+
+
+class Copied(NamedTuple):
+    """Whole segments. Their images stay packed until they are asked for, which needs no lock."""
+
+    rows: Arrays
+    windows: Arrays
+    image: Column | None
+    blocks: Array
+
+    def whole_rows(self) -> Arrays:
+        if self.image is None:
+            return self.rows
+        unpack(self.rows["obs"], frames := self.image.zeros(*self.rows["obs"].shape))
+        return self.rows | {"obs": frames}
 
 
 class Storage:
@@ -57,3 +74,9 @@ class Storage:
         rows = {name: out[name].copy() for name in self._layout.rows}
         values = {name: column[slots, positions] for name, column in self._windows.items()}
         return rows, values, self._blocks.take(slots)
+
+    def copy(self, slots: Array) -> Copied:
+        rows = {name: self._rows[name][slots] for name in self._layout.rows}
+        windows = {name: column[slots] for name, column in self._windows.items()}
+        image = self._layout.rows["obs"] if self._images else None
+        return Copied(rows, windows, image, self._blocks.take(slots))

@@ -19,6 +19,8 @@ class SumTree:
         self._first_leaf, nodes = tree_shape(leaves)
         memory = np.zeros(nodes + 8)
         self._nodes = memory[-memory.ctypes.data % 64 // 8 :][:nodes]
+        self.leaves = self._nodes[self._first_leaf :]
+        """For reading."""
 
     @property
     def total(self) -> float:
@@ -27,9 +29,6 @@ class SumTree:
     @property
     def nbytes(self) -> int:
         return self._nodes.nbytes
-
-    def get(self, leaves: Array) -> Array:
-        return self._nodes.take(self._first_leaf + leaves)
 
     def set(self, leaves: Array, values: Array) -> None:
         """Values must be finite and not negative. Of a repeated leaf's values the last stays."""

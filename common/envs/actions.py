@@ -33,7 +33,7 @@ class Actions:
             if not (space.is_bounded() and space.dtype.kind == "f"):
                 raise ConfigError(f"Box actions must be floats with finite bounds, unlike {space}.")
             self.kind, self.count = "Box", space.low.size
-            self.column = Column(dtype="float32", shape=(self.count,))
+            self.column = Column(dtype="float32", shape=(self.count,), limit=1)
         elif team and isinstance(space, spaces.MultiDiscrete):
             if space.nvec.ndim != 1 or np.ptp(space.nvec):
                 raise ConfigError(f"A team needs the same choices for each agent, unlike {space}.")

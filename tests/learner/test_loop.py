@@ -1,3 +1,5 @@
+from threading import Event
+
 import numpy as np
 import pytest
 import torch
@@ -6,8 +8,8 @@ from apex_mesh.common.errors import ConfigError, RunError
 from apex_mesh.common.folder import RunFolder
 from apex_mesh.common.messages import Score, Weights
 from apex_mesh.common.policy import load_policy
-from apex_mesh.learner import lease
-from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint
+from apex_mesh.learner import lease, saver
+from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint, save_checkpoint
 from apex_mesh.learner.metrics import MAX_SKIPS_IN_A_ROW, find_bottleneck
 from support.commands import read_metrics, read_summary
 from support.parts import DEVICES, needs_gpu, wait_until
@@ -28,17 +30,45 @@ def test_weights_are_published_from_the_start_and_then_on_schedule(rig):
         np.testing.assert_array_equal(published(rig).state_dict[name], tensor.cpu())
 
 
-def test_after_a_resume_the_warm_up_repeats_and_the_ratio_holds(rig):
-    first, actor = rig.learner(), rig.actor()
+@pytest.mark.parametrize(("save", "warm_up"), [("true", 0), ("false", 32)])
+def test_after_a_resume_the_ratio_holds_and_only_an_unsaved_replay_warms_up(rig, save, warm_up):
+    first, actor = rig.learner(f"replay.save={save}"), rig.actor()
     rig.train(first, actor, until=lambda: first.counters.updates == 50)
     first.steward.save()
     first.lease.release({})
     second = rig.learner()
     assert second.counters == first.counters
     assert second.agent.optimizer.steps == 50
+    assert second.replay.memory.size == (0 if warm_up else first.counters.env_steps)
     rig.train(second, actor, until=lambda: second.counters.updates == 150)
     new_steps = second.counters.env_steps - first.counters.env_steps
-    assert 100 * 16 / (new_steps - 32) == pytest.approx(4, rel=0.05)
+    assert 100 * 16 / (new_steps - warm_up) == pytest.approx(4, rel=0.05)
+
+
+def test_what_a_killed_learner_took_in_since_its_checkpoint_is_counted_as_lost(rig):
+    first, actor = rig.learner("replay.samples_per_insert=0"), rig.actor()
+    for messages in range(3):
+        rig.send_one(actor)
+        first.drain.step()
+        if messages == 0:
+            first.steward.save()
+    first.lease.release({})
+    second = rig.learner()
+    rig.send_one(actor)
+    second.drain.step()
+    assert second.counters.lost_messages == 2
+
+
+def test_updates_go_on_while_a_save_waits_for_the_disk(rig, monkeypatch):
+    learner, actor, disk = rig.learner("learner.checkpoint_seconds=0.01"), rig.actor(), Event()
+    monkeypatch.setattr(saver, "save_checkpoint", lambda *a: disk.wait() and save_checkpoint(*a))
+    try:
+        rig.train(learner, actor, until=lambda: learner.counters.updates == 50)
+        assert not checkpoint_paths(RunFolder(rig.folder / "run"))
+    finally:
+        disk.set()
+    learner.steward.save()
+    assert load_checkpoint(RunFolder(rig.folder / "run")).counters.updates == 50
 
 
 def test_the_best_policy_is_the_one_that_was_scored(rig):
@@ -157,6 +187,7 @@ def test_checkpoints_are_written_while_it_runs(rig):
     learner = rig.learner("learner.checkpoint_seconds=0.01", "learner.checkpoints_kept=2")
     folder = RunFolder(rig.folder / "run")
     wait_until(lambda: learner.step() or (folder.checkpoints / "00000003.checkpoint").exists())
+    learner.steward.save()
     assert len(checkpoint_paths(folder)) == 2
 
 

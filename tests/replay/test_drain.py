@@ -1,5 +1,9 @@
 import pickle
+import random
+from copy import deepcopy
 
+import lz4.frame
+import msgpack
 import numpy as np
 import pytest
 
@@ -83,3 +87,59 @@ def test_it_leaves_messages_in_redis_while_the_learner_is_behind(rig):
     waiting = rig.queue_length()
     learner.drain.step()
     assert rig.queue_length() == waiting > 10
+
+
+def test_a_continuous_action_out_of_range_is_refused(rig):
+    learner = rig.learner("agent.name=dpg", env="Target")
+    poison("rows", "action", 1.01)(bad := message(learner))
+    rig.broker.push(bad.encode())
+    learner.drain.step()
+    assert learner.counters.rejected_messages == 1
+
+
+def test_a_small_frame_that_claims_to_be_huge_is_refused(rig, learner, caplog):
+    header = lz4.frame.LZ4FrameCompressor().begin(source_size=2**40)
+    rig.broker.push(header + message(learner).encode()[len(header) :])
+    learner.drain.step()
+    assert "1,099,511,627,776 bytes" in caplog.text
+
+
+ODDITIES = [None, True, -1, 2**64 - 1, 1e308, np.nan, "", "x" * 99, b"\xff", [], [[]], {}, [-1]]
+ODDITIES += [[2**62, 2**62], [1.5], {"a": {}}, "float64", "bool", msgpack.ExtType(1, b""), [0] * 70]
+
+
+def mutate(node, rng):
+    """Replace or remove one value, anywhere in a tree of maps and lists."""
+    key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+    if node[key] and isinstance(node[key], dict | list) and rng.random() < 0.8:
+        mutate(node[key], rng)
+    elif rng.random() < 0.2:
+        del node[key]
+    else:
+        node[key] = deepcopy(rng.choice(ODDITIES))
+
+
+def test_fuzzed_messages_are_counted_or_harmless(rig, learner):
+    rng, packed = random.Random(0), lz4.frame.decompress(message(learner).encode())
+    for number in range(3000):
+        content = msgpack.unpackb(packed) | {"serial": number}
+        mutate(content, rng)
+        fuzzed = bytearray(msgpack.packb(content))
+        for _ in range(number % 3):
+            fuzzed[rng.randrange(len(fuzzed))] = rng.randrange(256)
+        rig.broker.push(lz4.frame.compress(fuzzed))
+    while rig.queue_length():
+        learner.drain.step()
+    assert 2000 < learner.counters.rejected_messages < 3000
+    sample = learner.replay.memory.sample(0)
+    assert all(np.isfinite(array).all() for array in [sample.weights, *sample.rows.values()])
+    assert learner.counters.model_dump_json()
+    learner.steward.save()
+
+
+def test_actors_that_are_long_gone_are_forgotten(rig, learner, monkeypatch):
+    monkeypatch.setattr("apex_mesh.replay.drain.MOST_ACTORS", 2)
+    for serial, actor in enumerate("abac"):
+        rig.broker.push(message(learner, serial, actor=actor).encode())
+    learner.drain.step()
+    assert learner.drain.weight_lags.keys() == {"a", "c"}

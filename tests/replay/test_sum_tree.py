@@ -25,7 +25,7 @@ def test_a_million_updates_leave_no_drift():
     rng, tree, everything = np.random.default_rng(0), SumTree(1000), np.arange(1000)
     for _ in range(1000):
         tree.set(rng.integers(1000, size=1000), 10 ** rng.uniform(-8, 4, 1000))
-    assert tree.total == pytest.approx(math.fsum(tree.get(everything)), rel=1e-15)
+    assert tree.total == pytest.approx(math.fsum(tree.leaves), rel=1e-15)
 
     tree.set(everything, np.zeros(1000))
     assert tree.total == 0

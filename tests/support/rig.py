@@ -50,13 +50,17 @@ class Rig:
 
     def learner(self, *assignments, env="Scripted", folder="run", opened=True):
         request = Request(self.folder / folder, None, SMALL + assignments, {"env.id": env_id(env)})
-        job, stop = prepare_job(request, self.address.run), Stop()
-        with occupy(job.folder):
-            learner = Learner(job, Broker(self.address, stop), stop)
-        learner.stop = stop
+        learner = self.learner_for(prepare_job(request, self.address.run))
         if opened:
             learner.open()
             self.hold_lease()
+        return learner
+
+    def learner_for(self, job):
+        stop = Stop()
+        with occupy(job.folder):
+            learner = Learner(job, Broker(self.address, stop), stop)
+        learner.stop = stop
         return learner
 
     def actor(self, imports=("support.envs",)):
