@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.broker import LEASE_SECONDS, Broker, Key
 from apex_mesh.common.envs.batch import make_batch
@@ -14,13 +15,10 @@ from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.episodes import play_episodes
 from apex_mesh.common.errors import RunError
 from apex_mesh.common.messages import Score, Weights
-from apex_mesh.common.weights import load_weights
+from apex_mesh.common.plans import load_published
 from apex_mesh.common.wire import BadMessage
 
 log = logging.getLogger(__name__)
-
-HUNG_SECONDS = 120.0
-"""After one step this long, an evaluation is left to another actor."""
 
 _KEYS: list[Key] = ["evaluation:lease", "evaluation:score", "evaluation:version"]
 # ARGV: the actor, the version, and the lease's seconds or the score.
@@ -46,25 +44,26 @@ class Evaluator:
         self._envs: EnvBatch | None = None  # most actors of a large fleet never need them
         self._refused: str | None = None
         self._playing: str | None = None
-        self._last_step = 0.0
 
     def keep_lease(self) -> None:
-        if (version := self._playing) and time.monotonic() - self._last_step < HUNG_SECONDS:
+        if version := self._playing:
             self._claim(version)
 
-    def take(self, version: str, check_stop: Callable[[], object]) -> None:
+    def take(self, version: str, watchdog: Watchdog, check_stop: Callable[[], object]) -> None:
         if version == self._refused or not self._claim(version):
             return
         if (blob := self._broker.get("evaluation")) is None:  # Redis has just lost its keys
             return
 
         def on_step() -> None:
-            self._last_step = time.monotonic()
+            watchdog.rest()  # a wait for Redis is not the env's fault
             check_stop()
+            watchdog.restart()
 
-        self._playing, self._last_step = version, time.monotonic()
+        self._playing = version
         try:
-            score = self._evaluate(Weights.decode(blob), on_step)
+            with watchdog:
+                score = self._evaluate(load_published(self._agent, blob), on_step)
         except BadMessage as error:
             self._refused = version
             log.warning("Refused the weights to evaluate: %s.", error)
@@ -83,7 +82,6 @@ class Evaluator:
     def _evaluate(self, weights: Weights, on_step: Callable[[], object]) -> Score:
         agent, started = self._agent, time.monotonic()
         settings = agent.config.evaluation
-        load_weights(agent.policy, weights.state_dict)
         if self._envs is None:
             size = min(settings.envs, settings.episodes)
             self._envs = make_batch(agent.config.env, agent.task, size)

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from statistics import fmean
 
+from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.actor.worker import Worker
 from apex_mesh.common import fleet
 from apex_mesh.common.broker import Broker, Signals
@@ -30,6 +31,7 @@ class Actor:
         self.id = secrets.token_hex(6)
         self.worker: Worker | None = None
         self._polls, self._meter = Timer(POLL_SECONDS), Meter()
+        self._watchdog = Watchdog()
         self._may_collect = False
         self._rank, self._actors = 0, 1
         self._serial = self._steps = 0
@@ -51,7 +53,9 @@ class Actor:
             self._may_collect = self._poll()
         if self.worker and self._may_collect:
             self._steps += self.worker.plan.layout.envs
-            if message := self.worker.step(self._serial):
+            with self._watchdog:
+                message = self.worker.step(self._serial)
+            if message:
                 self._broker.push(message.encode())
                 self._serial += 1
                 self._may_collect = False
@@ -63,7 +67,7 @@ class Actor:
             return False
         if signals.learner and signals.plan and (worker := self._worker_for(signals.plan)):
             if signals.evaluation:
-                worker.evaluator.take(signals.evaluation, self._check_stop)
+                worker.evaluator.take(signals.evaluation, self._watchdog, self._check_stop)
             if signals.queue_length < worker.config.actor.max_queue:
                 worker.follow_weights(signals.weights)
                 if worker.has_weights:
@@ -96,7 +100,9 @@ class Actor:
             return None
         if self.worker:
             self.worker.close()
-        self.worker = worker = Worker(self._broker, self.id, plan, self._imports)
+        with self._watchdog:
+            self.worker = worker = Worker(self._broker, self.id, plan, self._imports)
+        self._watchdog.limit = worker.config.actor.hung_seconds
         self.beat()
         envs, env = plan.layout.envs, worker.config.env.id
         log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)
@@ -104,6 +110,7 @@ class Actor:
 
     def beat(self) -> None:
         """Runs in a thread of its own, so that an env with slow steps does not look dead."""
+        hung = self._watchdog.check()
         if (worker := self.worker) is None:
             return
         steps_per_second, waiting = self._meter.rates(self._steps, self._waited)
@@ -115,7 +122,10 @@ class Actor:
             steps_per_second=steps_per_second,
             waiting=min(1.0, waiting),
             mean_return=fmean(returns) if returns else None,
+            hung=hung,
+            rejected_weights=worker.rejected_weights,
         )
         self._rank, self._actors = fleet.beat(self._broker, heartbeat)
         worker.take_place(self._rank, self._actors)
-        worker.evaluator.keep_lease()
+        if not hung:  # an evaluation that hangs is left to another actor
+            worker.evaluator.keep_lease()

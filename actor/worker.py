@@ -14,7 +14,8 @@ from apex_mesh.common.broker import Broker
 from apex_mesh.common.devices import choose_device
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.messages import Experience, Plan
-from apex_mesh.common.plans import build_agent, take_weights
+from apex_mesh.common.plans import build_agent, load_published
+from apex_mesh.common.process import Timer
 from apex_mesh.common.wire import BadMessage
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class Worker:
         self.collector = Collector(self.agent, self._envs, rng)
         self.evaluator = Evaluator(broker, actor, deepcopy(self.agent), rng)
         self.recent_returns: deque[float] = deque(maxlen=20)
+        self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)
         self._version: str | None = None
         self._updates: int | None = None
         self._steps_on_weights = self._published_steps = 0
@@ -48,9 +50,11 @@ class Worker:
             return
         self._version = version  # so that bad weights are fetched once only
         try:
-            weights = take_weights(self.agent, self.plan, blob)
+            weights = load_published(self.agent, blob, self.plan)
         except BadMessage as error:
-            log.warning("Refused the weights %r: %s.", version, error)
+            self.rejected_weights += 1
+            if self._complaints.due():
+                log.warning("Refused the weights (%d so far): %s.", self.rejected_weights, error)
         else:
             self._version, self._updates = weights.version, weights.updates
             self._steps_on_weights, self._published_steps = 0, weights.env_steps

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import fleet_load
 import replay_speed
+import snapshot_cost
 import torch
 from harness import Result, Results, markdown
 
@@ -22,6 +23,7 @@ PARTS: dict[str, tuple[Callable[[str, Path], Result], tuple[str, ...]]] = {
     "load": (fleet_load.learning_under_load, ("Pong",)),
     "scaling": (fleet_load.scaling, ("5 ms a step",)),
     "crowd": (fleet_load.crowd, ("Pong",)),
+    "snapshot": (snapshot_cost.snapshot, ("Pong",)),
 }
 
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from apex_mesh.common.process import Stop
 from apex_mesh.common.status import Status
 
 T = TypeVar("T")
+UNDISTURBED = "evaluation.every=1_000_000_000", "learner.checkpoint_seconds=3600"
 
 
 def wait_for(condition: Callable[[], T | None], seconds: float = 300) -> T:
@@ -38,7 +39,8 @@ def running(*command: object) -> Iterator[psutil.Popen]:
     try:
         yield process
     finally:
-        process.kill()
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
         process.wait()
 
 
@@ -79,11 +81,11 @@ class LiveRun:
 
 
 @contextmanager
-def live_run(*settings: str) -> Iterator[LiveRun]:
+def live_run(*settings: str, folder: str = "") -> Iterator[LiveRun]:
     command, address = redis_command()
-    options = [f"--set={s}" for s in ("evaluation.every=1_000_000_000", *settings)]
+    options = [f"--set={s}" for s in (*UNDISTURBED, *settings)]
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
         server = stack.enter_context(running(*command))
         learner = role("learner", address, f"--run-dir={folder}", "--no-progress", *options)
         process, broker = stack.enter_context(running(*learner)), Broker(address, Stop())

@@ -20,7 +20,7 @@ from apex_mesh.common.broker import Broker
 from apex_mesh.common.curriculum import Examiner
 from apex_mesh.common.messages import Experience
 from apex_mesh.common.options import Address
-from apex_mesh.common.plans import take_weights
+from apex_mesh.common.plans import load_published
 from apex_mesh.common.process import Stop
 from apex_mesh.common.status import Counters
 from apex_mesh.learner.feeder import Feeder
@@ -108,7 +108,7 @@ def ingest(task: str, folder: Path) -> Result:
         broker = Broker(Address(url), Stop())
         for blob in blobs:
             broker.push(blob)
-        drain, started = Drain(broker, plan, replay, counters, examiner), time.perf_counter()
+        drain, started = Drain(broker, plan, replay, counters, examiner, {}), time.perf_counter()
         while broker.queue_length():
             drain.step()
         seconds = time.perf_counter() - started
@@ -135,7 +135,7 @@ def publishing(task: str, folder: Path) -> Result:
             "Pause in the updates, ms": lambda: publisher.snapshot(Counters()),
             "Publish": lambda: publisher.publish(snapshot),
             "torch.save": save,
-            "Fetch": lambda: take_weights(agent, publisher.plan, broker.get("params") or b""),
+            "Fetch": lambda: load_published(agent, broker.get("params") or b"", publisher.plan),
             "torch.load": lambda: agent.policy.load_state_dict(
                 torch.load(io.BytesIO(broker.get("evaluation") or b""))
             ),

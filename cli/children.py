@@ -1,20 +1,23 @@
-"""Child processes that end with their parent."""
+"""Child processes that end with their parent, however it ends."""
 
-import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-
-def _end_with_parent() -> None:
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+# It waits in the child's process group until its input ends, which means that the parent is gone.
+# Then it does what `Child.stop` does. Unlike the child, it cannot be stuck in an env.
+_GUARD = """
+trap "" HUP
+read -r _
+kill -TERM "$1"; kill -CONT "$1"
+left=$2
+while [ "$left" -gt 0 ] && kill -0 "$1"; do sleep 1; left=$((left - 1)); done
+kill -KILL 0
+"""
 
 
 def python_module(name: str, *arguments: str) -> list[str]:
@@ -25,12 +28,13 @@ def python_module(name: str, *arguments: str) -> list[str]:
 class Child:
     def __init__(
         self,
-        name: str,
         command: Sequence[str],
         on_line: Callable[[str], object],
         environment: Mapping[str, str] | None = None,
+        grace: int = 5,
     ) -> None:
-        self.name = name
+        """Once it is asked to stop, the child has `grace` seconds before it is killed."""
+        self._grace = grace
         self._process = subprocess.Popen(
             command,
             env=environment,
@@ -40,7 +44,13 @@ class Child:
             text=True,
             errors="replace",
             process_group=0,  # Ctrl-C reaches the parent alone, which stops all in order
-            preexec_fn=_end_with_parent,
+        )
+        self._guard = subprocess.Popen(
+            ["sh", "-c", _GUARD, "apex-guard", str(self._process.pid), str(grace)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=self._process.pid,
         )
         self._reader = threading.Thread(target=self._relay, args=[on_line], daemon=True)
         self._reader.start()
@@ -55,15 +65,18 @@ class Child:
 
     def ask_to_stop(self) -> None:
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)
 
-    def stop(self, grace: float) -> None:
-        """Ask the child to exit, and kill it if it has not within `grace` seconds."""
+    def stop(self) -> None:
+        if self._guard.returncode is not None:
+            return
         self.ask_to_stop()
-        try:
-            self._process.wait(grace)
-        except subprocess.TimeoutExpired:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(self._grace)
+        with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # with any simulator that it started
-            self._process.wait()
+        self._process.wait()
+        self._guard.communicate()
         self._reader.join(1.0)
 
     def _relay(self, on_line: Callable[[str], object]) -> None:

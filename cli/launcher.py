@@ -5,7 +5,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import tomli_w
@@ -16,7 +16,8 @@ from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.progress import progress_table
-from apex_mesh.common.broker import Broker
+from apex_mesh.cli.supervision import Supervised
+from apex_mesh.common.broker import Broker, Key
 from apex_mesh.common.envs.make import module_of
 from apex_mesh.common.errors import RunError
 from apex_mesh.common.options import Address
@@ -38,57 +39,72 @@ def launch(
         environment = {name: value for name, value in os.environ.items() if name not in variables}
         environment |= {"APEX_REDIS_URL": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
 
-        def start(role: str, *arguments: str) -> Child:
+        def start(role: str, *arguments: str, grace: int = 5) -> Child:
             command = python_module(f"apex_mesh.{role}", *arguments)
-            return Child(f"The {role}", command, console.out, environment)
+            return Child(command, console.out, environment, grace)
+
+        def start_actor() -> Child:
+            actor = start("actor", *imports)
+            actor.give_way()  # a learner thread that is held up holds up the others
+            return actor
+
+        def start_learner() -> Child:
+            options = f"--config={config}", f"--run-dir={job.folder.path}"
+            drawn = ["--no-progress"] if console.is_terminal else []
+            return start("learner", *options, *drawn, grace=SAVE_SECONDS)
 
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
         config.write_text(tomli_w.dumps(job.config.to_tables()), encoding="utf-8")
         module = module_of(job.config.env.id)
         imports = [f"--import={module}"] if module else []
-        if display:  # not among the helpers: the run goes on without it
-            stack.callback(start("cli", "dashboard", *imports, *display.arguments()).stop, grace=5)
-        helpers = [server]
-        for _ in range(actors):
-            helpers.append(start("actor", *imports))
-            helpers[-1].give_way()  # a learner thread that is held up holds up the others
-            stack.callback(helpers[-1].stop, grace=5)
-        for actor in helpers[1:]:
+        if display:  # not supervised: the run goes on without it
+            stack.callback(start("cli", "dashboard", *imports, *display.arguments()).stop)
+        fleet = [
+            stack.enter_context(closing(Supervised("An actor", start_actor))) for _ in range(actors)
+        ]
+        for actor in fleet:
             stack.callback(actor.ask_to_stop)  # all at once, before any is waited for
-        drawn = ["--no-progress"] if console.is_terminal else []
-        learner = start("learner", f"--config={config}", f"--run-dir={job.folder.path}", *drawn)
-        stack.callback(learner.stop, grace=SAVE_SECONDS)
+        learner = stack.enter_context(closing(Supervised("The learner", start_learner)))
         with suppress(Stopped):
             broker = Broker(Address(url, run), stop, patient=False)
-            _watch(learner, helpers, broker, console, stop)
+            _watch(server, learner, fleet, broker, console, stop)
     _check_exit(learner, stop)
 
 
 def _watch(
-    learner: Child, helpers: list[Child], broker: Broker, console: Console, stop: Stop
+    server: Supervised,
+    learner: Supervised,
+    fleet: list[Supervised],
+    broker: Broker,
+    console: Console,
+    stop: Stop,
 ) -> None:
+    def read(key: Key) -> bytes | None:
+        with suppress(RunError):  # Redis has just died
+            return broker.get(key)
+        return None
+
     redraws = Timer(0.25)
     with Live(progress_table(None), console=console, auto_refresh=False, transient=True) as live:
-        while learner.exit_status is None and not stop.requested:
-            for helper in helpers:
-                if helper.exit_status is not None and not broker.get("finished"):
-                    raise RunError(_ending(helper))
-            if console.is_terminal and redraws.due() and (text := broker.get("status")):
+        while not stop.requested:
+            server.revive()
+            if (status := learner.child.exit_status) is not None:
+                if status >= 0:  # it has finished, or said why it cannot
+                    return
+                learner.revive()
+            for actor in fleet:
+                if actor.child.exit_status is not None and not read("finished"):
+                    actor.revive()
+            if console.is_terminal and redraws.due() and (text := read("status")):
                 live.update(progress_table(Status.model_validate_json(text)), refresh=True)
             stop.sleep(0.05)
 
 
-def _check_exit(learner: Child, stop: Stop) -> None:
+def _check_exit(learner: Supervised, stop: Stop) -> None:
     """The learner has given its reason already, unless a signal ended it."""
-    status = learner.exit_status or 0
+    status = learner.child.exit_status or 0
     if status > 0:
         sys.exit(status)
     stopped_before_it_could_listen = stop.requested and status == -signal.SIGTERM
     if status < 0 and not stopped_before_it_could_listen:
-        raise RunError(_ending(learner))
-
-
-def _ending(child: Child) -> str:
-    status = child.exit_status or 0
-    cause = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return f"{child.name} {cause}, so the run has stopped. The same command resumes what was saved."
+        raise RunError(f"{learner.ending}. The same command resumes what was saved before.")

@@ -4,10 +4,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from apex_mesh.cli.children import Child
+from apex_mesh.cli.supervision import Supervised
 from apex_mesh.common.errors import ConfigError, RunError
 
 
@@ -20,21 +21,33 @@ def find_server() -> str:
     )
 
 
+def _start(socket: Path) -> Child:
+    socket.unlink(missing_ok=True)  # a killed server leaves it
+    options = [
+        "--port",
+        "0",
+        "--unixsocket",
+        str(socket),
+        "--dir",
+        str(socket.parent),
+        "--save",
+        "",
+    ]
+    output: list[str] = []
+    server = Child([find_server(), *options, "--loglevel", "warning"], output.append)
+    while not socket.exists():
+        if server.exit_status is not None:
+            server.stop()
+            raise RunError("Redis did not start:\n" + "\n".join(output))
+        time.sleep(0.005)
+    return server
+
+
 @contextmanager
-def private_redis() -> Iterator[tuple[Child, str]]:
+def private_redis() -> Iterator[tuple[Supervised, str]]:
     """The running server and its URL."""
     # A socket's path may have about 100 bytes, and TMPDIR alone can be longer.
     with tempfile.TemporaryDirectory(prefix="apex-", dir="/tmp") as folder:
         socket = Path(folder, "redis.sock")
-        options = ["--port", "0", "--unixsocket", str(socket), "--dir", folder, "--save", ""]
-        output: list[str] = []
-        server = Child("Redis", [find_server(), *options, "--loglevel", "warning"], output.append)
-        try:
-            while not socket.exists():
-                if server.exit_status is not None:
-                    server.stop(grace=0)
-                    raise RunError("Redis did not start:\n" + "\n".join(output))
-                time.sleep(0.005)
+        with closing(Supervised("Redis", lambda: _start(socket))) as server:
             yield server, f"unix://{socket}"
-        finally:
-            server.stop(grace=5)

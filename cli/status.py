@@ -69,7 +69,7 @@ def _fleet_table(actors: list[ActorStatus]) -> Table:
         table.add_row(
             actor.actor,
             actor.host,
-            f"{actor.steps_per_second:,.0f}",
+            "hung" if actor.hung else f"{actor.steps_per_second:,.0f}",
             f"{actor.waiting:.0%}",
             figure(actor.weight_lag, ","),
             figure(actor.mean_return, ",.4g"),

@@ -2,6 +2,7 @@
 
 import pytest
 import redis
+from chaos import chaos
 
 from apex_mesh.cli.private_redis import find_server, private_redis
 from apex_mesh.common.options import Address
@@ -86,3 +87,10 @@ def test_a_full_redis_is_drained_and_the_run_goes_on(tmp_path):
             learner.drain.step() if learner.replay.limiter.messages_wanted() else learner.step()
         rig.send_one(actor)
         assert (learner.counters.lost_messages, rig.queue_length()) == (0, 1)
+
+
+def test_a_run_reaches_its_target_after_each_role_is_killed():
+    result = chaos("CartPole-v1", 400, kills=3, seed=0)
+    assert {kill["role"] for kill in result["kills"]} == {"actor", "Redis", "learner"}
+    assert result["eval_return"] >= 400
+    assert result["rejected_messages"] == 0

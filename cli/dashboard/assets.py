@@ -57,11 +57,9 @@ def _downloaded(stop: Stop) -> Path:
     if _missing(cache / "static"):
         log.info("Downloading visdom's browser files to %s.", cache)
         (cache / "static").mkdir(parents=True, exist_ok=True)
-        child = Child(
-            "The download", [sys.executable, "-P", "-c", _DOWNLOAD, str(cache)], log.debug
-        )
+        child = Child([sys.executable, "-P", "-c", _DOWNLOAD, str(cache)], log.debug, grace=1)
         deadline = Timer(DOWNLOAD_SECONDS)
         while child.exit_status is None and not (stop.requested or deadline.due()):
             stop.sleep(0.1)
-        child.stop(grace=1)
+        child.stop()
     return cache / "static"

@@ -7,7 +7,7 @@ from apex_mesh.common.broker import Broker
 from apex_mesh.common.envs.make import Env, import_module, make_env
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.messages import Plan
-from apex_mesh.common.plans import build_agent, take_weights
+from apex_mesh.common.plans import build_agent, load_published
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.process import Timer
 from apex_mesh.common.wire import Array
@@ -43,7 +43,7 @@ class Player:
     def next_frame(self) -> Array:
         """Play on at the env's own speed, or up to the end of the episode."""
         if self._downloads.due() and (blob := self._broker.get("params")):
-            take_weights(self._agent, self._plan, blob)
+            load_published(self._agent, blob, self._plan)
         if self._over:
             (self._observation, self._info), self._reward = self._env.reset(), 0.0
             self._policy.reset()

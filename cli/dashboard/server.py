@@ -30,16 +30,17 @@ class Server:
 
     def _start(self) -> None:
         output: deque[str] = deque(maxlen=1)
-        self.child = Child("visdom", self._command, output.append)
+        self.child = Child(self._command, output.append, grace=2)
         while READY not in output and not self._stop.requested:
             if self.child.exit_status is not None:
-                self.child.stop(grace=0)
+                self.child.stop()
                 raise RunError(f"visdom cannot serve on {self._place}: {''.join(output)}")
             self._stop.sleep(0.05)
 
     def revive(self) -> None:
         if self.child.exit_status is not None and not self._stop.requested:
             log.warning("visdom has ended. Starting it again.")
+            self.child.stop()
             self._start()
 
 
@@ -51,7 +52,7 @@ def own_server(display: Display, stop: Stop) -> Iterator[Server]:
         try:
             yield server
         finally:
-            server.child.stop(grace=2)
+            server.child.stop()
 
 
 async def _serve(host: str, port: str, folder: str) -> None:

@@ -1,3 +1,7 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +10,8 @@ from apex_mesh.common import fleet
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.messages import Experience
 from apex_mesh.common.status import Counters
+from support.envs import Constant
+from support.parts import wait_until
 from support.rig import publish
 
 GREEDY = "agent.epsilon=0"
@@ -47,18 +53,47 @@ def test_new_weights_change_its_actions_even_when_the_version_goes_back(rig):
     assert actor.worker is worker, "the envs were restarted for nothing"
 
 
-@pytest.mark.parametrize("fault", ["junk", "nan", "shape"])
-def test_bad_weights_are_refused_and_the_old_ones_kept(rig, caplog, fault):
+@pytest.mark.parametrize("fault", ["junk", "pickle", "nan", "shape", "huge"])
+def test_bad_weights_are_refused_and_counted_and_the_old_ones_kept(rig, caplog, fault):
     learner, actor = rig.learner(GREEDY), rig.actor()
     publish_preference(learner, 1, updates=1)
     assert newest_actions(rig, actor) == {1}
     weights = learner.publisher.weights(learner.publisher.snapshot(Counters(updates=2)))
-    bias = {"nan": [np.nan, 0, 0], "shape": [1e5]}.get(fault, [])
+    bias = {"nan": [np.nan, 0, 0], "shape": [1e5], "huge": np.zeros(10**6)}.get(fault, [])
     weights.state_dict[list(weights.state_dict)[-1]] = np.float32(bias)
-    blob = b"junk" if fault == "junk" else weights.encode()
-    learner.lease.write({"params": blob, "params:version": "bad"})
-    assert newest_actions(rig, actor) == newest_actions(rig, actor) == {1}
+    blob = {"junk": b"junk", "pickle": pickle.dumps(weights)}.get(fault, weights.encode())
+    for version in "bad", "bad", "worse":
+        learner.lease.write({"params": blob, "params:version": version})
+        assert newest_actions(rig, actor) == {1}
     assert caplog.text.count("Refused the weights") == 1
+    assert ("the limit is" in caplog.text) == (fault == "huge")
+    actor.beat()
+    assert fleet.live_actors(rig.broker)[0].rejected_weights == 2
+
+
+def test_an_env_that_hangs_is_reported_once_with_its_place(rig, caplog, monkeypatch):
+    learner, actor = rig.learner("actor.hung_seconds=0.05", env="Constant"), rig.actor()
+    rig.send_one(actor)
+    released, step = Event(), Constant.step
+
+    def stuck_simulator(env, action):
+        released.wait()
+        return step(env, action)
+
+    def hung():
+        actor.beat()
+        learner.step()
+        return fleet.live_actors(rig.broker)[0].hung
+
+    monkeypatch.setattr(Constant, "step", stuck_simulator)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(rig.send_one, actor)
+        try:
+            wait_until(lambda: hung() and "hangs. See its log" in caplog.text)
+            assert caplog.text.count("in stuck_simulator") == 1
+        finally:
+            released.set()
+    assert not hung()
 
 
 def test_downloads_can_be_spaced_out(rig, monkeypatch):

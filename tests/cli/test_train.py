@@ -60,13 +60,11 @@ def test_it_solves_cartpole_and_leaves_a_policy(commands, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_saves_the_run_and_leaves_no_process(commands, tmp_path, number):
-    if number == signal.SIGKILL and sys.platform != "linux":
-        pytest.skip("only Linux tells children that their parent has died")
     folder = tmp_path / "my rün"
     launcher = commands.start("apex", "train", "--run-dir", folder, "--actors=1")
     wait_until(lambda: latest(folder)["updates"])
     children = psutil.Process(launcher.pid).children()
-    assert len(children) == 3
+    assert len(children) == 6, "Redis, the actor and the learner, each with its guard"
     launcher.send_signal(number)
     if number == signal.SIGKILL:
         wait_until(lambda: not any(map(is_running, children)))
@@ -80,6 +78,7 @@ def test_a_signal_saves_the_run_and_leaves_no_process(commands, tmp_path, number
         goal = suspended["updates"] + 50
         output = commands.run("apex", "train", "--run-dir", folder, f"--max-updates={goal}")
         assert f"Resuming after {suspended['updates']} updates" in output
+        assert f"replay holds {suspended['replay_size']} steps again" in output
         assert read_summary(folder)["updates"] == goal
         for name in "env_steps", "train_seconds":
             history = [row[name] for row in read_metrics(folder)]
@@ -121,9 +120,9 @@ def test_an_env_in_the_working_directory_trains_with_live_progress(tmp_path):
 
 
 def test_an_env_that_raises_ends_the_run_with_its_traceback(commands):
-    output = commands.run("apex", "train", "--env=support.envs:Broken", expect=1)
-    assert "ZeroDivisionError: the simulator broke" in output
-    assert "The actor exited with status 1" in output
+    output = commands.run("apex", "train", "--env=support.envs:Broken", "--actors=1", expect=1)
+    assert output.count("ZeroDivisionError: the simulator broke") == 4
+    assert "An actor exited with status 1 after 3 restarts" in output
 
 
 def test_a_second_ctrl_c_gets_out_of_an_env_that_blocks(commands):
@@ -133,3 +132,21 @@ def test_a_second_ctrl_c_gets_out_of_an_env_that_blocks(commands):
     time.sleep(2)
     launcher.send_signal(signal.SIGINT)
     assert launcher.wait(60) == 1
+
+
+def test_it_goes_on_after_each_of_its_children_is_killed(commands, tmp_path):
+    folder, often = tmp_path / "run", "--set=learner.checkpoint_seconds=0.5"
+    launcher = commands.start("apex", "train", "--run-dir=run", "--actors=1", often)
+    for role in "apex_mesh.actor", "-server", "apex_mesh.learner", None:
+        goal = latest(folder)["updates"] + 500
+        wait_until(lambda goal=goal: latest(folder)["updates"] > goal)
+        if role:
+            children = psutil.Process(launcher.pid).children()
+            next(child for child in children if role in " ".join(child.cmdline())).kill()
+    assert launcher.output().count("killed by signal 9. Starting it again") == 3
+    wait_until(lambda: "steps again" in launcher.output())
+    launcher.terminate()
+    assert launcher.wait(60) == 0
+    for name in "env_steps", "updates", "train_seconds":
+        history = [row[name] for row in read_metrics(folder)]
+        assert history == sorted(history)

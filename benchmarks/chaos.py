@@ -1,0 +1,119 @@
+"""Kills the actor, Redis and the learner at random in one run, which must still reach its target.
+
+Each victim gets SIGKILL, stays away for one to two seconds, and is started again. Redis comes back
+empty. The target counts only for a score that comes in after the last kill.
+"""
+
+import json
+import random
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from statistics import median
+
+import click
+from harness import Result, fresh_return, learning_curve, markdown, read_summary
+from live_run import redis_command, role, running, wait_for
+from matplotlib.figure import Figure
+
+from apex_mesh.common.broker import Broker, Key
+from apex_mesh.common.errors import RunError
+from apex_mesh.common.process import Stop
+from apex_mesh.common.status import Status
+
+ROLES = "actor", "Redis", "learner"
+
+
+class Run:
+    """One of each role, so that nothing goes on until a victim is back."""
+
+    def __init__(self, folder: Path, options: list[str], stack: ExitStack) -> None:
+        server, address = redis_command()
+        own = f"--run-dir={folder}", "--no-progress", "--set=learner.checkpoint_seconds=0.5"
+        self._commands = {
+            "Redis": server,
+            "actor": role("actor", address),
+            "learner": role("learner", address, *own, *options),
+        }
+        self._start = lambda name: stack.enter_context(running(*self._commands[name]))
+        self.processes = {name: self._start(name) for name in self._commands}
+        self._broker = Broker(address, Stop(), patient=False)
+        self._wait_for_progress()
+
+    def _read(self, key: Key) -> bytes | None:
+        assert all(process.poll() is None for process in self.processes.values()), "a role gave up"
+        with suppress(RunError):
+            return self._broker.get(key)
+        return None
+
+    def status(self) -> Status:
+        return Status.model_validate_json(wait_for(lambda: self._read("status")))
+
+    def _wait_for_progress(self) -> None:
+        first = self.status()
+        wait_for(
+            lambda: (
+                (now := self.status()).env_steps > first.env_steps and now.updates > first.updates
+            )
+        )
+
+    def kill(self, name: str, away: float) -> Result:
+        """The recovery is the time from its new start until steps and updates are seen to rise."""
+        learner, seconds = self._read("learner"), self.status().train_seconds
+        self.processes[name].kill()
+        self.processes[name].wait()
+        time.sleep(away)
+        started = time.monotonic()
+        self.processes[name] = self._start(name)
+        if name == "learner":
+            wait_for(lambda: self._read("learner") not in (None, learner))
+        self._wait_for_progress()
+        return {"role": name, "at": seconds, "recovery": round(time.monotonic() - started, 1)}
+
+
+def chaos(env: str, target: float, kills: int, seed: int) -> Result:
+    rng = random.Random(seed)
+    victims = rng.sample([ROLES[number % 3] for number in range(kills)], kills)
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        folder, killed = Path(name), []
+        run = Run(folder, [f"--env={env}", f"--seed={seed}"], stack)
+        for victim in victims:
+            time.sleep(rng.uniform(0, 0.5))
+            killed.append(run.kill(victim, away=rng.uniform(1, 2)))
+        old = run.status().eval_return
+        wait_for(lambda: (new := run.status().eval_return) not in (None, old) and new >= target)
+        run.processes["learner"].terminate()
+        assert run.processes["learner"].wait() == 0
+        summary, fresh = read_summary(folder), fresh_return(folder, 100, seed)
+        figures = "train_seconds", "eval_return", "lost_messages", "rejected_messages"
+        result = {name: summary[name] for name in figures}
+        return result | {"fresh": fresh, "kills": killed, "curve": learning_curve(folder)}
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--seed", default=101)
+def main(folder: Path, seed: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    result = chaos("LunarLander-v3", 200, kills=30, seed=seed)
+    (folder / "chaos.json").write_text(json.dumps(result) + "\n")
+    picture, rows = Figure(figsize=(8, 3.2), layout="constrained"), []
+    axes = picture.subplots()
+    axes.plot(*zip(*result.pop("curve"), strict=True), ".-", color="black", lw=1)
+    kills = result.pop("kills")
+    for number, name in enumerate(ROLES):
+        at, times = zip(
+            *((k["at"], k["recovery"]) for k in kills if k["role"] == name), strict=True
+        )
+        upright = {"transform": axes.get_xaxis_transform(), "lw": 1, "alpha": 0.6}
+        axes.vlines(at, 0, 1, f"C{number}", label=f"{name} killed", **upright)
+        rows.append([name, len(times), f"{median(times):.1f}", max(times)])
+    axes.set(title="LunarLander-v3", xlabel="Training seconds", ylabel="Greedy return")
+    picture.legend(loc="outside lower center", ncols=3, frameon=False)
+    picture.savefig(folder / "chaos.png", dpi=100)
+    print(f"{markdown(['Victim', 'Kills', 'Median recovery, s', 'Longest'], rows)}\n\n{result}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Both roles behind a network that loses replies or falls silent."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from apex_mesh.common import broker
+from support.parts import wait_until
+from support.proxy import Proxy
+from support.rig import Rig, run_with_actor
+
+
+@pytest.fixture
+def proxy(rig, redis_url):
+    """The rig's learners and actors go through it, and its own broker does not."""
+    with closing(Proxy(redis_url)) as proxy:
+        rig.address = replace(rig.address, url=proxy.url)
+        yield proxy
+
+
+def test_a_push_whose_reply_is_lost_is_stored_once(rig, proxy):
+    learner, actor = rig.learner("replay.samples_per_insert=0"), rig.actor()
+    proxy.drop_reply_to = b"RPUSH"
+    rig.send_one(actor)
+    assert rig.queue_length() == 2
+    learner.drain.step()
+    assert learner.counters.duplicate_messages == 1
+    assert 0 < learner.replay.memory.size <= 16
+
+
+def test_a_pop_whose_reply_is_lost_is_counted(rig, proxy):
+    learner, actor = rig.learner("replay.samples_per_insert=0"), rig.actor()
+    for fault in None, b"LPOP", None:
+        rig.send_one(actor)
+        proxy.drop_reply_to = fault
+        learner.drain.step()
+    assert (learner.counters.lost_messages, learner.counters.duplicate_messages) == (1, 0)
+
+
+def test_all_roles_say_once_that_redis_is_silent_and_then_go_on(rig, proxy, caplog, monkeypatch):
+    monkeypatch.setattr(broker, "SOCKET_SECONDS", 0.5)
+    learner = rig.learner(opened=False)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(run_with_actor, rig, learner)
+        try:
+            wait_until(lambda: learner.counters.updates)
+            caplog.clear()
+            proxy.silent = True
+            wait_until(lambda: caplog.text.count("Waiting for Redis") >= 2)
+            time.sleep(1.5)
+            assert caplog.text.count("Waiting for Redis") == 2
+            goal, proxy.silent = learner.counters.updates + 100, False
+            wait_until(lambda: learner.counters.updates > goal)
+        finally:
+            learner.stop.request()
+    assert running.result().state == "suspended"
+
+
+def test_an_idle_spell_longer_than_the_sockets_limit_is_no_fault(rig, caplog, monkeypatch):
+    monkeypatch.setattr(broker, "SOCKET_SECONDS", 1.5)
+    learner, end = rig.learner(), time.monotonic() + 2
+    while time.monotonic() < end:
+        learner.drain.step()
+    rig.train(learner, rig.actor(), until=lambda: learner.counters.updates)
+    assert "Waiting for Redis" not in caplog.text
+
+
+def test_runs_share_a_redis_without_touching_each_other_or_other_keys(rig):
+    other = Rig(replace(rig.address, run=rig.address.run + "*"), rig.folder)
+    rig.broker.call(lambda client: client.set("someone:else", "kept"))
+    learner, actor = other.learner(env="CartPole-v1", folder="other"), other.actor()
+    other.send_one(actor)
+    before = other.broker.signals()
+    run_with_actor(rig, rig.learner("stop.max_updates=5", opened=False))
+    assert other.broker.signals() == before
+    other.train(learner, actor, until=lambda: learner.counters.updates == 5)
+    assert learner.counters.rejected_messages == 0
+    assert rig.broker.call(lambda client: client.getdel("someone:else")) == b"kept"
+    assert all(key.startswith(b"apex:") for key in rig.broker.call(lambda client: client.keys()))
