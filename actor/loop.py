@@ -15,6 +15,7 @@ from apex_mesh.common.broker import Broker, Signals
 from apex_mesh.common.messages import Heartbeat
 from apex_mesh.common.plans import fetch_plan
 from apex_mesh.common.process import Meter, Stop, Stopped, Timer, background
+from apex_mesh.common.settings import parse_config
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -100,9 +101,9 @@ class Actor:
             return None
         if self.worker:
             self.worker.close()
+        self._watchdog.limit = parse_config(plan.config).actor.hung_seconds
         with self._watchdog:
             self.worker = worker = Worker(self._broker, self.id, plan, self._imports)
-        self._watchdog.limit = worker.config.actor.hung_seconds
         self.beat()
         envs, env = plan.layout.envs, worker.config.env.id
         log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)

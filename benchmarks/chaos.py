@@ -1,7 +1,8 @@
 """Kills the actor, Redis and the learner at random in one run, which must still reach its target.
 
 Each victim gets SIGKILL, stays away for one to two seconds, and is started again. Redis comes back
-empty. The target counts only for a score that comes in after the last kill.
+empty. Checkpoints are 0.5 s apart, as kills are about as frequent in training time. The target
+counts only for a score that comes in after the last kill.
 """
 
 import json
@@ -23,6 +24,8 @@ from apex_mesh.common.process import Stop
 from apex_mesh.common.status import Status
 
 ROLES = "actor", "Redis", "learner"
+QUEUED_STEPS = 3072
+"""More than can wait in Redis, so the actor too must be working."""
 
 
 class Run:
@@ -54,7 +57,8 @@ class Run:
         first = self.status()
         wait_for(
             lambda: (
-                (now := self.status()).env_steps > first.env_steps and now.updates > first.updates
+                (now := self.status()).env_steps > first.env_steps + QUEUED_STEPS
+                and now.updates > first.updates
             )
         )
 

@@ -78,7 +78,7 @@ def sampling(task: str, folder: Path) -> Result:
     """From the draw to a batch that an update can take, and the priorities back."""
     (agent, replay), messages = unpaced(task), recording(task, folder)
     for message in islice(cycle(messages), CAPACITIES[task] // 1024 + 1):
-        replay.add(message)
+        replay.add(message.model_copy(update={"windows": {}}))  # with equal priorities, as the peer
     feeder, peer = Feeder(agent, replay, Counters(), threads=0, held=1), full_cpprb(agent, messages)
     priorities = cycle(np.random.default_rng(0).exponential(size=(100, BATCH)).astype(np.float32))
 

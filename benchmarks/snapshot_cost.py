@@ -3,6 +3,7 @@
 import tempfile
 import time
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 
 from fleet_load import feed
@@ -31,15 +32,19 @@ def snapshot(task: str, folder: Path) -> Result:
     with tempfile.TemporaryDirectory() as name:
         saves, changes = Path(name, "checkpoints"), []
         with live_run(*settings, folder=name) as run:
+            run.status()
+            empty = run.learner.memory_info().rss
             feed(run, stream(messages, run.plan), SIZE // 1024 + 1)
             assert not list(saves.glob("*.checkpoint")), "the replay was not full in time"
-            version, steady = None, run.learner.memory_info().rss
-            while not (saves / "replay/index").exists():
+            version, steady, end = None, run.learner.memory_info().rss, inf
+            while time.time() < end + 2:
                 if version != (version := run.broker.get("params:version")):
                     changes.append(time.time())
+                if (saves / "replay/index").exists():
+                    end = min(end, time.time())
                 time.sleep(0.005)
             changes.append(time.time())
-            writing = changes[-1] - next(saves.glob("*.checkpoint")).stat().st_mtime
+            writing = end - next(saves.glob("*.checkpoint")).stat().st_mtime
             held = run.status().replay_size
         started = time.monotonic()
         with live_run(*settings, folder=name) as run:
@@ -53,6 +58,7 @@ def snapshot(task: str, folder: Path) -> Result:
         "Writing, s": round(writing, 1),
         "MB on disk": round(on_disk / 1e6),
         "Start and resume, s": round(resuming, 1),
-        "Steady MB": round(steady / 1e6),
-        "Peak MB on resuming": round(peak / 1e6),
+        "Empty learner, MB": round(empty / 1e6),
+        "Full": round(steady / 1e6),
+        "Peak on resuming": round(peak / 1e6),
     }

@@ -95,7 +95,6 @@ STUDIES = {
             "offpolicy-ac without the critic-aware factor": "--set=agent.critic_aware=false",
             "offpolicy-ac without interpolation": "--set=agent.interpolation=0",
         },
-        seeds=5,
     ),
     "pong": Study(
         {

@@ -161,7 +161,7 @@ class ActorSettings(Section):
     weights_every: PositiveInt = 1
     """The fewest steps of an actor's envs between two downloads of the weights."""
     hung_seconds: PositiveFloat = 120.0
-    """An actor whose envs take longer than this over one step is reported as hung."""
+    """An actor whose envs take longer than this to start, or over one step, is reported as hung."""
     device: DeviceName = "cpu"
     """Where actors run the network. `auto` takes a GPU on the machines that have one."""
 

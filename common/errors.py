@@ -21,6 +21,13 @@ class RunError(ClickException):
     exit_code = 1
 
 
+def diverged(symptom: str) -> RunError:
+    return RunError(
+        f"Training diverged: {symptom}. What was saved before is intact. Lower "
+        "optimizer.learning_rate, or scale the env's rewards and observations."
+    )
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> ConfigError:
     """The error for a name that does not exist, with the nearest that does."""
     by_lower_case = {choice.lower(): choice for choice in sorted(known)}

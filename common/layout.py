@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BaseModel
 
-from apex_mesh.common.wire import Array, Arrays, BadMessage
+from apex_mesh.common.wire import Array, Arrays, BadMessage, NotFinite
 
 
 class Column(BaseModel, frozen=True):
@@ -46,7 +46,7 @@ class Column(BaseModel, frozen=True):
         if array.shape != shape or array.dtype != self.dtype:
             raise BadMessage(f"{name} is {array.dtype}{array.shape}, not {self.dtype}{shape}")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise BadMessage(f"{name} holds NaN or infinity")
+            raise NotFinite(f"{name} holds NaN or infinity")
         if self.below is not None and (
             array.min(initial=0) < 0 or array.max(initial=0) >= self.below
         ):

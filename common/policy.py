@@ -24,7 +24,7 @@ class Policy:
 
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent = agent
-        self._context = Context(np.random.default_rng())
+        self._context = Context(np.random.default_rng(0))
         self.reset()
 
     def reset(self) -> None:

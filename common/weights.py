@@ -4,16 +4,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from apex_mesh.common.errors import RunError
+from apex_mesh.common.errors import diverged
 from apex_mesh.common.layout import Column
 from apex_mesh.common.wire import Arrays, BadMessage
-
-
-def diverged(symptom: str) -> RunError:
-    return RunError(
-        f"Training diverged: {symptom}. What was saved before is intact. Lower "
-        "optimizer.learning_rate, or scale the env's rewards and observations."
-    )
 
 
 def require_finite(state: Arrays) -> Arrays:

@@ -27,6 +27,10 @@ class BadMessage(ValueError):
     """Bytes that are not the message that they should be."""
 
 
+class NotFinite(BadMessage):
+    """Sound bytes with NaN or infinity in them."""
+
+
 class Message(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False)
     FORMAT: ClassVar[int] = 1

@@ -98,8 +98,9 @@ class Learner:
         if tray := self._feeder.take():
             self._updater.start(tray, self.counters.updates)
             self.counters.updates += 1
+            self.drain.start_clock()  # a restored replay may need no arrival
         self._settle(leave=self._ahead if tray else 0)
-        if (start := self.drain.first_arrival) is not None:
+        if (start := self.drain.started) is not None:
             self.counters.train_seconds = self._earlier_seconds + time.monotonic() - start
         self.steward.offer()
         if not self._job.prefetch:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from apex_mesh.common.curriculum import frontier
+from apex_mesh.common.errors import diverged
 from apex_mesh.common.messages import Heartbeat
 from apex_mesh.common.process import Meter
 from apex_mesh.common.status import ActorStatus, Bottleneck, Counters, State, Status
-from apex_mesh.common.weights import diverged
 from apex_mesh.learner.evaluations import Evaluations
 from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.job import Job

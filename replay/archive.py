@@ -8,6 +8,7 @@ leaves the snapshot before it whole.
 import json
 import logging
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -78,8 +79,11 @@ class Archive:
             entries=entries,
         )
         write_atomically(self._index, index.encode())
+        self._keep_only(self._files)
+
+    def _keep_only(self, names: Collection[str]) -> None:
         for path in self._folder.glob("*.segments"):
-            if path.name not in self._files:
+            if path.name not in names:
                 path.unlink()
 
     def _write_segments(self, until: int) -> None:
@@ -100,12 +104,14 @@ class Archive:
         """Fill the empty replay with as much as is sound. A run can go on without any of it."""
         memory = self._memory
         if not self._index.exists():
+            self._keep_only(())
             return
         try:
             index = read_file(Index, self._index)
         except RunError as error:
             log.warning("%s The replay starts empty.", error)
             return
+        self._keep_only({entry.file for entry in index.entries})  # a save was cut short
         if index.layout != _of_one_env(memory.layout):
             log.warning("The saved replay has other windows or segments, so it starts empty.")
             return

@@ -6,14 +6,16 @@ from collections import deque
 
 from apex_mesh.common.broker import Broker
 from apex_mesh.common.curriculum import Examiner
+from apex_mesh.common.errors import diverged
 from apex_mesh.common.messages import Experience, Plan
 from apex_mesh.common.process import Timer
 from apex_mesh.common.status import Counters
-from apex_mesh.common.wire import BadMessage
+from apex_mesh.common.wire import BadMessage, NotFinite
 from apex_mesh.replay.store import Store
 
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 0.1
+MOST_BAD_GRADIENTS = 100
 MOST_ACTORS = 10_000
 """Each restart of an actor brings a new id, so old ones are forgotten."""
 
@@ -33,7 +35,8 @@ class Drain:
         self._broker, self._plan, self._replay, self._counters = broker, plan, replay, counters
         self._max_bytes = plan.layout.message_bytes
         self._complaints = Timer(10.0, due_now=True)
-        self.first_arrival: float | None = None
+        self._bad_gradients = 0
+        self.started: float | None = None
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.recent_successes: deque[bool] = deque(maxlen=200)
         self.weight_lags: dict[str, int] = {}
@@ -47,17 +50,24 @@ class Drain:
                 except BadMessage as error:
                     self._reject(error)
 
+    def start_clock(self) -> None:
+        self.started = self.started or time.monotonic()
+
     def _take(self, message: Experience) -> None:
         if message.plan != self._plan.id:
             raise BadMessage("it was made for another task or other settings")
         # Before the checks, so that a time limit also ends a run whose env gives only NaN.
-        self.first_arrival = self.first_arrival or time.monotonic()
+        self.start_clock()
         if self._is_new(message):
             self._plan.layout.check(message.rows, message.windows, message.digest)
             self._store(message)
+            self._bad_gradients = 0
 
     def _reject(self, error: BadMessage) -> None:
         self._counters.rejected_messages += 1
+        self._bad_gradients += isinstance(error, NotFinite) and bool(self._plan.layout.digest)
+        if self._bad_gradients >= MOST_BAD_GRADIENTS:
+            raise diverged(f"{MOST_BAD_GRADIENTS} gradients in a row were not finite")
         if self._complaints.due():
             log.warning(
                 "Refused a message (%d so far): %s.", self._counters.rejected_messages, error

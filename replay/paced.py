@@ -29,6 +29,7 @@ class PacedReplay:
             message=layout.envs * layout.segment_steps,
         )
         self.lock = threading.Condition()
+        self._size_unknown = is_image(layout.rows["obs"])
 
     def wait_for_room(self, seconds: float) -> int:
         with self.lock:
@@ -36,10 +37,10 @@ class PacedReplay:
 
     def add(self, message: Experience) -> None:
         with self.lock:
-            was_warm = self.limiter.warm
             self.limiter.inserted += self.memory.add(message.rows, message.windows)
             self.lock.notify_all()
-        if self.limiter.warm and not was_warm and is_image(self.memory.layout.rows["obs"]):
+        if self._size_unknown and self.limiter.warm:
+            self._size_unknown = False
             refuse_too_large(needed := self.memory.nbytes_when_full)
             log.info("With images like these, a full replay takes %s.", decimal(needed))
 

@@ -1,11 +1,17 @@
 """`apex-learner` and `apex-actor` against a Redis server that was started apart from them."""
 
+import signal
+
 import pytest
 import redis
 from chaos import chaos
 
 from apex_mesh.cli.private_redis import find_server, private_redis
+from apex_mesh.common import fleet
+from apex_mesh.common.broker import Broker
 from apex_mesh.common.options import Address
+from apex_mesh.common.process import Stop
+from apex_mesh.common.status import Status
 from support.commands import free_port, read_metrics, read_summary
 from support.parts import wait_until
 from support.rig import Rig
@@ -21,6 +27,7 @@ def server(commands):
         return process
 
     start.options = "--redis-host=127.0.0.1", f"--redis-port={port}"
+    start.url = f"redis://127.0.0.1:{port}"
     return start
 
 
@@ -94,3 +101,33 @@ def test_a_run_reaches_its_target_after_each_role_is_killed():
     assert {kill["role"] for kill in result["kills"]} == {"actor", "Redis", "learner"}
     assert result["eval_return"] >= 400
     assert result["rejected_messages"] == 0
+
+
+def test_frozen_roles_hold_nothing_up_for_good_and_nothing_piles_up(commands, tmp_path, server):
+    server()
+    learner = commands.start("apex-learner", *server.options, "--run-dir=run")
+    actors = [commands.start("apex-actor", *server.options) for _ in range(2)]
+    broker = Broker(Address(server.url), Stop())
+
+    def wait_for_progress(fleet_size):
+        def latest():
+            return Status.model_validate_json(wait_until(lambda: broker.get("status")))
+
+        goal = wait_until(lambda: (now := latest()).actors == fleet_size and now).updates + 200
+        wait_until(lambda: latest().updates > goal and latest().actors == fleet_size)
+
+    wait_for_progress(2)
+    for frozen, fleet_size in (actors[0], 1), (learner, None):
+        frozen.send_signal(signal.SIGSTOP)
+        try:
+            if fleet_size:
+                wait_for_progress(fleet_size)
+                (alone,) = fleet.live_actors(broker)
+                assert max(alone.exploration) == 0.9
+                assert min(alone.exploration) == pytest.approx(0.9**11)
+            else:
+                wait_until(lambda: not broker.get("learner"))
+                assert broker.queue_length() <= 2 + len(actors)
+        finally:
+            frozen.send_signal(signal.SIGCONT)
+        wait_for_progress(2)

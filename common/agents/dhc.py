@@ -98,10 +98,10 @@ def _worth_computing(flags: Tensor) -> Tensor:
     return flags.nonzero()[:, 0] if flags.is_cpu else torch.arange(len(flags), device=flags.device)
 
 
-def _lens(shape: tuple[int, ...], focus: float) -> Tensor:
+def _lens(view: Column, focus: float) -> Tensor:
     """Without it, a dense layer takes long to find the few near cells that matter most."""
-    if len(shape) != 3:
-        raise ConfigError(f"agent.focus needs views of [channels, height, width], not {shape}.")
+    if len(shape := view.shape) != 3 or view.dtype == "uint8":
+        raise ConfigError("agent.focus needs views of [channels, height, width], and no pixels.")
     down, across = ((torch.arange(side) - (side - 1) / 2).abs() for side in shape[1:])
     return (1 + down[:, None] + across) ** -focus
 
@@ -117,7 +117,7 @@ class TeamQ(nn.Module):
         self.shortcut = settings.shortcut
         width = settings.memory + settings.shortcut * self.torso.width
         self.head = Dueling([width, *config.network.streams], task.actions.count)
-        lens = _lens(task.view.shape, settings.focus) if settings.focus else None
+        lens = _lens(task.view, settings.focus) if settings.focus else None
         self.register_buffer("lens", lens, persistent=False)
 
     def forward(self, inputs: Inputs, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,7 +130,9 @@ class TeamQ(nn.Module):
         # Everything is now [time, slots, ...]. Members' numbers become places among the slots.
         places = torch.zeros_like(occupied, dtype=torch.int64)
         places[slots] = own = torch.arange(len(slots), device=slots.device)
-        others = places[neighbours + (team * members)[:, None]]
+        named = neighbours + (team * members)[:, None]
+        there = inputs.present.transpose(0, 1).flatten(1).gather(1, named.flatten(1)).view_as(named)
+        others = places[named].where(there, own[:, None])  # an absent one is nobody
         sources = torch.cat([own.expand(time, -1)[..., None], others], dim=2)
         heard = (sources != own[:, None]) & present[..., None]
         heard[..., 0] = True

@@ -39,7 +39,7 @@ class OffPolicyAcSettings(CriticSettings, ReturnSettings):
     n_policy: PositiveInt = 50
     """Updates of the policy in a round."""
     accumulate: PositiveInt = 1
-    """Batches whose gradients are averaged into one update."""
+    """Batches whose gradients are averaged into one update. The replay ratio counts one."""
     importance_weights: bool = True
     """Weigh each step by rho = min(1, pi / mu), where mu is the chance that the actor gave it."""
     critic_aware: bool = True

@@ -53,7 +53,9 @@ def test_what_a_killed_learner_took_in_since_its_checkpoint_is_counted_as_lost(r
         if messages == 0:
             first.steward.save()
     first.lease.release({})
-    second = rig.learner()
+    second = rig.learner("replay.warmup=1", "replay.samples_per_insert=0")
+    second.step()
+    assert second.counters.train_seconds > 0, "it learns from the saved replay, so time passes"
     rig.send_one(actor)
     second.drain.step()
     assert second.counters.lost_messages == 2

@@ -1,5 +1,6 @@
 import errno
 import os
+import stat
 
 import numpy as np
 import pytest
@@ -95,12 +96,12 @@ def test_the_ring_may_move_on_during_a_save(tmp_path, monkeypatch):
 def test_a_save_that_fails_at_any_file_leaves_the_one_before(tmp_path, monkeypatch):
     saved, fsync = Saved(tmp_path).play(5), os.fsync
     saved.archive.save()
-    before = saved.content()
+    before, files = saved.content(), set(tmp_path.iterdir())
     for good_files in range(4):
         chances = iter(range(good_files))
 
         def fill_up(descriptor, chances=chances):
-            if next(chances, None) is None:
+            if stat.S_ISREG(os.fstat(descriptor).st_mode) and next(chances, None) is None:
                 raise OSError(errno.ENOSPC, "No space left on device")
             fsync(descriptor)
 
@@ -109,6 +110,7 @@ def test_a_save_that_fails_at_any_file_leaves_the_one_before(tmp_path, monkeypat
             with pytest.raises(RunError, match="No space left"):
                 Saved(tmp_path).play(6).archive.save()
         np.testing.assert_equal(Saved(tmp_path).content(), before)
+        assert set(tmp_path.iterdir()) == files
 
 
 def test_a_damaged_file_costs_only_its_own_steps(tmp_path, caplog):

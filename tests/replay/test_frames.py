@@ -86,3 +86,7 @@ def test_images_that_prove_too_large_end_the_run_after_the_warm_up(rig, monkeypa
     learner, actor = rig.learner("replay.capacity=100_000", env="Picture"), rig.actor()
     with pytest.raises(ConfigError, match=r"would take 5\d\d\.\d MB"):
         rig.train(learner, actor, until=lambda: learner.counters.updates)
+    learner.steward.save()
+    learner.lease.release({})
+    with pytest.raises(ConfigError, match="would take"):
+        rig.train(rig.learner(env="Picture"), actor, until=lambda: False)

@@ -26,10 +26,14 @@ from apex_mesh.common.wire import Array, Arrays
 
 STAKE = 10.0
 FIRST_LEVEL, GROWTH = 100, 1.5
+STRIDE = 104_729
+"""A prime above any list's length."""
 
 
 class WordleGames(VectorEnv[Array, Array, Array]):
-    """A reset with the seed `s` deals the words `s`, `s + 1`, ..., so seeds can cover them all."""
+    """A reset with the seed `s` gives game `g` the word for `s + g`. Consecutive numbers give each
+    word once, in an order that does not favour the first levels.
+    """
 
     metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
@@ -76,9 +80,10 @@ class WordleGames(VectorEnv[Array, Array, Array]):
         """In a level, both goals and legal guesses are the first words of the list."""
         levels = (self.next_levels[game] for game in games.tolist())
         sizes = np.array([self.level_sizes[n] if n else len(self.words) for n in levels], np.int32)
-        self.goals[games] = (
-            self.np_random.integers(sizes) if seed is None else (seed + games) % sizes
-        )
+        if seed is None:
+            self.goals[games] = self.np_random.integers(sizes)
+        else:
+            self.goals[games] = (seed + games) % sizes * STRIDE % sizes
         self._legal[games] = np.arange(len(self.words), dtype=np.int32) < sizes[:, None]
         self._left[games] = GUESSES
         self._known.forget(games)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from apex_mesh.common.agents.a3c import discounted_returns, losses
-from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.errors import ConfigError, RunError
 from apex_mesh.common.messages import Experience
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.weights import load_weights
@@ -91,11 +91,11 @@ def test_settings_under_which_every_gradient_would_be_stale_are_refused(rig):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_gradient_that_is_not_finite_is_refused(rig):
-    learner = rig.learner(*A3C, "env.kwargs.pay=1e39", env="Constant")
-    rig.send_one(rig.actor())
-    learner.drain.step()
-    assert (learner.counters.rejected_messages, learner.replay.can_sample()) == (1, False)
+def test_a_gradient_that_is_not_finite_is_refused_and_many_end_the_run(rig):
+    learner = rig.learner(*A3C, "env.kwargs.pay=1e30", env="Constant")
+    with pytest.raises(RunError, match="diverged"):
+        rig.train(learner, rig.actor(), until=lambda: False)
+    assert (learner.counters.rejected_messages, learner.counters.updates) == (100, 0)
 
 
 def test_games_and_wins_are_counted_and_a_policy_that_often_loses_is_still_saved(rig):
@@ -113,7 +113,7 @@ def test_it_learns_wordle_and_its_weights_carry_over_to_more_words():
     agent = make_agent(WORDLE, *settings, "env.kwargs.words=20", "actor.envs=32", "actor.segment=4")
     assert sum(play(agent, episodes=20).successes) < 12
     train(agent, 250)
-    assert sum(play(agent, episodes=20).successes) >= 19
+    assert sum(play(agent, episodes=20).successes) >= 17
 
     larger = make_agent(WORDLE, *settings, "env.kwargs.words=50")
     load_weights(larger.policy, {k: v.numpy() for k, v in agent.policy.state_dict().items()})

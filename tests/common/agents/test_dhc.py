@@ -16,7 +16,7 @@ CROWD += "curriculum.enabled=false", "actor.envs=3", "actor.segment=6"
 
 def random_inputs(teams=2, time=3, members=5):
     present = torch.arange(members) < torch.randint(1, members + 1, (teams, time, 1))
-    neighbours = (torch.rand(teams, time, members, 2) * present.sum(2)[..., None, None]).long()
+    neighbours = torch.randint(members, (teams, time, members, 2))
     obs, first = torch.rand(teams, time, members, 6, 9, 9) < 0.3, torch.rand(teams, time) < 0.3
     first[:, 1:] |= (present[:, 1:] != present[:, :-1]).any(2)
     return Inputs(obs, present, neighbours, first), torch.randn(teams, members, 16)
@@ -25,9 +25,9 @@ def random_inputs(teams=2, time=3, members=5):
 def slow_team(network, inputs, memory):
     """One team at a time, with torch's own attention under a mask."""
     talk, everyone, values = network.talk, torch.eye(len(memory), dtype=torch.bool), []
-    for obs, _, neighbours, first in zip(*inputs, strict=True):
+    for obs, present, neighbours, first in zip(*inputs, strict=True):
         memory = network.gru(network.torso(obs[:, None]), memory * ~first)
-        counts = everyone[neighbours].sum(1) * ~everyone + everyone
+        counts = everyone[neighbours].sum(1) * ~everyone * present + everyone
         for _ in range(network.rounds):
             query = talk.query(memory).view(-1, *talk.shape)
             key, value = talk.key_value(memory).view(-1, 2, *talk.shape).unbind(1)

@@ -9,7 +9,7 @@ from apex_mesh.common.config import EnvSettings
 from apex_mesh.common.envs.batch import LoopBatch, NativeBatch, make_batch
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.envs.wordle.env import Wordle
+from apex_mesh.common.envs.wordle.env import STRIDE, Wordle, WordleGames
 from apex_mesh.common.envs.wordle.rules import MAYBE, NO, YES, Knowledge, colour, encode
 from apex_mesh.common.envs.wordle.vocabulary import vocabulary
 from apex_mesh.common.errors import ConfigError
@@ -103,7 +103,11 @@ def test_as_many_episodes_as_words_play_each_word_once(monkeypatch):
         return always(*arguments)._replace(action=np.full(3, 2))
 
     monkeypatch.setattr(agent, "act", guess_the_third)
-    assert play(agent, episodes=7, envs=3, seed=5).successes == [n == 4 for n in range(7)]
+    assert sum(play(agent, episodes=7, envs=3, seed=5).successes) == 1
+    games = WordleGames(2124)
+    games.reset(seed=3)
+    assert sorted(games.goals) == list(range(2124))
+    assert games.goals[:100].mean() == pytest.approx(1062, rel=0.1)
 
 
 def test_a_level_limits_goals_and_guesses_to_the_first_words():
@@ -112,7 +116,7 @@ def test_a_level_limits_goals_and_guesses_to_the_first_words():
     for seed in range(90, 110):
         _, info = env.reset(seed=seed, options={"level": "100 words"})
         assert info["action_mask"].tolist() == [True] * 100 + [False] * 200
-        assert env.step(seed % 100)[1] == 10
+        assert env.step(seed * STRIDE % 100)[1] == 10
 
 
 def test_the_built_in_list_is_clean_and_smaller_ones_are_its_start():
