@@ -1,10 +1,11 @@
 """What a real learner and its Redis do under the load of a fleet."""
 
+import socket
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import count, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import fmean, median
 
@@ -15,12 +16,13 @@ from recordings import TASKS, one_env_each, recording, stream
 from apex_mesh.actor.loop import HEARTBEAT_SECONDS, POLL_SECONDS
 from apex_mesh.common import fleet
 from apex_mesh.common.broker import Broker
-from apex_mesh.common.messages import Experience, Heartbeat
+from apex_mesh.common.messages import Heartbeat
 from apex_mesh.common.process import Stop
 
 ARRIVALS = 12_500
 """Transitions per second, from the fleet of the Ape-X paper."""
-CROWD, CROWD_SPEED, CROWD_SECONDS, WEIGHTS_EVERY = 256, 50, 40, 400
+CROWD, CROWD_SPEED, CROWD_MESSAGES, WEIGHTS_EVERY = 256, 50, 32, 400
+_SINK = bytearray(2**20)
 FREE_LEARNER = "replay.samples_per_insert=0", "replay.batch_size=32", "replay.warmup=2000"
 
 
@@ -88,54 +90,74 @@ def scaling(task: str, folder: Path) -> Result:
     return figures | {"Ratio": round(speeds[8] / speeds[1], 2)}
 
 
-def pretend_to_act(
-    run: LiveRun, messages: list[Experience], number: int, start: float
-) -> tuple[int, list[float]]:
-    """An actor's traffic without its work. Returns the steps sent, and each wait for weights."""
+def download(connection: socket.socket, key: str) -> None:
+    """A GET whose reply is dropped unread, which spares this machine the work of 256 others."""
+    connection.sendall(f"GET {key}\r\n".encode())
+    header = b""
+    while not header.endswith(b"\n"):
+        header += connection.recv(1)
+    left = int(header[1:]) + 2
+    assert left > 10**7
+    while left:
+        left -= connection.recv_into(_SINK, min(left, len(_SINK)), socket.MSG_WAITALL)
+
+
+def pretend_to_act(run: LiveRun, blobs: list[bytes], number: int, start: float) -> list[float]:
+    """An actor's traffic without its work. Returns each wait for weights."""
     broker, name = Broker(run.address, Stop()), f"actor-{number}"
-    blobs = stream(own := messages[number::CROWD], run.plan, name)
+    connection = socket.create_connection(("127.0.0.1", int(run.address.url.rpartition(":")[2])))
     figures = {"exploration": [0.1], "steps_per_second": CROWD_SPEED, "mean_return": None}
     heartbeat = Heartbeat(actor=name, host="here", waiting=0, **figures)
-    sent, waits, steps = 0, [], 0
     # Staggered, as actors that started at different times are.
-    next_message, next_weights = 64 * (1 + number / CROWD), WEIGHTS_EVERY * number / CROWD
+    sent, waits, next_weights = 0, [], WEIGHTS_EVERY * number / CROWD
     for tick in count():
         due = start + (tick + number % 16 / 16) * POLL_SECONDS
         time.sleep(max(0, due - time.monotonic()))
-        if (steps := tick * POLL_SECONDS * CROWD_SPEED) > CROWD_SECONDS * CROWD_SPEED:
-            break
+        steps = tick * POLL_SECONDS * CROWD_SPEED
         broker.signals()
         if tick * POLL_SECONDS % HEARTBEAT_SECONDS == 0:
             fleet.beat(broker, heartbeat)
-        if steps >= next_message:
-            broker.push(next(blobs))
-            sent, next_message = sent + 1, next_message + 64
         if steps >= next_weights:
-            assert broker.get("params")
+            download(connection, broker.key("params"))
             waits.append(time.monotonic() - due)
             next_weights += WEIGHTS_EVERY
-    lasts = (own[serial % len(own)].rows["last"] for serial in range(sent))
-    return sum(int((~last[0, 3:67]).sum()) for last in lasts), waits
+        if steps >= 64 * (sent + number / CROWD):
+            if sent == len(blobs):
+                break
+            broker.push(blobs[sent])
+            sent += 1
+    connection.close()
+    return waits
 
 
 def crowd(task: str, folder: Path) -> Result:
-    """The paper's network is 13 MB. A wait counts from the moment that the weights were due."""
+    """The paper's network is 13 MB. A wait counts from the moment that the weights were due.
+
+    The learner is paced to two updates and one publication a second, which leaves it the cores.
+    """
     messages = one_env_each(recording(task, folder))
-    paper = "run.preset=paper", "agent.n_step=5", "learner.threads=1", "learner.publish_every=10"
-    with live_run(*TASKS[task], *paper, *FREE_LEARNER) as run, ThreadPoolExecutor(CROWD) as threads:
-        start, busy = time.monotonic() + 3, sum(run.server.cpu_times()[:2])
-        acting = [threads.submit(pretend_to_act, run, messages, n, start) for n in range(CROWD)]
-        sent, waits = zip(*(actor.result() for actor in acting), strict=True)
+    paper = "run.preset=paper", "agent.n_step=5", "learner.threads=1", "learner.publish_every=2"
+    paced = *FREE_LEARNER, f"replay.samples_per_insert={2 * 32 / (CROWD * CROWD_SPEED)}"
+    each = [list(islice(cycle(messages[n::CROWD]), CROWD_MESSAGES)) for n in range(CROWD)]
+    sent = sum(int((~m.rows["last"][0, 3:67]).sum()) for own in each for m in own)
+    with live_run(*TASKS[task], *paper, *paced) as run, ThreadPoolExecutor(CROWD) as threads:
+        blobs = [
+            list(islice(stream(own, run.plan, f"actor-{n}"), CROWD_MESSAGES))
+            for n, own in enumerate(each)
+        ]
+        start, busy = time.monotonic() + 2, sum(run.server.cpu_times()[:2])
+        acting = [threads.submit(pretend_to_act, run, blobs[n], n, start) for n in range(CROWD)]
+        waits = [wait for actor in acting for wait in actor.result()]
         elapsed, busy = time.monotonic() - start, sum(run.server.cpu_times()[:2]) - busy
         traffic = run.broker.call(lambda client: client.info("stats"))
         wait_for(lambda: not run.broker.queue_length())
         run.status()
-        status, every_wait = run.status(), [wait for own in waits for wait in own]
+        status = run.status()
     return {
-        "Steps/s": round(sum(sent) / elapsed),
-        "Steps lost": sum(sent) - status.env_steps,
-        "Median wait for weights, s": round(median(every_wait), 2),
-        "Longest": round(max(every_wait), 2),
+        "Steps/s": round(sent / elapsed),
+        "Steps lost": sent - status.env_steps,
+        "Median wait for weights, s": round(median(waits), 2),
+        "Longest": round(max(waits), 2),
         "Redis: MB/s out": round(traffic["total_net_output_bytes"] / elapsed / 1e6),
         "Share of a core": round(busy / elapsed, 2),
     }

@@ -87,6 +87,7 @@ def live_run(*settings: str, folder: str = "") -> Iterator[LiveRun]:
     with ExitStack() as stack:
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
         server = stack.enter_context(running(*command))
+        time.sleep(0.2)  # spares a warning about waiting for it
         learner = role("learner", address, f"--run-dir={folder}", "--no-progress", *options)
         process, broker = stack.enter_context(running(*learner)), Broker(address, Stop())
         yield LiveRun(address, broker, wait_for(lambda: fetch_plan(broker)).id, server, process)

@@ -1,9 +1,9 @@
 """Lossless compression of images, made for random access.
 
-A segment's first frame is a key frame, and is stored whole. Each later frame is stored as the
-8-byte words in which it differs from the key, after one bit per word that marks them. A frame
-that differs in too many becomes the next key. So any frame is rebuilt from one copy and a few
-writes, and no frame takes more room than it would raw.
+A segment's key frame is its background: for each 8-byte word, the value that most frames have.
+Each frame is stored as the words in which it differs from the key, after one bit per word that
+marks them. A frame that differs in too many is stored whole, and becomes the next key. So any frame
+is rebuilt in one pass, and no segment takes more room than it would raw.
 """
 
 from dataclasses import dataclass
@@ -78,20 +78,39 @@ def _write_changes(frame: Array, key: Array, out: Array) -> int:
     return size
 
 
+@njit
+def _find_background(frames: Array, out: Array) -> None:
+    """Boyer and Moore's majority vote, for each word, among every fourth frame."""
+    leads = np.zeros(len(out), np.int64)
+    for row in range(0, len(frames), 4):
+        frame = frames[row]
+        for i in range(len(out)):
+            out[i] = out[i] if leads[i] else frame[i]
+            leads[i] += 1 if out[i] == frame[i] else -1
+
+
 _FRAMES = types.Array(types.uint64, 3, "C", readonly=True)
 
 
 @njit((_FRAMES, types.int64, types.int64[:, :, ::1]), nogil=True, cache=True)
 def _pack(frames: Array, most_words: int, places: Array) -> Array:
     segments, rows, words = frames.shape
-    draft, end = np.empty(frames.size + words, np.uint64), 0
+    draft, end = np.empty(frames.size + 2 * words, np.uint64), 0
     for segment in range(segments):
-        key, key_start = frames[segment, 0], 0
+        key_start, film = -1, frames[segment]
+        if most_words and rows > 1:
+            background, spare = draft[end : end + words], draft[end + words :]
+            _find_background(film, background)
+            # Two frames that take half their room pay for a key that is no frame itself.
+            first = _write_changes(film[0], background, spare)
+            if max(first, _write_changes(film[1], background, spare)) <= most_words:
+                key_start, end = end, end + words
         for row in range(rows):
-            frame = frames[segment, row]
-            size = _write_changes(frame, key, draft[end:]) if row and most_words else words
+            frame, key = film[row], draft[key_start : key_start + words]
+            keyed = most_words > 0 and key_start >= 0
+            size = _write_changes(frame, key, draft[end:]) if keyed else words
             if size > most_words:
-                key, key_start, size = frame, end, words
+                key_start, size = end, words
                 copy(frame, draft[end:])
             places[segment, row, 0], places[segment, row, 1] = key_start, end
             end += size

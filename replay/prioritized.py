@@ -54,7 +54,7 @@ class PrioritizedReplay:
         leaves = learnable * self._leaf_value(windows.get("priority", self.default_priority))
         useful = learnable.any(axis=1)  # the others could evict all that can be drawn
         if self.settings.stored_share < 1:
-            useful &= self.rng.random(len(useful)) < self.settings.stored_share
+            useful &= self.rng.random(len(leaves)) < self.settings.stored_share
         if useful.all():
             return self.put(rows, windows, leaves)
         rows, windows = ({n: c[useful] for n, c in part.items()} for part in (rows, windows))

@@ -90,3 +90,11 @@ def test_images_that_prove_too_large_end_the_run_after_the_warm_up(rig, monkeypa
     learner.lease.release({})
     with pytest.raises(ConfigError, match="would take"):
         rig.train(rig.learner(env="Picture"), actor, until=lambda: False)
+
+
+def test_what_moves_is_stored_only_where_it_is():
+    frames = np.zeros((1, 64, 7056), np.uint8)
+    frames[0, np.arange(64), 8 * np.arange(64)] = 255
+    block, places = pack(frames, compress=True)
+    assert block.words.nbytes == pytest.approx(7056 + 64 * (112 + 8), abs=16)
+    np.testing.assert_array_equal(unpacked(places, (7056,)), frames)
