@@ -78,7 +78,7 @@ def _write_changes(frame: Array, key: Array, out: Array) -> int:
     return size
 
 
-@njit
+@njit(nogil=True)
 def _find_background(frames: Array, out: Array) -> None:
     """Boyer and Moore's majority vote, for each word, among every fourth frame."""
     leads = np.zeros(len(out), np.int64)
