@@ -33,7 +33,7 @@ def main(address: Address, imports: tuple[str, ...]) -> None:
         import torch
 
         from apex_mesh.actor.loop import Actor
-        from apex_mesh.common.envs.make import import_module
+        from apex_mesh.common.modules import import_module
 
         torch.set_num_threads(1)
         for module in imports:

@@ -9,6 +9,7 @@ from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.agents.interface import Agent, Context
 from apex_mesh.common.curriculum import Results
 from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.rewards import in_unit
 from apex_mesh.common.wire import Array, Arrays
 
 
@@ -41,7 +42,7 @@ class Collector:
         self._totals = np.zeros(envs.size)
         self._returns: list[float] = []
         self._successes: list[bool] = []
-        self._rng = rng
+        self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
 
     def explore(self, rank: int, actors: int, env_steps: int) -> None:
@@ -70,7 +71,8 @@ class Collector:
             self.dealer.deal(ended)
 
     def _collected(self, segments: Arrays) -> Collected:
-        columns, prepared = self._layout.rows.items(), self._agent.prepare(segments)
+        columns = self._layout.rows.items()
+        prepared = self._agent.prepare(in_unit(segments, self.reward_unit))
         rows = {name: segments[name].astype(column.dtype, copy=False) for name, column in columns}
         windows, digest = ({}, prepared) if self._layout.digest else (prepared, {})
         episodes, self._returns, self._successes = (self._returns, self._successes), [], []

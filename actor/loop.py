@@ -13,9 +13,8 @@ from apex_mesh.actor.worker import Worker
 from apex_mesh.common import fleet
 from apex_mesh.common.broker import Broker, Signals
 from apex_mesh.common.messages import Heartbeat
-from apex_mesh.common.plans import fetch_plan
+from apex_mesh.common.plans import fetch_plan, trusted_config
 from apex_mesh.common.process import Meter, Stop, Stopped, Timer, background
-from apex_mesh.common.settings import parse_config
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -101,7 +100,7 @@ class Actor:
             return None
         if self.worker:
             self.worker.close()
-        self._watchdog.limit = parse_config(plan.config).actor.hung_seconds
+        self._watchdog.limit = trusted_config(plan, self._imports).actor.hung_seconds
         with self._watchdog:
             self.worker = worker = Worker(self._broker, self.id, plan, self._imports)
         self.beat()

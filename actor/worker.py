@@ -58,6 +58,7 @@ class Worker:
         else:
             self._version, self._updates = weights.version, weights.updates
             self._steps_on_weights, self._published_steps = 0, weights.env_steps
+            self.collector.reward_unit = weights.reward_unit
             if self.collector.dealer:
                 self.collector.dealer.follow(weights.passed_levels)
 

@@ -53,7 +53,7 @@ def evaluate(folder: Path, *options: object) -> Result:
 
 def fresh_return(folder: Path, episodes: int, seed: int) -> float:
     answer = evaluate(folder, f"--episodes={episodes}", f"--seed={1000 + seed}")
-    return round(float(answer["mean_return"]), 2)
+    return float(f"{answer['mean_return']:.5g}")
 
 
 def markdown(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 
 MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
+TOY_TEXT = "Taxi-v4", "FrozenLake-v1", "CliffWalking-v1"
 SEA_SIZES = 10, 20, 30
 PEER = "sb3-dqn"
 CARTPOLE = "--env=CartPole-v1 --target-return=475 --max-seconds=120"
 WORDLE = "--env=apex/Wordle-v0"
+RAW_REWARDS = "--set=env.normalize_rewards=false"
+"""As `rlsvi` has them in its presets for these tasks."""
 PLAIN_NETWORK = (
     "--set=network.hidden=[50,50] --set=network.layer_norm=false --set=network.standardize=false"
 )
@@ -63,14 +66,14 @@ STUDIES = {
             + ("--max-episodes=10000 --max-seconds=60" if size <= 20 else "--max-seconds=240")
             for size in SEA_SIZES
         },
-        plain("rlsvi", "dqn") | {"dqn plain": PLAIN_NETWORK},
+        {"rlsvi": "", "dqn": RAW_REWARDS, "dqn plain": f"{RAW_REWARDS} {PLAIN_NETWORK}"},
         seeds=5,
         fresh_episodes=1,
         only={"dqn": ("10", "20"), "dqn plain": ("20",)},
     ),
     "swingup": Study(
         {"Cart-pole swing-up": "--env=apex/CartPoleSwingUp-v0 --max-steps=1200000"},
-        plain("rlsvi", "dqn"),
+        {"rlsvi": "", "dqn": RAW_REWARDS},
         fresh_episodes=20,
     ),
     "atari100k": Study(
@@ -78,6 +81,27 @@ STUDIES = {
         {"rainbow": "--preset=data-efficient"},
         seeds=1,
         fresh_episodes=30,
+    ),
+    "untuned": Study(
+        {name: f"--env={name} --max-seconds=120" for name in TOY_TEXT},
+        plain("apex"),
+        seeds=1,
+        fresh_episodes=1000,
+    ),
+    "blackjack": Study(
+        {"Blackjack-v1": "--env=Blackjack-v1 --max-seconds=120"},
+        plain("apex"),
+        seeds=1,
+        fresh_episodes=20_000,
+    ),
+    "scales": Study(
+        {
+            f"CartPole times {factor}": f"--env=scaled_task:cartpole --max-seconds=60 "
+            f"--set=env.kwargs.factor={factor} --target-return={475 * factor}"
+            for factor in (1e-4, 1, 1e4)
+        },
+        plain("apex"),
+        seeds=1,
     ),
     "gradients": Study(
         {

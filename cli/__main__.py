@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -9,9 +10,18 @@ import click
 from apex_mesh.cli.dashboard.options import Display, display_options
 from apex_mesh.common.options import Address, import_option, option, redis_options, run_option
 from apex_mesh.common.process import Stop, Stopped, start_role
-from apex_mesh.learner.options import Request, training_options
+from apex_mesh.learner.options import Request, request_options, task_options, training_options
 
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
+run_dir_argument = click.argument("run_dir", type=click.Path(path_type=Path))
+changes_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="SECTION.KEY=VALUE",
+    help="Change a setting, such as env.kwargs.agents=16. Repeatable.",
+)
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.group("apex")
@@ -91,13 +101,7 @@ def status(address: Address, as_json: bool) -> None:
 
 @main.command()
 @click.argument("run_dirs", nargs=-1, required=True, type=click.Path(path_type=Path))
-@option(
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="curves.png",
-    show_default=True,
-    help="The picture to write.",
-)
+@option("--output", type=FILE, default="curves.png", show_default=True, help="The picture.")
 def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
     """Draw the learning curves of one or more runs."""
     from apex_mesh.cli.plot import plot_runs
@@ -108,25 +112,53 @@ def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
 
 
 @main.command("eval")
-@click.argument("run_dir", type=click.Path(path_type=Path))
+@run_dir_argument
 @option("--episodes", type=click.IntRange(1), default=20, show_default=True, help="How many.")
 @option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds the envs.")
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="SECTION.KEY=VALUE",
-    help="Change a setting, such as env.kwargs.agents=16. Repeatable.",
-)
+@option("--video", type=FILE, help="Also film one episode, to a .gif or .mp4 file.")
+@changes_option
 @json_option
 def evaluate(
-    run_dir: Path, episodes: int, seed: int, assignments: tuple[str, ...], as_json: bool
+    run_dir: Path,
+    episodes: int,
+    seed: int,
+    video: Path | None,
+    assignments: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Score a run's best policy on fresh episodes."""
     from apex_mesh.cli.evaluate import describe, score_run
+    from apex_mesh.common.settings import parse_assignments
 
-    score = score_run(run_dir, episodes, seed, assignments)
+    score = score_run(run_dir, episodes, seed, parse_assignments(assignments), video)
     click.echo(json.dumps(score) if as_json else describe(score))
+
+
+@main.command()
+@run_dir_argument
+@option(
+    "--output", type=FILE, default="policy.pt2", show_default=True, help="A .pt2 or .onnx file."
+)
+@changes_option
+def export(run_dir: Path, output: Path, assignments: tuple[str, ...]) -> None:
+    """Write a run's best policy as a torch.export program or as ONNX."""
+    from apex_mesh.cli.export.command import export_policy
+    from apex_mesh.common.settings import parse_assignments
+
+    click.echo(export_policy(run_dir, output, parse_assignments(assignments)))
+
+
+@main.command()
+@request_options(*task_options)
+@option("--steps", type=click.IntRange(1), default=5000, help="Random steps (5,000, within 10 s).")
+@json_option
+def check(request: Request, steps: int, as_json: bool) -> None:
+    """Try an env, report its faults, and suggest how to train on it."""
+    from apex_mesh.cli.check.command import check_env
+
+    report = check_env(request, steps)
+    click.echo(report.model_dump_json() if as_json else "\n".join(report.lines()))
+    sys.exit(1 if report.faults else 0)
 
 
 @main.command()

@@ -18,8 +18,8 @@ from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.progress import progress_table
 from apex_mesh.cli.supervision import Supervised
 from apex_mesh.common.broker import Broker, Key
-from apex_mesh.common.envs.make import module_of
 from apex_mesh.common.errors import RunError
+from apex_mesh.common.modules import modules_named
 from apex_mesh.common.options import Address
 from apex_mesh.common.process import Stop, Stopped, Timer
 from apex_mesh.common.status import Status
@@ -55,8 +55,7 @@ def launch(
 
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
         config.write_text(tomli_w.dumps(job.config.to_tables()), encoding="utf-8")
-        module = module_of(job.config.env.id)
-        imports = [f"--import={module}"] if module else []
+        imports = [f"--import={module}" for module in modules_named(job.config.to_tables())]
         if display:  # not supervised: the run goes on without it
             stack.callback(start("cli", "dashboard", *imports, *display.arguments()).stop)
         fleet = [

@@ -64,6 +64,10 @@ class EnvSettings(Section):
     """A Gymnasium id, `module:callable`, or `module:id` for an id that the module registers."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for the env, as in `--set env.kwargs.gravity=-5.0`."""
+    isolate: bool | None = None
+    """Give each env a process of its own. Unset, that is done if a second one fails to start."""
+    normalize_rewards: bool = False
+    """Learn from rewards divided by the root mean square of all so far that were not 0."""
     sticky_actions: Share = 0.25
     """Atari: the chance in each tick that the action before is repeated."""
     noops: NonNegativeInt = 30
@@ -76,14 +80,16 @@ class EnvSettings(Section):
 
 class AgentSettings(Section):
     name: str = "apex"
-    """The algorithm."""
+    """The algorithm: a built-in name, or `module:Class` for your own."""
 
 
 class NetworkSettings(Section):
     frames: PositiveInt = 1
     """Consecutive observations that the network sees at once."""
+    custom: str | None = None
+    """`module:Class` of your own first layers, in place of the scaling and the convolutions."""
     standardize: bool = True
-    """Shift and scale each input to mean 0 and variance 1. Not applied before convolutions."""
+    """Shift and scale each input to mean 0 and variance 1, or a whole image unless it is uint8."""
     convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] = ()
     """Channels, kernel size and stride of each convolution. For images only."""
     residual_blocks: NonNegativeInt = 0

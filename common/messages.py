@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Self
 
 from numpy import ndarray
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from apex_mesh.common.layout import Layout
 from apex_mesh.common.status import ActorFigures
@@ -30,6 +30,7 @@ class Weights(Message):
     updates: NonNegativeInt
     env_steps: NonNegativeInt = 0
     """The run's count when they were published, for exploration that follows a schedule."""
+    reward_unit: PositiveFloat = 1.0
     passed_levels: tuple[str, ...] = ()
     state_dict: ArrayFields
 

@@ -72,7 +72,7 @@ import_option = option(
     multiple=True,
     type=Words(),
     metavar="MODULE",
-    help="A module that defines or registers the run's env. Repeatable.",
+    help="A module with the run's env, network or agent. Repeatable.",
 )
 
 

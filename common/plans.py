@@ -6,10 +6,11 @@ from typing import Any
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.broker import Broker
-from apex_mesh.common.envs.make import module_of
+from apex_mesh.common.config import Config
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError, RunError
 from apex_mesh.common.messages import Plan, Weights
+from apex_mesh.common.modules import modules_named
 from apex_mesh.common.settings import parse_config
 from apex_mesh.common.weights import load_weights
 from apex_mesh.common.wire import BadMessage
@@ -24,15 +25,19 @@ def fetch_plan(broker: Broker) -> Plan | None:
         raise RunError(f"Cannot read the plan of run {broker.run!r}: {error}.") from None
 
 
-def build_agent(plan: Plan, imports: Collection[str]) -> Agent[Any]:
-    """Refuses a plan whose env lies in a module that is not among `imports`."""
-    config = parse_config(plan.config)
-    module = module_of(config.env.id)
-    if module is not None and module not in imports:
+def trusted_config(plan: Plan, imports: Collection[str]) -> Config[Any]:
+    """Refuses a plan that names a module which is not among `imports`."""
+    if missing := [module for module in modules_named(plan.config) if module not in imports]:
+        options = " ".join(f"--import {module}" for module in missing)
         raise ConfigError(
-            f"The run's env is {config.env.id!r}, and no module is imported on Redis's word. "
-            f"If you trust it, start this command with: --import {module}"
+            "The run needs code of its own, and no module is imported on Redis's word. "
+            f"If you trust it, start this command with: {options}"
         )
+    return parse_config(plan.config)
+
+
+def build_agent(plan: Plan, imports: Collection[str]) -> Agent[Any]:
+    config = trusted_config(plan, imports)
     return agent_class(config.agent.name)(config, Task.from_data(plan.task))
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
@@ -32,6 +32,10 @@ def parse_assignment(text: str) -> Tables:
     if not (key and equals):
         raise ConfigError(f"--set takes section.key=value, not {text!r}.")
     return nest(key, _parse_value(value))
+
+
+def parse_assignments(texts: Iterable[str]) -> Tables:
+    return merge(*map(parse_assignment, texts))
 
 
 def _parse_value(text: str) -> Any:

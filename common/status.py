@@ -22,6 +22,8 @@ class Counters(BaseModel):
     stale_messages: int = 0
     rejected_priorities: int = 0
     skipped_updates: int = 0
+    nonzero_rewards: int = 0
+    reward_unit: float = 1.0
     passed_levels: tuple[str, ...] = ()
 
 

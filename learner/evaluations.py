@@ -5,15 +5,27 @@ import time
 from statistics import fmean
 
 from apex_mesh.common.broker import Broker
+from apex_mesh.common.config import EvaluationSettings
 from apex_mesh.common.folder import SavedPolicy, write_atomically
 from apex_mesh.common.messages import Score, Weights
 from apex_mesh.common.process import Timer
+from apex_mesh.common.status import Status
 from apex_mesh.common.wire import BadMessage
 from apex_mesh.learner.averaging import WeightAverage
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease
 
 log = logging.getLogger(__name__)
+FREE_SECONDS = 10
+"""A first evaluation of about this length need not wait for its share of the time."""
+
+
+def first_is_affordable(status: Status, settings: EvaluationSettings) -> bool:
+    """With slow or endless episodes, scoring untrained weights could take most of a run."""
+    length = min(settings.max_steps, status.env_steps / max(1, status.episodes))
+    speed = max((a.steps_per_second / max(0.01, 1 - a.waiting) for a in status.fleet), default=0)
+    seconds = FREE_SECONDS + status.train_seconds * settings.share
+    return settings.share == 1 or settings.episodes * length <= speed * seconds
 
 
 class Evaluations:
@@ -35,12 +47,12 @@ class Evaluations:
     def consider(self, published: Weights) -> None:
         self._average.add(published)
 
-    def step(self) -> bool:
-        """Returns whether a score has come in."""
+    def step(self, status: Status | None) -> bool:
+        """Returns whether a score has come in. `status` is the latest report."""
         scored = False
         if self._pinned is None:
             candidate = self._average.weights
-            if candidate.updates >= self._next_update and time.monotonic() >= self._next_time:
+            if candidate.updates >= self._next_update and self._is_time(status):
                 self._pinned = candidate
                 self._lease.write(
                     {"evaluation": candidate.encode(), "evaluation:version": candidate.version}
@@ -60,6 +72,11 @@ class Evaluations:
         if self.best is None:
             self._average.add(newest)
             self._save(self._average.weights, None)
+
+    def _is_time(self, status: Status | None) -> bool:
+        if self.latest is None and status and status.fleet:
+            return first_is_affordable(status, self._settings)
+        return time.monotonic() >= self._next_time
 
     def _accept(self, pinned: Weights, score: Score) -> None:
         if score.version != pinned.version:

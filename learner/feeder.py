@@ -9,6 +9,7 @@ import torch
 
 from apex_mesh.common.agents.interface import Agent, Tensors
 from apex_mesh.common.layout import Column, Columns
+from apex_mesh.common.rewards import in_unit
 from apex_mesh.common.status import Counters
 from apex_mesh.common.wire import Array, Arrays
 from apex_mesh.learner.cuda import Upload
@@ -91,8 +92,8 @@ class Feeder:
         if (sample := self._replay.sample(self._counters.updates, WAIT_SECONDS)) is None:
             self._free.put(tray)
             return
-        agent = self._agent
-        arrays = agent.assemble(sample.rows, sample.windows) | {"weights": sample.weights}
+        agent, rows = self._agent, in_unit(sample.rows, self._counters.reward_unit)
+        arrays = agent.assemble(rows, sample.windows) | {"weights": sample.weights}
         tray = tray or Tray(batch_columns(arrays, agent.task.observation), agent.device)
         tray.fill(sample.keys, arrays)
         self._ready.put(tray)

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.config import Config
 from apex_mesh.common.devices import choose_device
+from apex_mesh.common.envs.isolated import open_env, refuses_a_twin
 from apex_mesh.common.envs.make import with_files_read
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError, import_extra
@@ -22,7 +24,7 @@ from apex_mesh.common.settings import (
     Tables,
     merge,
     nest,
-    parse_assignment,
+    parse_assignments,
     parse_config,
     read_toml,
 )
@@ -54,15 +56,10 @@ class Job:
 
 
 def prepare_job(request: Request, run_name: str) -> Job:
-    asked = merge(
-        read_toml(request.config_file) if request.config_file else {},
-        *map(parse_assignment, request.assignments),
-        *(nest(key, value) for key, value in request.flags.items()),
-    )
-    asked = merge(asked, nest("env.kwargs", with_files_read(_identity(asked).env).kwargs))
-    folder = RunFolder(request.run_dir or _default_folder(asked, run_name))
+    asked = asked_settings(request)
+    folder = RunFolder(request.run_dir or default_folder(asked, run_name))
     used = checkpoint_paths(folder) or folder.best.exists()
-    config, task = _resume(asked, folder) if used else _start(asked)
+    config, task = _resume(asked, folder) if used else fresh_config(*meet_env(asked))
     device = choose_device(config.run.device)
     if config.learner.tensorboard:
         import_extra("tensorboard", "tensorboard", "--tensorboard")
@@ -74,21 +71,39 @@ def prepare_job(request: Request, run_name: str) -> Job:
     return Job(config, agent, folder, device)
 
 
+def asked_settings(request: Request) -> Tables:
+    asked = merge(
+        read_toml(request.config_file) if request.config_file else {},
+        parse_assignments(request.assignments),
+        *(nest(key, value) for key, value in request.flags.items()),
+    )
+    return merge(asked, nest("env.kwargs", with_files_read(_identity(asked).env).kwargs))
+
+
 def _identity(asked: Tables) -> Config[Any]:
     """The settings that choose the preset and the folder. The rest are checked on top of it."""
     tables = {name: table for name, table in asked.items() if name in ("run", "env", "agent")}
     return parse_config(tables)
 
 
-def _default_folder(asked: Tables, run_name: str) -> Path:
+def default_folder(asked: Tables, run_name: str) -> Path:
     config = _identity(asked)
     name = f"{run_name}-{config.agent.name}-{config.env.id}-{config.run.seed}"
     return Path("runs", re.sub(r"[^\w.-]", "_", name))
 
 
-def _start(asked: Tables) -> tuple[Config[Any], Task]:
+def meet_env(asked: Tables) -> tuple[Tables, Task]:
+    """The settings with `env.isolate` decided, and the env's task."""
+    settings = _identity(asked).env
+    with closing(open_env(settings)) as env:
+        task = Task.of(env)
+        isolate = refuses_a_twin(settings) if settings.isolate is None else settings.isolate
+    return merge(asked, nest("env.isolate", isolate)), task
+
+
+def fresh_config(asked: Tables, task: Task) -> tuple[Config[Any], Task]:
+    """Lays the settings over their preset, which may give the env other arguments."""
     identity = _identity(asked)
-    task = Task.probe(identity.env)
     require_handled(identity.agent.name, identity.env.id, task.actions.kind)
     if identity.run.preset is None:
         preset = automatic_preset(identity.agent.name, identity.env.id, task.kind)
@@ -123,7 +138,7 @@ def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             _refuse_change(folder, f"{key}.{name}", old.get(name), new.get(name))
-    elif old != new:
+    elif old != new and key != "env.isolate":
         raise ConfigError(
             f"{folder.path} holds a different run: its {key} is {reprlib.repr(old)}, not "
             f"{reprlib.repr(new)}. Give another --run-dir."

@@ -1,6 +1,7 @@
 """The options that describe a training run. This module imports nothing slow."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,42 +37,56 @@ class Request:
     flags: dict[str, Any] = field(default_factory=dict)
 
 
-def training_options(command: Command) -> Command:
-    """Add the training options, and pass them on as `request`."""
+task_options = (
+    option("--env", metavar="ID", help="A Gymnasium id or module:callable (CartPole-v1)."),
+    option("--agent", metavar="NAME", help="The algorithm, or module:Class (apex)."),
+    option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
+    option(
+        "--set",
+        "assignments",
+        multiple=True,
+        type=Words(),
+        metavar="SECTION.KEY=VALUE",
+        help="One setting. Repeatable.",
+    ),
+)
 
-    @functools.wraps(command)
-    def with_request(
-        run_dir: Path | None, config: Path | None, assignments: tuple[str, ...], **rest: Any
-    ) -> Any:
-        flags = {key: value for name, key in FLAGS.items() if (value := rest.pop(name)) is not None}
-        return command(request=Request(run_dir, config, assignments, flags), **rest)
 
-    return with_options(
-        with_request,
-        option("--env", metavar="ID", help="A Gymnasium id or module:callable (CartPole-v1)."),
-        option("--agent", metavar="NAME", help="The algorithm (apex)."),
-        option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
-        option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
-        option(
-            "--set",
-            "assignments",
-            multiple=True,
-            type=Words(),
-            metavar="SECTION.KEY=VALUE",
-            help="One setting. Repeatable.",
-        ),
-        option("--seed", type=int, help="The random seed (0)."),
-        option(
-            "--run-dir",
-            type=click.Path(file_okay=False, path_type=Path),
-            help="The run folder (under runs/). A folder with a checkpoint is resumed.",
-        ),
-        option("--device", help="cpu, cuda or cuda:N (CUDA when present)."),
-        option("--init-from", metavar="RUN_DIR", help="Start from this run's best policy."),
-        option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
-        option("--target-return", type=float, help="Finish when an evaluation reaches this."),
-        option("--max-seconds", type=float, help="Finish after this much training time."),
-        option("--max-steps", type=int, help="Finish after this many env steps."),
-        option("--max-episodes", type=int, help="Finish after this many episodes."),
-        option("--max-updates", type=int, help="Finish after this many updates."),
-    )
+def request_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Adds these options to a command, and passes them on as `request`."""
+
+    def add(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_request(
+            config: Path | None,
+            assignments: tuple[str, ...],
+            run_dir: Path | None = None,
+            **rest: Any,
+        ) -> Any:
+            given = {key: rest.pop(name, None) for name, key in FLAGS.items()}
+            flags = {key: value for key, value in given.items() if value is not None}
+            return command(request=Request(run_dir, config, assignments, flags), **rest)
+
+        return with_options(with_request, *options)
+
+    return add
+
+
+training_options = request_options(
+    *task_options,
+    option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
+    option("--seed", type=int, help="The random seed (0)."),
+    option(
+        "--run-dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="The run folder (under runs/). A folder with a checkpoint is resumed.",
+    ),
+    option("--device", help="cpu, cuda or cuda:N (CUDA when present)."),
+    option("--init-from", metavar="RUN_DIR", help="Start from this run's best policy."),
+    option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
+    option("--target-return", type=float, help="Finish when an evaluation reaches this."),
+    option("--max-seconds", type=float, help="Finish after this much training time."),
+    option("--max-steps", type=int, help="Finish after this many env steps."),
+    option("--max-episodes", type=int, help="Finish after this many episodes."),
+    option("--max-updates", type=int, help="Finish after this many updates."),
+)

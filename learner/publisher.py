@@ -48,6 +48,7 @@ class Publisher:
             version=f"{self._lease.id}-{counters.updates}",
             updates=counters.updates,
             env_steps=counters.env_steps,
+            reward_unit=counters.reward_unit,
             passed_levels=counters.passed_levels,
             state_dict=require_finite(snapshot.state.arrays()),
         )

@@ -23,6 +23,7 @@ class Reporter:
         self._reports, self._histories, self._log_lines = Timer(0.5), Timer(1.0), Timer(5.0)
         self._heartbeats: list[Heartbeat] = []
         self._queue_length = 0
+        self.latest: Status | None = None
 
     def open(self, counters: Counters) -> None:
         self._journal.open(counters)
@@ -32,7 +33,7 @@ class Reporter:
         if not (self._reports.due() or scored):
             return
         self.look_at_fleet()
-        status = self._status("running")
+        self.latest = status = self._status("running")
         self._journal.add(status, notable=scored)
         self._lease.write(self._values(status, with_history=self._histories.due()))
         if self._log_lines.due():

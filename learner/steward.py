@@ -50,7 +50,7 @@ class Steward:
         if self._to_publish is not None:
             self._evaluations.consider(self._publisher.publish(self._to_publish))
             self._to_publish = None
-        self._reporter.step(scored=self._evaluations.step())
+        self._reporter.step(scored=self._evaluations.step(self._reporter.latest))
         if self._saving is not None and self._saving.writing.done():
             self._finish(self._saving)
             self._reporter.summarise("running")

@@ -9,6 +9,7 @@ from apex_mesh.common.curriculum import Examiner
 from apex_mesh.common.errors import diverged
 from apex_mesh.common.messages import Experience, Plan
 from apex_mesh.common.process import Timer
+from apex_mesh.common.rewards import count_rewards
 from apex_mesh.common.status import Counters
 from apex_mesh.common.wire import BadMessage, NotFinite
 from apex_mesh.replay.store import Store
@@ -89,6 +90,9 @@ class Drain:
     def _store(self, message: Experience) -> None:
         counters = self._counters
         counters.env_steps += int(self._plan.layout.transitions(message.rows["last"]).sum())
+        if self._plan.config["env"]["normalize_rewards"]:
+            rewards = message.rows.get("rewards", message.rows["reward"])
+            count_rewards(counters, rewards[:, -self._plan.layout.segment_steps :])
         counters.episodes += len(message.returns)
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)

@@ -89,6 +89,23 @@ def test_redis_opens_to_other_machines_only_with_the_users_own_password():
     assert services["actor"]["environment"]["APEX_REDIS_PASSWORD"] == "mine"
 
 
+def test_the_example_mounts_an_env_where_each_role_finds_it():
+    services = Project("examples/compose.courier.yml").services()
+    for role in "learner", "actor", "dashboard":
+        mounts = {volume["target"]: volume["source"] for volume in services[role]["volumes"]}
+        assert mounts["/work/courier.py"] == str(ROOT / "examples/courier.py")
+        assert services[role]["environment"]["APEX_IMPORT"] == "courier"
+
+
+@pytest.mark.compose
+@pytest.mark.timeout(1800)
+def test_a_mounted_env_is_solved(project):
+    project.command.append(f"--file={ROOT / 'examples/compose.courier.yml'}")
+    project("up", "--detach", "--build", "--scale=actor=2", APEX_TARGET_RETURN="1")
+    status = wait_until(lambda: (now := project.status()).get("reached_target") and now, 300)
+    assert status["env"] == "courier:Courier"
+
+
 @pytest.fixture
 def project(tmp_path):
     assets = {"services": {"dashboard": {"volumes": [f"{ASSETS}:/assets:ro"]}}}

@@ -2,10 +2,14 @@ import ast
 import shutil
 import subprocess
 import sys
+import venv
 import zipfile
 from pathlib import Path
+from sysconfig import get_path
 
 import pytest
+
+from support.commands import read_summary
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
@@ -37,16 +41,32 @@ def test_a_role_does_not_load_what_it_has_no_use_for(module, library):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_the_wheel_holds_every_source_and_data_file(tmp_path):
+@pytest.fixture
+def wheel(tmp_path):
     source = tmp_path / "source"
     for package in MAY_IMPORT:
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__py*"))
-    expected = {f"apex_mesh/{p.relative_to(source)}" for p in source.rglob("*") if p.is_file()}
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
     build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert {
-        name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name
-    } == expected
+    shutil.rmtree(source)
+    return next(tmp_path.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_source_and_data_file(wheel):
+    files = (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.*"))
+    expected = {f"apex_mesh/{p.relative_to(ROOT)}" for p in files if "__pycache__" not in p.parts}
+    assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in n} == expected
+
+
+def test_the_wheel_solves_cartpole_away_from_the_checkout(wheel, commands, tmp_path):
+    venv.create(home := tmp_path / "venv")
+    python, install = home / "bin/python", ("install", "--no-deps", "--no-index", wheel)
+    commands.run("python", "-m", "pip", f"--python={python}", *install)
+    # This lends it the dependencies, but not the hook that leads to the checkout.
+    next(home.glob("lib/*/site-packages")).joinpath("lent.pth").write_text(get_path("purelib"))
+    where = "import apex_mesh.cli; print(apex_mesh.cli.__file__)"
+    assert commands.run(python, "-c", where).startswith(str(home))
+    commands.run(home / "bin/apex", "train", "--target-return=475", "--run-dir=run")
+    assert read_summary(tmp_path / "run")["reached_target"]

@@ -1,12 +1,11 @@
 """Plays the newest weights in an env of the dashboard's own, so no actor is slowed by rendering."""
 
-import os
 from collections.abc import Collection
 
 from apex_mesh.common.broker import Broker
-from apex_mesh.common.envs.make import Env, import_module, make_env
-from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.envs.make import make_drawing_env
 from apex_mesh.common.messages import Plan
+from apex_mesh.common.modules import import_module
 from apex_mesh.common.plans import build_agent, load_published
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.process import Timer
@@ -23,22 +22,10 @@ class Player:
             import_module(module)
         self._agent = agent = build_agent(plan, imports)
         self._policy, self.env_id = Policy(agent), agent.config.env.id
-        for device in "VIDEO", "AUDIO":  # pygame would look for a screen and a sound card
-            os.environ.setdefault(f"SDL_{device}DRIVER", "dummy")
-        self._env = self._drawing_env()
+        self._env = make_drawing_env(agent.config.env)
         self._steps = max(1, round(self._env.metadata.get("render_fps", 0) / FRAMES_PER_SECOND))
         self._downloads = Timer(WEIGHTS_SECONDS, due_now=True)
         self._over = True
-
-    def _drawing_env(self) -> Env:
-        settings = self._agent.config.env
-        if (env := make_env(settings)).render_mode == "rgb_array":
-            return env
-        env.close()
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise ConfigError(f"{settings.id} has no render mode rgb_array.")
-        kwargs = settings.kwargs | {"render_mode": "rgb_array"}
-        return make_env(settings.model_copy(update={"kwargs": kwargs}))
 
     def next_frame(self) -> Array:
         """Play on at the env's own speed, or up to the end of the episode."""

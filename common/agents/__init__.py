@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from apex_mesh.common.errors import ConfigError, unknown
+from apex_mesh.common.modules import find_class, module_of
 
 if TYPE_CHECKING:
     from apex_mesh.common.agents.interface import Agent
@@ -23,6 +24,8 @@ AGENTS = {
 
 
 def agent_class(name: str) -> "type[Agent[Any]]":
+    if module_of(name) is not None:
+        return find_class(name, import_module(f"{__name__}.interface").Agent)
     if name not in AGENTS:
         raise unknown("agent", name, AGENTS)
     module, _, attribute = AGENTS[name].partition(".")
@@ -30,9 +33,13 @@ def agent_class(name: str) -> "type[Agent[Any]]":
     return found
 
 
+def agents_for(actions: str) -> list[str]:
+    return [name for name in AGENTS if agent_class(name).handles == actions]
+
+
 def require_handled(name: str, env: str, actions: str) -> None:
     if agent_class(name).handles != actions:
-        able = " or ".join(other for other in AGENTS if agent_class(other).handles == actions)
+        able = " or ".join(agents_for(actions))
         raise ConfigError(
             f"{env} has {actions} actions, which {name} cannot handle. Use --agent {able}."
         )

@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Standardize, Torso, stream
-from apex_mesh.common.agents.optimizer import Optimizer, flat_gradient
+from apex_mesh.common.agents.networks import Torso, stream
+from apex_mesh.common.agents.optimizer import Optimizer, flat_gradient, trainable
 from apex_mesh.common.agents.policies import Logits, draw_actions, entropy, log_chances
 from apex_mesh.common.agents.transitions import RewardSettings
 from apex_mesh.common.agents.windows import push_frame, rows_at, stack_times
@@ -70,10 +70,10 @@ class A3c(Agent[A3cSettings]):
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1)
         self.policy = ActorCritic(task, config)
-        self._scales_inputs = isinstance(self.policy.torso.front, Standardize)
+        self._scales_inputs = self.policy.torso.scaling is not None
 
     def digest_columns(self) -> Columns:
-        size = sum(weight.numel() for weight in self.policy.parameters())
+        size = sum(weight.numel() for weight in trainable(self.policy.parameters()))
         columns = {"metrics": Column(dtype="float32", shape=(len(METRICS),))}
         if self._scales_inputs:  # the learner sees no other observations to fit the scaling to
             view, counts = self.task.view, (self.config.actor.envs, self.config.network.frames)
@@ -86,6 +86,9 @@ class A3c(Agent[A3cSettings]):
         log_chance, value = self.policy(self.tensor(stack), self.legal(step))
         action = draw_actions(log_chance.exp().numpy(force=True), context)
         return Decision(action, stack, {"value": value.numpy(force=True)})
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy(seen["frames"], None)[0], memory
 
     def prepare(self, segment: Arrays) -> Arrays:
         settings, lead = self.settings, self.window.lead
@@ -113,7 +116,7 @@ class A3c(Agent[A3cSettings]):
         spread = entropy(log_chance if settings.entropy_bonus else log_chance.detach())
         loss = settings.value_weight * value_loss + policy_loss - settings.entropy_bonus * spread
         means = torch.stack([loss, value_loss, spread, value]).sum(1) / max(1, len(envs))
-        gradient = flat_gradient(means[0], list(self.policy.parameters()))
+        gradient = flat_gradient(means[0], trainable(self.policy.parameters()))
         digest = {"metrics": means.numpy(force=True)}
         if self._scales_inputs:
             digest["inputs"] = rows_at(segment["obs"], stacks[:, -1])

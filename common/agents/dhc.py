@@ -94,8 +94,10 @@ class Inputs(NamedTuple):
 
 
 def _worth_computing(flags: Tensor) -> Tensor:
-    """The indices where `flags` hold. On a GPU all of them, as its graphs need fixed shapes."""
-    return flags.nonzero()[:, 0] if flags.is_cpu else torch.arange(len(flags), device=flags.device)
+    """The indices where `flags` hold, or all where shapes must be fixed: on a GPU, or to export."""
+    if flags.is_cpu and not torch.compiler.is_compiling():
+        return flags.nonzero()[:, 0]
+    return torch.arange(len(flags), device=flags.device)
 
 
 def _lens(view: Column, focus: float) -> Tensor:
@@ -187,10 +189,11 @@ class Dhc(Agent[DhcSettings]):
             raise ConfigError("dhc remembers earlier views, so network.frames must be 1.")
         self.window = self.settings.window(history=0)
         self.policy = TeamQ(task, config)
+        self.memory_shape = *task.actions.column.shape, self.settings.memory
+        self.score_inputs = "present", "neighbours", *["noise"] * bool(self.settings.temperature)
 
     def window_columns(self) -> Columns:
-        shape = *self.task.actions.column.shape, self.settings.memory
-        return {"memory": Column(dtype="float16", shape=shape)}
+        return {"memory": Column(dtype="float16", shape=self.memory_shape)}
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return self.settings.epsilons(ladder)
@@ -207,6 +210,11 @@ class Dhc(Agent[DhcSettings]):
             jittered = q + self.settings.temperature * context.rng.gumbel(size=q.shape)
         action = epsilon_greedy(jittered, step.get(MASK), context)
         return Decision(action, memory, {"q": q, "memory": state})
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        seen = seen | {"obs": seen["frames"][:, 0]}
+        q, memory = self.policy(Inputs(*(seen[name][:, None] for name in Inputs._fields)), memory)
+        return q[:, 0] + self.settings.temperature * seen.get("noise", 0), memory
 
     def prepare(self, segment: Arrays) -> Arrays:
         window, teams = self.window, len(segment["last"])
@@ -241,7 +249,7 @@ class Dhc(Agent[DhcSettings]):
 
     def before_update(self, batch: Tensors, updates: int) -> None:
         if updates % self.settings.target_every == 0:
-            if self.config.network.standardize:
+            if self.policy.torso.scaling is not None:
                 self.policy.torso.fit(batch["obs"][batch["present"]])
             copy_weights(self.policy, into=self.target)
 

@@ -74,6 +74,9 @@ class Dpg(Agent[DpgSettings]):
             action += context.exploration[:, None] * context.rng.standard_normal(action.shape)
         return Decision(action.clip(-1, 1), stack, {})
 
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy(seen["frames"]).tanh(), memory
+
     def start_learning(self) -> None:
         self.critic = TwinQ(self.task, self.config.network).to(self.device)
         self.target, self.target_critic = frozen_copy(self.policy), frozen_copy(self.critic)

@@ -42,7 +42,7 @@ class Lesson(NamedTuple):
 class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """One algorithm. Its `state_dict` is all that a checkpoint needs, optimisers included."""
 
-    Settings: ClassVar[type[AgentSettings]]
+    Settings: ClassVar[type[AgentSettings]] = AgentSettings
     handles: ClassVar[ActionKind] = "Discrete"
     window: Window
     policy: nn.Module
@@ -51,6 +51,10 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """Independent batches that each update gets, one after another. The ratio counts one."""
     phase: Hashable = None
     """Where updates are of several kinds, `before_update` sets this to the kind of the next."""
+    memory_shape: tuple[int, ...] = (0,)
+    """Of one env's recurrent state, as `score_actions` takes it."""
+    score_inputs: tuple[str, ...] = ()
+    """What else `score_actions` needs from an exported policy's caller."""
     _anchor: Tensor
 
     def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
@@ -74,7 +78,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
             window=self.window,
             segment=self.config.actor.segment,
             envs=self.config.actor.envs,
-            rows={"last": rows["last"]} if digest else rows,  # enough to count the steps
+            rows={name: rows[name] for name in ("last", "reward")} if digest else rows,
             windows=self.window_columns(),
             digest=digest,
         )
@@ -101,6 +105,14 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     @abstractmethod
     def act(self, step: Arrays, state: Any, context: Context) -> Decision:
         """Choose for all of an actor's envs at once. `step["first"]` marks a state to reset."""
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """For export: greedy `act` in tensor operations alone, and the next memory.
+
+        `seen` has `frames`, `first` and `last_action`. The highest score is the action taken, and
+        for continuous actions the scores are the action.
+        """
+        return self.policy(seen["frames"]), memory
 
     def prepare(self, segment: Arrays) -> Arrays:
         """On the actor: from rows and extras [envs, rows, ...] to values [envs, windows, ...]."""

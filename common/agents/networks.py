@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from apex_mesh.common.agents.custom_front import CustomFront
 from apex_mesh.common.config import NetworkSettings
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError
@@ -111,7 +112,10 @@ class Convolutions(nn.Module):
 
 
 class Standardize(nn.Module):
-    """Flattens inputs, and shifts and scales each by the moments of the batches fitted so far."""
+    """Flattens inputs, and shifts and scales each by the moments of the batches fitted so far.
+
+    With a width of 1, all inputs share their moments, as the pixels of an image should.
+    """
 
     MEMORY = 200
     """Batches older than about this many fade, so the scaling follows a changed env."""
@@ -129,7 +133,7 @@ class Standardize(nn.Module):
         self.register_buffer("batches", torch.zeros(()))
 
     def fit(self, inputs: Tensor) -> None:
-        inputs = as_float(inputs.flatten(1))
+        inputs = as_float(inputs.reshape(-1, len(self.scale)))
         mean, variance = self.moments
         self.batches.add_(1).clamp_(max=self.MEMORY)
         new_variance, new_mean = torch.var_mean(inputs, dim=0, correction=0)
@@ -144,6 +148,12 @@ class Standardize(nn.Module):
         return torch.addcmul(self.shift, as_float(inputs.flatten(1)), self.scale).clamp_(-5, 5)
 
 
+def image_scaling(task: Task, settings: NetworkSettings) -> Standardize | None:
+    """For convolutions, which themselves scale only uint8."""
+    unscaled = settings.standardize and task.view.dtype not in ("uint8", "bool")
+    return Standardize(1) if unscaled else None
+
+
 class Torso(nn.Module):
     """Frame stacks [batch, frames, ...] of the task's own dtype to features [batch, width]."""
 
@@ -151,8 +161,12 @@ class Torso(nn.Module):
         super().__init__()
         shape, inputs = task.view.shape, settings.frames * task.view.size
         self.front: nn.Module
-        if settings.convolutions:
-            self.front = Convolutions(shape, settings)
+        self.contrast: Standardize | None = None
+        if settings.custom:
+            self.front = CustomFront(settings.custom, task, settings.frames)
+            inputs = self.front.width
+        elif settings.convolutions:
+            self.front, self.contrast = Convolutions(shape, settings), image_scaling(task, settings)
             inputs = self.front.width
         else:
             self.front = Standardize(inputs) if settings.standardize else nn.Flatten()
@@ -160,12 +174,18 @@ class Torso(nn.Module):
         self.layers = nn.Sequential(*dense_layers(widths, settings.layer_norm))
         self.width = widths[-1]
 
+    @property
+    def scaling(self) -> Standardize | None:
+        return self.front if isinstance(self.front, Standardize) else self.contrast
+
     def fit(self, frames: Tensor) -> None:
         """Adapt the scaling of inputs to a batch."""
-        if isinstance(self.front, Standardize):
-            self.front.fit(frames)
+        if self.scaling is not None:
+            self.scaling.fit(frames)
 
     def forward(self, frames: Tensor) -> Tensor:
+        if self.contrast is not None:
+            frames = self.contrast(frames).view(frames.shape)
         inputs = self.front(frames)
         features: Tensor = self.layers(inputs if inputs.is_floating_point() else as_float(inputs))
         return features

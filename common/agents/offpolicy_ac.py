@@ -104,6 +104,9 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         action = draw_actions(chances, context)
         return Decision(action, stack, {"mu": chances[np.arange(len(action)), action]})
 
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy(seen["frames"], None), memory
+
     def prepare(self, segment: Arrays) -> Arrays:
         return {"mu": segment["mu"][:, self.window.lead : -self.window.lookahead]}
 

@@ -17,6 +17,10 @@ FIRST_LOSS_SCALE, MOST_LOSS_SCALE = 2.0**14, 2.0**24
 LOSS_SCALE_GROWTH = 2 ** (1 / 2000)
 
 
+def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    return [parameter for parameter in parameters if parameter.requires_grad]
+
+
 def flat_gradient(loss: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """It is returned and not accumulated, so there is nothing to clear."""
     with full_precision(loss.device):
@@ -46,7 +50,7 @@ class Optimizer(nn.Module):
     def __init__(self, parameters: Iterable[nn.Parameter], settings: OptimizerSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.weights = [parameter for parameter in parameters if parameter.requires_grad]
+        self.weights = trainable(parameters)
         self.vector = vector = nn.utils.parameters_to_vector(self.weights).detach()
         nn.utils.vector_to_parameters(vector, self.weights)
         self.register_buffer("mean", torch.zeros_like(vector))

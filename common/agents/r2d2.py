@@ -113,9 +113,10 @@ class R2d2(Agent[R2d2Settings]):
         # The row before a sequence holds the last action.
         self.window = self.settings.window(history=max(1, config.network.frames - 1))
         self.policy = RecurrentQ(task, config)
+        self.memory_shape, self.score_inputs = (2, self.settings.memory), ("reward",)
 
     def window_columns(self) -> Columns:
-        return {"memory": Column(dtype="float32", shape=(2, self.settings.memory))}
+        return {"memory": Column(dtype="float32", shape=self.memory_shape)}
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return self.settings.epsilons(ladder)
@@ -126,7 +127,7 @@ class R2d2(Agent[R2d2Settings]):
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: State, context: Context) -> Decision:
-        stack, reward = push_frame(state.stack, step), self.settings.shaped(step["reward"])
+        stack, reward = push_frame(state.stack, step), self._shown(step["reward"])
         shown = stack, state.last_action, reward, step["first"]
         inputs = Inputs(*(self.tensor(part[:, None]) for part in shown))
         q, memory = (
@@ -136,6 +137,12 @@ class R2d2(Agent[R2d2Settings]):
         return Decision(
             action, State(stack, action, memory), {"q": q[:, 0], "memory": state.memory}
         )
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        reward, drifts = seen["reward"], self.config.env.normalize_rewards
+        seen = seen | {"reward": reward.sign() if drifts else self.settings.shaped(reward)}
+        q, memory = self.policy(Inputs(*(seen[name][:, None] for name in Inputs._fields)), memory)
+        return q[:, 0], memory
 
     def prepare(self, segment: Arrays) -> Arrays:
         window, returns = self.window, self.settings.returns(segment, self.window)
@@ -166,7 +173,7 @@ class R2d2(Agent[R2d2Settings]):
             "obs": rows["obs"].reshape(-1, *rows["obs"].shape[2:]),
             "stacks": stacks + window.length * np.arange(count)[:, None, None],
             "last_action": rows["action"][:, window.history - 1 : -1],
-            "shown_reward": self.settings.shaped(rows["reward"][:, window.history :]),
+            "shown_reward": self._shown(rows["reward"][:, window.history :]),
             "first": rows["first"][:, window.history :],
             "memory": windows["memory"],
             "action": rows["action"][:, learned].astype(np.int64),
@@ -201,6 +208,11 @@ class R2d2(Agent[R2d2Settings]):
             error=error.detach(), valid=valid, max_share=self.settings.priority_max_share
         )
         return Lesson(metrics | self.optimizer.step(loss), priorities)
+
+    def _shown(self, reward: Array) -> Array:
+        """Where the rewards' unit drifts, only their sign means the same to every copy."""
+        drifts = self.config.env.normalize_rewards
+        return np.sign(reward) if drifts else self.settings.shaped(reward)
 
     def _unroll(self, network: RecurrentQ, inputs: Inputs, memory: Tensor) -> Tensor:
         """The values [batch, steps + lookahead, actions] of the rows after the burn-in."""

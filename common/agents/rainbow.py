@@ -132,6 +132,9 @@ class Rainbow(Agent[RainbowSettings]):
         q = self.policy.mean(self.policy(self.tensor(stack))).numpy(force=True)
         return Decision(best_legal(q, step.get(MASK)), stack, {})
 
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy.mean(self.policy(seen["frames"])), memory
+
     def start_learning(self) -> None:
         self.target = frozen_copy(self.policy.train())
         self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)

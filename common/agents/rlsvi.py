@@ -20,6 +20,7 @@ from apex_mesh.common.agents.networks import (
     as_float,
     copy_weights,
     frozen_copy,
+    image_scaling,
 )
 from apex_mesh.common.agents.optimizer import Optimizer
 from apex_mesh.common.agents.q_learning import max_q_value
@@ -27,6 +28,7 @@ from apex_mesh.common.agents.transitions import ValueSettings, transitions
 from apex_mesh.common.agents.windows import push_frame
 from apex_mesh.common.config import Config, NetworkSettings
 from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.layout import Column, Columns, Window
 from apex_mesh.common.wire import Array, Arrays
 
@@ -65,8 +67,11 @@ class RandomizedQ(nn.Module):
     def __init__(self, task: Task, config: Config[RlsviSettings]) -> None:
         super().__init__()
         network, settings = config.network, config.agent
-        scaled = network.standardize and not network.convolutions
-        self.front = Standardize(network.frames * task.observation.size) if scaled else None
+        if network.custom:
+            raise ConfigError("rlsvi runs its members as one network, so it has no network.custom.")
+        self.front = image_scaling(task, network)
+        if network.standardize and not network.convolutions:
+            self.front = Standardize(network.frames * task.observation.size)
         self.fitted = Ensemble(task, network, settings.members)
         self.priors = Ensemble(task, network, settings.members).requires_grad_(False)
         self.prior_scale = settings.prior_variance**0.5
@@ -74,7 +79,7 @@ class RandomizedQ(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """[members, batch, frames, ...] to [members, batch, actions]."""
         if self.front is not None:
-            frames = self.front(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+            frames = self.front(frames.flatten(0, 1)).view(frames.shape)
         elif self.fitted.front is None:
             frames = as_float(frames)
         q: Tensor = self.fitted(frames)
@@ -115,6 +120,9 @@ class Rlsvi(Agent[RlsviSettings]):
         q = np.where(step.get(MASK, True), q, -np.inf)
         tie_breaks = context.rng.random(q.shape) * (q == q.max(1, keepdims=True))
         return Decision(tie_breaks.argmax(1), State(stack, member), {})
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy(torch.stack([seen["frames"]] * self.members)).mean(0), memory
 
     def prepare(self, segment: Arrays) -> Arrays:
         shape = len(segment["last"]), self.config.actor.segment, self.members

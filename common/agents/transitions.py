@@ -1,13 +1,18 @@
 """From rows to the n-step transitions that value-based agents learn from."""
 
+from typing import TypeVar
+
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
 
 from apex_mesh.common.agents.windows import Returns, n_step_returns, rows_at, stack_frames
 from apex_mesh.common.config import AgentSettings, Share
 from apex_mesh.common.envs.task import MASK
 from apex_mesh.common.layout import Window
 from apex_mesh.common.wire import Array, Arrays
+
+ArrayT = TypeVar("ArrayT", Array, Tensor)
 
 
 class RewardSettings(AgentSettings):
@@ -18,7 +23,7 @@ class RewardSettings(AgentSettings):
     reward_clip: NonNegativeFloat = 0.0
     """Clips scaled rewards to plus or minus this. 0 leaves them whole."""
 
-    def shaped(self, reward: Array) -> Array:
+    def shaped(self, reward: ArrayT) -> ArrayT:
         reward = reward * self.reward_scale
         return reward.clip(-self.reward_clip, self.reward_clip) if self.reward_clip else reward
 

@@ -1,5 +1,6 @@
 """An env's actions, as agents choose them and as the env takes them."""
 
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from apex_mesh.common.wire import Array
 
 ActionKind = Literal["Discrete", "Box", "team"]
 TEAM_FIELDS = {"views", "present", "neighbours"}
+MOST_COMBINATIONS = 10_000
 
 
 def is_team(observation_space: Space[Any]) -> bool:
@@ -18,14 +20,19 @@ def is_team(observation_space: Space[Any]) -> bool:
 
 
 class Actions:
-    """Agents count discrete actions from 0, and give continuous ones as a vector in [-1, 1]."""
+    """Agents count discrete actions from 0, and give continuous ones as a vector in [-1, 1].
+
+    Each combination of a MultiDiscrete space's parts is one discrete action.
+    """
 
     kind: ActionKind
     count: int
     """The choices of one agent, or the length of the vector."""
+    combinations: Array | None = None
+    """[count, parts]: what each action chooses in each part, counted from 0."""
 
     def __init__(self, space: Space[Any], team: bool) -> None:
-        self._space: Any = space
+        self.space: Any = space
         if isinstance(space, spaces.Discrete):
             self.kind, self.count = "Discrete", int(space.n)
             self.column = Column(dtype="int32", below=self.count)
@@ -39,20 +46,54 @@ class Actions:
                 raise ConfigError(f"A team needs the same choices for each agent, unlike {space}.")
             self.kind, self.count = "team", int(space.nvec[0])
             self.column = Column(dtype="int32", shape=space.shape, below=self.count)
+        elif isinstance(space, spaces.MultiDiscrete):
+            sizes = space.nvec.ravel().tolist()
+            self.kind, self.count = "Discrete", prod(sizes)
+            if self.count > MOST_COMBINATIONS:
+                raise ConfigError(
+                    f"{space} has {self.count:,} combinations of actions, and the limit is "
+                    f"{MOST_COMBINATIONS:,}. Let the env take its parts over several steps."
+                )
+            self.column = Column(dtype="int32", below=self.count)
+            self.combinations = np.indices(sizes).reshape(len(sizes), -1).T
+            self.places_in_mask = self.combinations + np.cumsum([0, *sizes[:-1]])
         else:
             raise ConfigError(
-                f"No agent handles {type(space).__name__} actions. Use Discrete, Box, or a team's."
+                f"No agent handles {type(space).__name__} actions. "
+                "Use Discrete, MultiDiscrete or Box."
             )
+
+    @property
+    def mask_shape(self) -> tuple[int, ...]:
+        if self.combinations is None:
+            return (*self.column.shape, self.count)
+        return (int(self.space.nvec.sum()),)
+
+    def flags(self, mask: Any) -> Array:
+        """An env's mask as one array. MultiDiscrete has one for each part, apart or end to end."""
+        if mask is None:
+            return np.ones(self.mask_shape, bool)
+        flags = np.asarray(mask if self.combinations is None else np.hstack(mask), bool)
+        if flags.shape != self.mask_shape:
+            raise ConfigError(f"The action mask has shape {flags.shape}, not {self.mask_shape}.")
+        return flags
+
+    def legal(self, mask: Any) -> Array:
+        """From an env's mask to a flag for each of the agent's actions."""
+        flags = self.flags(mask)
+        return flags if self.combinations is None else np.all(flags[self.places_in_mask], axis=1)
 
     def for_envs(self, actions: Array) -> Array:
         """From agents' actions [envs, ...] to a batch of the space's own."""
-        space = self._space
+        space = self.space
+        if self.combinations is not None:
+            actions = self.combinations[actions].reshape(-1, *space.shape)
         if self.kind != "Box":
-            return np.asarray(actions.astype(np.int64) + space.start)
+            return np.asarray(actions + space.start, space.dtype)
         share = (actions.reshape(-1, *space.shape) + 1) / 2
         scaled: Array = space.low * (1 - share) + space.high * share
         return scaled.clip(space.low, space.high).astype(space.dtype)
 
     def for_each_env(self, actions: Array) -> list[Any]:
         batch = self.for_envs(actions)
-        return batch.tolist() if self.kind == "Discrete" else list(batch)
+        return batch.tolist() if isinstance(self.space, spaces.Discrete) else list(batch)

@@ -10,18 +10,20 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from apex_mesh.common.config import EnvSettings
 from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
 from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
-from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, make_env
+from apex_mesh.common.envs.isolated import IsolatedEnv, open_env
+from apex_mesh.common.envs.make import BUILT_IN, OLD_API, Env, find_env
 from apex_mesh.common.envs.task import MASK, Task
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.wire import Array, Arrays
 
 
 class LoopBatch(EnvBatch):
-    """Ordinary envs, stepped one after another."""
+    """Ordinary envs, stepped one after another. Those with their own process step at once."""
 
     def __init__(self, envs: list[Env], task: Task) -> None:
         super().__init__(len(envs))
         self._envs, self._task = envs, task
+        self._isolated = [env for env in envs if isinstance(env, IsolatedEnv)]
         self._ended = [False] * self.size
 
     def reset(self, seed: int) -> Arrays:
@@ -35,13 +37,19 @@ class LoopBatch(EnvBatch):
     def step(self, actions: Array, needed: Array | None = None) -> Arrays:
         step = self._task.blank_step(self.size)
         moves = self._task.actions.for_each_env(actions)
-        for index in range(self.size) if needed is None else np.flatnonzero(needed).tolist():
+        indices = range(self.size) if needed is None else np.flatnonzero(needed).tolist()
+        for index in indices if self._isolated else ():
+            if not self._ended[index]:
+                self._isolated[index].begin_step(moves[index])
+        for index in indices:
             env = self._envs[index]
             if self._ended[index]:
                 observation, info = self._reset(index)
                 step["first"][index] = True
             else:
-                observation, step["reward"][index], terminal, timeout, info = env.step(moves[index])
+                if len(answer := env.step(moves[index])) != 5:
+                    raise ConfigError(f"The env's step returns {len(answer)} values. {OLD_API}")
+                observation, step["reward"][index], terminal, timeout, info = answer
                 if terminal or timeout:
                     step["last"][index], step["terminal"][index] = True, terminal
                     self.successes[index] = bool(info[SUCCESS]) if SUCCESS in info else None
@@ -100,7 +108,7 @@ def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
         return AtariBatch(spec, settings, size)
     if isinstance(spec, EnvSpec) and (native := _native(spec, settings, task, size)):
         return NativeBatch(native, task)
-    envs = [make_env(settings) for _ in range(size)]
+    envs = [open_env(settings) for _ in range(size)]
     own = envs[0].observation_space, envs[0].action_space
     if Task(*own, task.masked).row_columns != task.row_columns:
         raise ConfigError(
@@ -119,7 +127,11 @@ def _native(
     """
     plain = spec.id in BUILT_IN or not (settings.kwargs or task.masked or task.levels)
     boxed = isinstance(task.observation_space, gym.spaces.Box)
-    if spec.additional_wrappers or not (plain and boxed and spec.vector_entry_point):
+    if (
+        settings.isolate
+        or spec.additional_wrappers
+        or not (plain and boxed and spec.vector_entry_point)
+    ):
         return None
     envs = gym.make_vec(spec.id, size, "vector_entry_point", **settings.kwargs)  # type: ignore[arg-type]
     same_rows = envs.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP

@@ -1,11 +1,10 @@
 """From an env's name to an env."""
 
-import importlib
+import inspect
+import os
 import reprlib
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +15,7 @@ from pydantic import ValidationError
 from apex_mesh.common.config import EnvSettings
 from apex_mesh.common.envs.atari import is_atari, make_atari
 from apex_mesh.common.errors import ConfigError, import_extra, unknown
+from apex_mesh.common.modules import import_module, module_of
 
 Env = gym.Env[Any, Any]
 BUILT_IN = {
@@ -25,23 +25,11 @@ BUILT_IN = {
     "apex/PathFinding-v0": ["path_finding.env:PathFinding"],
 }
 """Each task's class, and its vectorised form if it has one."""
-
-
-def module_of(env_id: str) -> str | None:
-    """The user's module that making this env would import."""
-    return env_id.partition(":")[0] if ":" in env_id else None
-
-
-def import_module(name: str) -> ModuleType:
-    """Import a user's module, which may lie in the working directory."""
-    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
-        raise ConfigError(f"{name!r} is not a module name. For envs/maze.py, write envs.maze.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ConfigError(f"Cannot import {name!r}: {error}.") from None
+OLD_API = (
+    "Is it written for the old Gym API? An env must subclass gymnasium.Env, reset(seed=..., "
+    "options=...) must return (observation, info), and step(action) must return (observation, "
+    "reward, terminated, truncated, info)."
+)
 
 
 def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
@@ -116,8 +104,35 @@ def make_env(settings: EnvSettings) -> Env:
         given = reprlib.repr(settings.kwargs)
         raise ConfigError(f"{settings.id} refused env.kwargs {given}: {_reason(error)}") from None
     if not isinstance(env, gym.Env):
-        raise ConfigError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
+        hint = f" {OLD_API}" if hasattr(env, "step") else ""
+        found_type = type(env).__name__
+        raise ConfigError(f"{settings.id} returned a {found_type}, not a gymnasium.Env.{hint}")
     return env
+
+
+def make_drawing_env(settings: EnvSettings) -> Env:
+    """An env whose `render` returns a picture."""
+    for device in "VIDEO", "AUDIO":  # pygame would look for a screen and a sound card
+        os.environ.setdefault(f"SDL_{device}DRIVER", "dummy")
+    if (env := make_env(settings)).render_mode == "rgb_array":
+        return env
+    env.close()
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        raise ConfigError(f"{settings.id} has no render mode rgb_array.")
+    kwargs = settings.kwargs | {"render_mode": "rgb_array"}
+    return make_env(settings.model_copy(update={"kwargs": kwargs}))
+
+
+def first_reset(env: Env) -> tuple[Any, dict[str, Any]]:
+    """Resets with the seed 0, and refuses an env that does it in the old way."""
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise ConfigError(f"The env's reset takes no seed. {OLD_API}") from None
+    answer: Any = env.reset(seed=0)
+    if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
+        raise ConfigError(f"The env's reset does not return an info. {OLD_API}")
+    return answer
 
 
 def _reason(error: Exception) -> str:

@@ -11,7 +11,8 @@ from gymnasium import Space, spaces
 from apex_mesh.common.config import EnvSettings
 from apex_mesh.common.curriculum import Levels, checked_levels
 from apex_mesh.common.envs.actions import Actions, is_team
-from apex_mesh.common.envs.make import Env, make_env
+from apex_mesh.common.envs.isolated import open_env
+from apex_mesh.common.envs.make import Env, first_reset
 from apex_mesh.common.envs.spaces import describe, rebuild
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.layout import Column, Columns
@@ -33,12 +34,22 @@ class Task:
     @classmethod
     def probe(cls, settings: EnvSettings) -> Self:
         """Make one env, and look at its spaces and its first observation."""
-        with closing(make_env(settings)) as env:
-            describe(env.observation_space)
-            actions = Actions(env.action_space, is_team(env.observation_space))
-            masked = _find_mask(*env.reset(seed=0)) is not None
-            levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
-            return cls(env.observation_space, env.action_space, masked, levels, features)
+        with closing(open_env(settings)) as env:
+            return cls.of(env)
+
+    @classmethod
+    def of(cls, env: Env) -> Self:
+        for name in "observation_space", "action_space":
+            if not isinstance(getattr(env, name, None), Space):
+                raise ConfigError(f"The env's {name} is not a space of gymnasium.spaces.")
+        describe(env.observation_space)
+        actions = Actions(env.action_space, is_team(env.observation_space))
+        if (mask := find_mask(*first_reset(env))) is not None:
+            if actions.kind == "Box":
+                raise ConfigError("An action mask needs discrete actions, and these are a Box.")
+            actions.legal(mask)
+        levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
+        return cls(env.observation_space, env.action_space, mask is not None, levels, features)
 
     def to_data(self) -> dict[str, Any]:
         return {
@@ -77,7 +88,7 @@ class Task:
     def kind(self) -> Literal["vector", "grid", "pixels"]:
         shape, dtype = self.view.shape, self.view.dtype
         shorter_side = sorted(shape)[-2] if len(shape) in (2, 3) else 0
-        if dtype == "uint8" and shorter_side >= 32:
+        if dtype != "bool" and shorter_side >= 32:
             return "pixels"
         return "grid" if dtype == "bool" and len(shape) == 3 and shorter_side >= 5 else "vector"
 
@@ -106,8 +117,7 @@ class Task:
     def observe(self, step: Arrays, index: int, observation: Any, info: dict[str, Any]) -> None:
         """Copy what one env has returned into its place in `step`, which has its reward."""
         if self.masked:
-            mask = _find_mask(observation, info)
-            step[MASK][index] = True if mask is None else mask
+            step[MASK][index] = self.actions.legal(find_mask(observation, info))
         if self.actions.kind == "team":
             step["rewards"][index] = info.get("rewards", step["reward"][index])
             for name in "present", "neighbours":
@@ -131,7 +141,7 @@ def _features(env: Env, actions: Actions) -> Array | None:
     return features if features.dtype == bool else features.astype(np.float32)
 
 
-def _find_mask(observation: Any, info: dict[str, Any]) -> Any:
+def find_mask(observation: Any, info: dict[str, Any]) -> Any:
     if isinstance(observation, dict) and MASK in observation:
         return observation[MASK]
     return info.get(MASK)

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from importlib.resources import files
 
 from apex_mesh.common.errors import unknown
+from apex_mesh.common.modules import module_of
 from apex_mesh.common.settings import Tables, merge
 
 
@@ -28,7 +29,7 @@ def presets_of(agent: str) -> dict[str, Preset]:
     """A preset lies over those that it `extends`: earlier ones of its file, or shared ones."""
     known = {f"shared.{name}": table for name, table in _read("shared").items()}
     presets = {}
-    for name, table in _read(agent).items():
+    for name, table in _read("own" if module_of(agent) else agent).items():
         about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
         observations = table.pop("observations", None)
         known[name] = merge(*(known[base] for base in bases), table)

@@ -1,8 +1,12 @@
 import json
 
+import imageio_ffmpeg
+import numpy as np
+import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
+from apex_mesh.cli.evaluate import confidence_interval
 
 
 def test_it_reports_steps_and_success_and_takes_other_settings(rig):
@@ -16,3 +20,39 @@ def test_it_reports_steps_and_success_and_takes_other_settings(rig):
     score = json.loads(evaluate(*other, "--json"))
     assert (score["mean_return"], score["mean_steps"], score["success_rate"]) == (3, 3, 0)
     assert "does not fit" in evaluate("--set=network.hidden=[3]")
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (3, 4.303), (20, 2.093), (20_001, 1.960)])
+def test_the_interval_is_students(count, t):
+    """`t` is the tabulated 97.5% quantile."""
+    values = np.random.default_rng(0).normal(5, 2, count)
+    margin = t * values.std(ddof=1) / count**0.5
+    low, high = confidence_interval(values.tolist()) - values.mean()
+    assert (-low, high) == pytest.approx((margin, margin), rel=3e-4)
+
+
+def film(rig, env, name):
+    rig.learner(env=env).steward.save()
+    options = "--episodes=1", f"--video={rig.folder / name}"
+    return CliRunner().invoke(main, ["eval", str(rig.folder / "run"), *options])
+
+
+@pytest.mark.parametrize("name", ["mein Lauf: schön.gif", "-run.MP4"])
+def test_a_video_shows_every_step_of_an_episode(rig, name):
+    assert film(rig, "support.awkward:Film", name).exit_code == 0
+    about, *frames = imageio_ffmpeg.read_frames(str(rig.folder / name))
+    assert about["fps"] == 5
+    assert [np.median(list(frame)) for frame in frames] == pytest.approx(range(0, 240, 40), abs=3)
+
+
+@pytest.mark.parametrize(
+    ("env", "name", "message"),
+    [
+        ("Constant", "run.gif", "has no render mode rgb_array"),
+        ("support.awkward:Film", "run.avi", "must end in .gif or .mp4"),
+        ("support.awkward:Film", "nowhere/run.gif", "No such file or directory"),
+    ],
+)
+def test_a_video_that_cannot_be_made_is_explained(rig, env, name, message):
+    assert message in film(rig, env, name).output
+    assert not (rig.folder / name).exists()

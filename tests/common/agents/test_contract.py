@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents import AGENTS, agent_class
+from apex_mesh.common.agents import agent_class
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.presets import presets_of
 from apex_mesh.common.settings import merge, parse_assignment, parse_config
 from apex_mesh.learner.updater import Updater
+from support.agents import PIXELS, SMALL, VALUE_BASED, every_agent, small
 from support.envs import Dial, Team
 from support.parts import (
     DEVICES,
@@ -24,34 +25,6 @@ from support.parts import (
     train,
 )
 from support.rig import run_with_actor
-
-VALUE_BASED = "agent.target_every=10", "agent.n_step=2"
-SEQUENCES = "agent.memory=8", "agent.sequence=4", "agent.stride=2", "agent.burn_in=1"
-SMALL = {
-    "apex": VALUE_BASED,
-    "dqn": VALUE_BASED,
-    "rainbow": (*VALUE_BASED, "agent.value_min=0", "agent.value_max=20", "agent.atoms=41"),
-    "r2d2": (*VALUE_BASED, *SEQUENCES),
-    "rlsvi": (*VALUE_BASED, "agent.members=3", "agent.prior_variance=0.1"),
-    "a3c": ("actor.segment=8", "learner.publish_every=1"),
-    "offpolicy-ac": ("agent.n_step=2", "agent.n_value=3", "agent.n_policy=1"),
-    "dhc": (*VALUE_BASED, *SEQUENCES),
-    "dpg": (
-        *VALUE_BASED,
-        "agent.noise=[1, 0.5]",
-    ),
-}
-TINY = "network.hidden=[16]", "replay.batch_size=16"
-PIXELS = ("network.convolutions=[[4, 6, 6]]",)
-WRAPPERS = {"Box": "Dial", "team": "Team"}
-every_agent = pytest.mark.parametrize("name", AGENTS)
-
-
-def small(name, env):
-    """The settings of a small agent, and the env with the kind of actions that it handles."""
-    wrapper = WRAPPERS.get(agent_class(name).handles)
-    inner = [f"env.kwargs.inner={env}"] if wrapper else []
-    return wrapper or env, f"agent.name={name}", *SMALL[name], *TINY, *inner
 
 
 def chosen(policy, observation, info=None):

@@ -8,6 +8,7 @@ from apex_mesh.common.config import EnvSettings
 from apex_mesh.common.envs.task import Task
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.folder import SavedPolicy
+from support.parts import make_agent, play, train
 
 
 def test_a_nested_space_survives_a_file_and_flattens_alike():
@@ -39,6 +40,7 @@ def test_an_observation_of_the_wrong_shape_is_not_broadcast():
         ("envs/maze.py:Maze", {}, "not a module name"),
         ("support.commands:Path", {}, "neither a gymnasium.Env class nor a function"),
         ("builtins:dict", {}, "returned a dict"),
+        ("support.awkward:Wordy", {}, "Text spaces are not supported"),
         ("CartPole-v1", {"gravity": 1}, "gravity"),
         ("LunarLander-v3", {}, "pip install box2d"),
         ("ALE/NoSuchGame-v5", {}, "pip install ale-py"),
@@ -51,22 +53,15 @@ def test_an_unusable_env_is_explained(monkeypatch, env, kwargs, message):
         Task.probe(EnvSettings(id=env, kwargs=kwargs))
 
 
-def test_continuous_actions_are_scaled_to_the_envs_own_bounds_and_shape():
-    box = spaces.Box(np.float32([[-2], [0.1]]), np.float32([[2], [0.7]]))
-    chosen = np.float32([[-1, 1], [0.5, 0], [1, -1]])
-    actions = Task(box, box).actions.for_each_env(chosen)
-    assert all(action in box for action in actions)
-    np.testing.assert_allclose(actions, [[[-2], [0.7]], [[1], [0.4]], [[2], [0.1]]], rtol=1e-6)
+@pytest.mark.parametrize("name", ["OldReset", "NoInfo", "NotGymnasium"])
+def test_the_old_gym_api_is_named(name):
+    with pytest.raises(ConfigError, match="old Gym API"):
+        Task.probe(EnvSettings(id=f"support.awkward:{name}"))
 
 
-@pytest.mark.parametrize(
-    ("space", "message"),
-    [
-        (spaces.Box(0, np.inf, (1,)), "finite bounds"),
-        (spaces.Box(0, 5, (1,), int), "floats"),
-        (spaces.MultiBinary(3), "No agent handles MultiBinary"),
-    ],
-)
-def test_actions_that_no_agent_handles_are_refused_by_name(space, message):
-    with pytest.raises(ConfigError, match=message):
-        Task(spaces.Discrete(2), space).row_columns  # noqa: B018
+def test_an_image_of_large_floats_is_learned_from():
+    settings = "agent.gamma=0", "network.convolutions=[[4, 6, 6]]", "replay.batch_size=16"
+    agent = make_agent("support.awkward:depth_map", "optimizer.learning_rate=0.005", *settings)
+    assert agent.task.kind == "pixels"
+    train(agent, 100)
+    assert play(agent, episodes=2).returns == [6, 6]

@@ -1,0 +1,71 @@
+"""Memory over half an hour with a full replay, and then for two minutes with a frozen learner.
+
+The task is MinAtar's Breakout with two actors, and with saves and evaluations at their usual pace.
+"""
+
+import json
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import fmean
+
+import click
+from harness import Result, markdown
+from live_run import redis_command, role, running, wait_for
+
+from apex_mesh.common.broker import Broker
+from apex_mesh.common.process import Stop
+from apex_mesh.common.status import Status
+
+CAPACITY, FROZEN_SECONDS, EVERY_SECONDS = 100_000, 120, 10
+TASK = "--env=MinAtar/Breakout-v1", f"--set=replay.capacity={CAPACITY}", "--no-progress"
+
+
+def soak(seconds: int) -> Result:
+    """Resident megabytes of each process, every 10 s."""
+    server, address = redis_command()
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        commands = {
+            "Redis": server,
+            "learner": role("learner", address, f"--run-dir={folder}", *TASK),
+        } | {f"actor {number}": role("actor", address) for number in (1, 2)}
+        processes = {name: stack.enter_context(running(*c)) for name, c in commands.items()}
+        broker, sizes = Broker(address, Stop()), {name: [] for name in processes}
+
+        def status() -> Status:
+            return Status.model_validate_json(wait_for(lambda: broker.get("status")))
+
+        def watch(duration: int) -> None:
+            for _ in range(duration // EVERY_SECONDS):
+                time.sleep(EVERY_SECONDS)
+                for name, process in processes.items():
+                    assert process.poll() is None, f"{name} has ended"
+                    sizes[name].append(round(process.memory_info().rss / 1e6, 1))
+
+        wait_for(lambda: status().env_steps > 2 * CAPACITY)
+        watch(seconds)
+        totals = status().model_dump(include={"env_steps", "updates"})
+        processes["learner"].suspend()
+        watch(FROZEN_SECONDS)
+        return totals | {"queued": broker.queue_length(), "megabytes": sizes}
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--minutes", default=30, type=click.IntRange(4))
+def main(folder: Path, minutes: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    result, each = soak(60 * minutes), 60 // EVERY_SECONDS
+    (folder / "soak.json").write_text(json.dumps(result) + "\n")
+    shown = 1, minutes // 3, 2 * minutes // 3, minutes, minutes + 1, minutes + 2
+    rows = (
+        [name, *(f"{fmean(sizes[each * (minute - 1) : each * minute]):.1f}" for minute in shown)]
+        for name, sizes in result.pop("megabytes").items()
+    )
+    heading = (f"Minute {m}" if m <= minutes else f"Frozen, minute {m - minutes}" for m in shown)
+    print(f"{markdown(['Process, MB', *heading], rows)}\n\n{result}")
+
+
+if __name__ == "__main__":
+    main()

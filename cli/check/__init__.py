@@ -1,0 +1,1 @@
+"""`apex check`: is an env fit to train on, and with what?"""

@@ -1,0 +1,102 @@
+"""Plays an env at random, and notes what would spoil a run."""
+
+import time
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from apex_mesh.common.envs.make import OLD_API, Env
+from apex_mesh.common.envs.task import MASK, Task, find_mask
+from apex_mesh.common.errors import ConfigError
+
+
+@dataclass
+class Trial:
+    steps: int = 0
+    seconds: float = 0.0
+    """Spent in the env."""
+    episodes: int = 0
+    rewards: list[float] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
+    """The first of each kind."""
+
+    def note(self, kind: str, text: str) -> None:
+        self.faults.setdefault(kind, f"After {self.steps} steps: {text}")
+
+
+def play_at_random(env: Env, task: Task, steps: int, seconds: float) -> Trial:
+    trial = Trial()
+    try:
+        _play(env, task, trial, steps, time.monotonic() + seconds)
+    except ConfigError as error:
+        trial.note("contract", error.message)
+    except Exception:
+        trial.note("exception", f"The env failed.\n{traceback.format_exc().strip()}")
+    return trial
+
+
+def _play(env: Env, task: Task, trial: Trial, steps: int, deadline: float) -> None:
+    rng, actions = np.random.default_rng(0), task.actions
+    step = _look(task, trial, *env.reset(seed=0), over=False)
+    while trial.steps < steps and time.monotonic() < deadline:
+        if actions.kind == "Box":
+            chosen = rng.uniform(-1, 1, (1, actions.count))
+        else:
+            draws = rng.random((1, *actions.column.shape, actions.count))
+            chosen = (draws * step.get(MASK, 1)).argmax(-1)
+        action, started = actions.for_each_env(chosen)[0], time.perf_counter()
+        answer: Any = env.step(action)
+        trial.seconds, trial.steps = trial.seconds + time.perf_counter() - started, trial.steps + 1
+        if len(answer) != 5:
+            raise ConfigError(f"The env's step returns {len(answer)} values. {OLD_API}")
+        observation, reward, terminal, timeout, info = answer
+        if np.ndim(reward) or not np.isfinite(reward):
+            trial.note("reward", f"The reward is {reward}, and not one finite number.")
+        else:
+            trial.rewards.append(float(reward))
+        step = _look(task, trial, observation, info, over=terminal)
+        if terminal or timeout:
+            started = time.perf_counter()
+            observation, info = env.reset()
+            trial.seconds += time.perf_counter() - started
+            trial.episodes += 1
+            step = _look(task, trial, observation, info, over=False)
+
+
+def _look(
+    task: Task, trial: Trial, observation: Any, info: dict[str, Any], over: bool
+) -> dict[str, Any]:
+    if fault := _fault(task.observation_space, observation, "The observation"):
+        trial.note(fault.partition(":")[0], fault)
+    task.observe(step := task.blank_step(1), 0, observation, info)
+    if task.masked and not over and not step[MASK].any():
+        trial.note("no action", "The action mask allows nothing, but the episode goes on.")
+    if not task.masked and find_mask(observation, info) is not None:
+        trial.note("late mask", "There is an action mask. It is ignored, as reset gave none.")
+    return step
+
+
+def _fault(space: Space[Any], value: Any, name: str) -> str | None:
+    """Unlike `space.contains`, it names the part, and lets another dtype pass as training does."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        faults = (_fault(part, value[key], f"{name}[{key!r}]") for key, part in parts)
+        return next(filter(None, faults), None)
+    array = np.asarray(value)
+    if array.shape != space.shape:
+        raise ConfigError(f"{name} has shape {array.shape}, but its space has {space.shape}.")
+    if not np.isfinite(array).all():
+        return f"{name} holds NaN or infinity."
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        array = array.astype(space.dtype)
+    inside = (
+        (space.low <= array).all() and (array <= space.high).all()
+        if isinstance(space, spaces.Box)
+        else array.astype(space.dtype) in space
+    )
+    if inside:
+        return None
+    return f"{name} lies outside its space: its values span {array.min()} to {array.max()}."

@@ -1,0 +1,1 @@
+"""`apex export`: a policy as a file that runs without this package."""

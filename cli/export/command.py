@@ -1,0 +1,104 @@
+"""Writes a policy's program in one of the formats, and checks the file against the live policy."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+
+from apex_mesh.cli.export.program import Program, input_columns
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.envs.task import MASK, find_mask
+from apex_mesh.common.errors import ConfigError, RunError, import_extra
+from apex_mesh.common.folder import RunFolder, write_atomically
+from apex_mesh.common.layout import Columns
+from apex_mesh.common.policy import Policy, load_agent
+from apex_mesh.common.settings import Tables
+from apex_mesh.common.wire import Array, Arrays
+
+CHECKED_STEPS = 200
+Runner = Callable[[Arrays], list[Array]]
+
+
+def write_pt2(program: ExportedProgram, columns: Columns, path: Path) -> Runner:
+    torch.export.save(program, path)
+    module = torch.export.load(path).module()
+
+    def run(inputs: Arrays) -> list[Array]:
+        outputs = module(*map(torch.tensor, inputs.values()))
+        return [part.numpy() for part in (outputs if "state" in columns else [outputs])]
+
+    return run
+
+
+def write_onnx(program: ExportedProgram, columns: Columns, path: Path) -> Runner:
+    for module in "onnxscript", "onnxruntime":
+        runtime = import_extra(module, "onnx onnxscript onnxruntime", "ONNX export")
+    outputs = ["action", "next_state"] if "state" in columns else ["action"]
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what torchvision would add
+    names = {"input_names": list(columns), "output_names": outputs}
+    torch.onnx.export(program, (), path, dynamo=True, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
+    session = runtime.InferenceSession(path)
+    return lambda inputs: session.run(outputs, inputs)
+
+
+FORMATS = {".pt2": write_pt2, ".onnx": write_onnx}
+
+
+def export_policy(run_dir: Path, output: Path, changes: Tables) -> str:
+    """Returns a description of the file. It is written only if it passes the check."""
+    if (suffix := output.suffix.lower()) not in FORMATS:
+        raise ConfigError(f"The name {output.name!r} must end in {' or '.join(FORMATS)}.")
+    torch.set_num_threads(1)
+    agent = load_agent(RunFolder(run_dir), changes)
+    columns = input_columns(agent)
+    zeros = tuple(torch.tensor(column.zeros()) for column in columns.values())
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporters' own deprecations
+        program = torch.export.export(Program(agent), zeros, strict=False)
+        draft = Path(folder, f"policy{suffix}")
+        check(FORMATS[suffix](program, columns, draft), agent)
+        write_atomically(output, draft.read_bytes())
+    inputs = ", ".join(f"{name} {c.dtype}{list(c.shape)}" for name, c in columns.items())
+    results = "the action and the next state" if "state" in columns else "the action"
+    return (
+        f"Wrote {output}. It acted as the live policy did for {CHECKED_STEPS} steps.\n"
+        f"It takes {inputs}, and returns {results}."
+    )
+
+
+def check(run: Runner, agent: Agent[Any]) -> None:
+    policy, columns, task = Policy(agent), input_columns(agent), agent.task
+    rng, over = np.random.default_rng(0), True  # the same draws as the policy's
+    space = task.actions.space
+    slack = 1e-4 * (space.high - space.low) if task.actions.kind == "Box" else 0
+    with closing(policy.make_env()) as env:
+        for number in range(CHECKED_STEPS):
+            if over:
+                (observation, info), reward = env.reset(seed=number), 0.0
+                given = {name: column.zeros() for name, column in columns.items()}
+                policy.reset()
+            task.observe(step := task.blank_step(1), 0, observation, info)
+            given |= {name: step[name][0] for name in step} | {"observation": step["obs"][0]}
+            given["reward"] = np.float32(reward)  # type: ignore[assignment]
+            if task.masked:
+                given[MASK] = task.actions.flags(find_mask(observation, info))
+            if "noise" in columns:
+                given["noise"] = rng.gumbel(size=columns["noise"].shape).astype(np.float32)
+            action, *state = run({name: np.asarray(given[name]) for name in columns})
+            if state:
+                given["state"] = state[0]
+            live = policy.act(observation, info, reward)
+            if not (abs(action - live) <= slack).all():
+                raise RunError(
+                    f"In step {number} the exported policy chose {action}, and the live one {live}."
+                    " Nothing was written."
+                )
+            observation, paid, terminal, timeout, info = env.step(live)
+            reward, over = float(paid), terminal or timeout

@@ -1,0 +1,91 @@
+"""A whole policy as one module: from an observation to an action that the env takes."""
+
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.envs.actions import Actions
+from apex_mesh.common.envs.task import MASK
+from apex_mesh.common.layout import Column, Columns
+
+
+def input_columns(agent: Agent[Any]) -> Columns:
+    """The program's arguments, in order."""
+    task, actions, frames = agent.task, agent.task.actions, agent.config.network.frames
+    noise = Column(dtype="float32", shape=(*actions.column.shape, actions.count))
+    known = task.step_columns | {"noise": noise}
+    columns = {"observation": task.observation} | {name: known[name] for name in agent.score_inputs}
+    if task.masked:
+        columns[MASK] = Column(dtype="bool", shape=actions.mask_shape)
+    if remembered := (frames - 1) * task.observation.size + prod(agent.memory_shape):
+        columns["state"] = Column(dtype="float32", shape=(2 + remembered,))
+    return columns
+
+
+class Chooser(nn.Module):
+    """`Actions.legal`, the greedy choice and `Actions.for_envs`, for one env."""
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        self.continuous, space = actions.kind == "Box", actions.space
+        self.shape = space.shape
+        if self.continuous:
+            self.low, self.high = torch.tensor(space.low), torch.tensor(space.high)
+        else:
+            self.start = torch.tensor(space.start, dtype=torch.int64)
+        self.in_parts = actions.combinations is not None
+        if self.in_parts:
+            self.combinations = torch.tensor(actions.combinations)
+            self.places_in_mask = torch.tensor(actions.places_in_mask)
+
+    def forward(self, scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The env's action, and the agent's number for it."""
+        if self.continuous:
+            share = (scores.reshape(self.shape) + 1) / 2
+            action = self.low * (1 - share) + self.high * share
+            return action.clamp(self.low, self.high), torch.zeros(())
+        if mask is not None:
+            legal = mask[self.places_in_mask].all(1) if self.in_parts else mask
+            scores = scores.where(legal, -torch.inf)
+        best = scores.argmax(-1)
+        action = self.combinations[best.reshape(1)].reshape(self.shape) if self.in_parts else best
+        return action + self.start, best.flatten()[0]
+
+
+class Program(nn.Module):
+    """Its state holds whether the episode is under way, the last action, frames and memory.
+
+    So a state of zeros starts an episode.
+    """
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        super().__init__()
+        self.agent, self.columns = agent.requires_grad_(False), input_columns(agent)
+        self.chooser = Chooser(agent.task.actions)
+        self.eval()
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        given, agent = dict(zip(self.columns, inputs, strict=True)), self.agent
+        newest, older = given["observation"].float()[None], agent.config.network.frames - 1
+        sizes = [1, 1, older * newest.numel(), prod(agent.memory_shape)]
+        under_way, last_action, past, memory = given.get("state", torch.zeros(2)).split(sizes)
+        frames = newest
+        if older:
+            past = past.view(older, *newest.shape[1:]).where(under_way[0] > 0, newest)
+            frames = torch.cat([past, newest])
+        is_bytes = agent.task.observation.dtype == "uint8"
+        seen = {name: given[name][None] for name in agent.score_inputs} | {
+            "frames": (frames.to(torch.uint8) if is_bytes else frames)[None],
+            "first": under_way == 0,
+            "last_action": last_action.long(),
+        }
+        scores, memory = agent.score_actions(seen, memory.view(1, *agent.memory_shape))
+        action, number = self.chooser(scores[0], given.get(MASK))
+        if "state" not in given:
+            return action  # type: ignore[no-any-return]
+        parts = [torch.ones(1), number.float()]
+        parts += [part for part in (frames[1:], memory) if part.numel()]
+        return action, torch.cat([part.flatten() for part in parts])

@@ -1,0 +1,96 @@
+"""`apex train` as a function, for scripts and notebooks."""
+
+import inspect
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from apex_mesh.cli.children import Child, python_module
+from apex_mesh.cli.launcher import SAVE_SECONDS
+from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.settings import merge, nest
+from apex_mesh.learner.job import default_folder
+from apex_mesh.learner.options import FLAGS
+
+__all__ = ["train"]
+_INSIDE_A_RUN = "_APEX_MESH_IN_TRAIN"
+
+
+def train(
+    env: str | Callable[..., Any] | None = None,
+    *,
+    run_dir: str | os.PathLike[str] | None = None,
+    actors: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Path:
+    """Train until a stop condition holds or Ctrl-C is pressed. Returns the run folder.
+
+    `options` are those of `apex train`, such as `agent` and `max_seconds`, and `settings` are
+    those of `--set`. A class or a function may stand wherever `module:name` can.
+    """
+    if _INSIDE_A_RUN in os.environ:
+        raise ConfigError('Actors import your script. Put train() under if __name__ == "__main__":')
+    if strays := options.keys() - FLAGS.keys():
+        raise TypeError(f"train() got an unexpected keyword argument {min(strays)!r}")
+    flags = {FLAGS[name]: value for name, value in (options | {"env": env}).items()}
+    homes: list[str] = []
+    pairs = [pair for pair in [*(settings or {}).items(), *flags.items()] if pair[1] is not None]
+    tables = merge(*(nest(key, _plain(value, homes)) for key, value in pairs))
+    folder = Path(run_dir or default_folder(tables, "default"))
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("APEX_")}
+    paths = filter(None, [environment.get("PYTHONPATH"), *homes])
+    environment |= {_INSIDE_A_RUN: "1", "PYTHONPATH": os.pathsep.join(paths)}
+    with tempfile.TemporaryDirectory() as scratch:
+        config = Path(scratch, "config.toml")
+        config.write_text(tomli_w.dumps(tables), encoding="utf-8")
+        fleet = [] if actors is None else [f"--actors={actors}"]
+        _run([f"--config={config}", f"--run-dir={folder}", *fleet], environment)
+    return folder
+
+
+def _plain(value: Any, homes: list[str]) -> Any:
+    """A setting as TOML holds it. The folders that modules are imported from join `homes`."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not callable(value):
+        return value
+    module = inspect.getmodule(value)
+    file, name = getattr(module, "__file__", None), getattr(value, "__name__", "")
+    if not (module and file and getattr(module, name, None) is value):
+        raise ConfigError(
+            f"Actors are other processes, and cannot import {value!r}. Define it at the top level "
+            "of a .py file (in a notebook, with %%writefile), and import it from there."
+        )
+    module_name = module.__spec__.name if module.__spec__ else Path(file).stem
+    depth = module_name.count(".") + hasattr(module, "__path__")
+    homes.append(str(Path(file).absolute().parents[depth]))
+    return f"{module_name}:{name}"
+
+
+def _run(arguments: list[str], environment: Mapping[str, str]) -> None:
+    errors = []
+
+    def relay(line: str) -> None:
+        if line.startswith("Error: "):
+            errors.append(line.removeprefix("Error: "))
+        print(line, file=output, flush=True)
+
+    output, command = sys.stdout, python_module("apex_mesh.cli", "train", *arguments)
+    child = Child(command, relay, {**environment, "PYTHONUNBUFFERED": "1"}, SAVE_SECONDS + 10)
+    try:
+        with suppress(KeyboardInterrupt):
+            while child.exit_status is None:
+                time.sleep(0.05)
+    finally:
+        child.stop()
+    if status := child.exit_status:
+        failure = ConfigError if status == ConfigError.exit_code else RunError
+        raise failure(errors[-1] if errors else f"Training ended with status {status}.")

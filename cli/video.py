@@ -1,0 +1,61 @@
+"""`apex eval --video`: one episode of a policy, as a GIF or an MP4."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.envs.make import Env, make_drawing_env
+from apex_mesh.common.errors import ConfigError, import_extra
+from apex_mesh.common.folder import writing
+from apex_mesh.common.policy import Policy
+from apex_mesh.common.wire import Array
+
+PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
+ENCODINGS: dict[str, dict[str, Any]] = {
+    ".gif": {
+        "codec": "gif",
+        "pix_fmt_out": "pal8",
+        "macro_block_size": 1,
+        "output_params": ["-vf", PALETTE_PER_FRAME],
+    },
+    # Players need sides of even length.
+    ".mp4": {"macro_block_size": 1, "output_params": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]},
+}
+
+
+def film(agent: Agent[Any], seed: int, path: Path) -> None:
+    if (encoding := ENCODINGS.get(path.suffix.lower())) is None:
+        raise ConfigError(f"The name {path.name!r} must end in {' or '.join(ENCODINGS)}.")
+    ffmpeg = import_extra("imageio_ffmpeg", "imageio-ffmpeg", "--video")
+    with closing(make_drawing_env(agent.config.env)) as env, writing(path):
+        pictures = islice(
+            _pictures(Policy(agent), env, seed), agent.config.evaluation.max_steps + 1
+        )
+        height, width = (first := next(pictures)).shape[:2]
+        path.touch()  # ffmpeg would not say why it cannot
+        rate = env.metadata.get("render_fps") or 30
+        writer = ffmpeg.write_frames(str(path.resolve()), (width, height), fps=rate, **encoding)
+        with closing(writer):
+            for picture in chain([None, first], pictures):  # None starts it
+                writer.send(picture)
+
+
+def _pictures(policy: Policy, env: Env, seed: int) -> Iterator[Array]:
+    observation, info = env.reset(seed=seed)
+    reward: Any = 0.0
+    terminal = timeout = False
+    while True:
+        picture = np.asarray(env.render())
+        yield np.ascontiguousarray(
+            picture * 255 if picture.dtype.kind == "f" else picture, np.uint8
+        )
+        if terminal or timeout:
+            return
+        observation, reward, terminal, timeout, info = env.step(
+            policy.act(observation, info, reward)
+        )

@@ -1,0 +1,65 @@
+import json
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from apex_mesh.cli.__main__ import main
+from apex_mesh.cli.check.advice import suggest_settings
+from apex_mesh.common.settings import parse_config
+
+
+def check(env, *options):
+    return CliRunner().invoke(main, ["check", f"--env={env}", "--steps=40", *options])
+
+
+def test_a_sound_env_gets_its_figures_and_a_command():
+    result = check("support.awkward:Faulty", "--set=replay.capacity = 5000", "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["faults"], report["masked"]) == (0, [], True)
+    assert (report["steps"], report["episodes"], report["reward_range"]) == (40, 8, [1, 1])
+    assert "'gear': Discrete(3)" in report["observation_space"]
+    assert report["actors"] >= 1
+    assert "5,000 steps" in report["replay_memory"]
+    words = shlex.split(report["command"])
+    assert (words[:3], words[-1]) == (["apex", "train", "--env"], "replay.capacity = 5000")
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"), [("Pendulum-v1", "dpg"), ("apex/PathFinding-v0", "dhc"), ("Taxi-v4", "apex")]
+)
+def test_it_suggests_an_agent_that_fits(env, agent):
+    result = check(env)
+    assert result.exit_code == 0, result.output
+    assert f"apex train --env {env} --agent {agent}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("nan", "The observation['speed'] holds NaN"),
+        ("outside", "The observation['speed'] lies outside its space: its values span 7.0"),
+        ("gear", "The observation['gear'] lies outside"),
+        ("shape", "The observation['speed'] has shape (2,)"),
+        ("reward", "The reward is inf"),
+        ("stuck", "The action mask allows nothing"),
+        ("old", "old Gym API"),
+        ("raises", "ZeroDivisionError: the simulator broke"),
+    ],
+)
+def test_a_fault_is_named_once(fault, message):
+    result = check("support.awkward:Faulty", "--agent=a3c", f"--set=env.kwargs.fault={fault}")
+    assert (result.exit_code, result.stdout.count(message)) == (1, 1), result.output
+    assert "Train with" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("step_seconds", "length", "changed"),
+    [
+        (1e-5, 200, set()),
+        (0.1, 200, {"actor.envs", "evaluation.episodes"}),
+        (1e-5, float("inf"), {"evaluation.max_steps"}),
+    ],
+)
+def test_slow_and_endless_envs_get_settings_of_their_own(step_seconds, length, changed):
+    assert suggest_settings(parse_config({}), step_seconds, length).keys() == changed

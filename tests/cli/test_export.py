@@ -1,0 +1,91 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from apex_mesh.cli.__main__ import main
+from apex_mesh.cli.export import command
+from apex_mesh.common.agents.apex import Apex
+from apex_mesh.common.policy import load_policy
+from support.agents import PIXELS, every_agent, small
+
+ELSEWHERE = """
+import json, sys
+sys.modules["apex_mesh"] = None  # importing it now fails
+import numpy as np, onnxruntime, torch
+
+program = torch.export.load("policy.pt2").module()
+session = onnxruntime.InferenceSession("policy.onnx")
+blank = np.zeros(session.get_inputs()[-1].shape, np.float32)
+for observation, reward, first in json.load(sys.stdin):
+    if first:
+        one = other = blank
+    given = {"observation": np.float32(observation), "reward": np.array(reward, np.float32)}
+    action, one = program(*map(torch.tensor, given.values()), torch.as_tensor(one))
+    same, other = session.run(None, given | {"state": other})
+    print(int(action), int(same))
+"""
+
+
+@pytest.fixture
+def export(rig, monkeypatch):
+    """Saves an untrained policy, and exports it."""
+    monkeypatch.setattr(command, "CHECKED_STEPS", 40)
+
+    def export(env, *settings, outputs=("policy.pt2",)):
+        rig.learner(*settings, env=env).steward.save()
+        for output in outputs:
+            options = [str(rig.folder / "run"), f"--output={rig.folder / output}"]
+            result = CliRunner().invoke(main, ["export", *options], catch_exceptions=False)
+        return result.output
+
+    return export
+
+
+@every_agent
+def test_every_agent_exports_with_frames_and_acts_as_it_does_live(export, name):
+    frames = f"network.frames={1 if name == 'dhc' else 2}"
+    output = export(*small(name, "Picture"), *PIXELS, frames, "env.kwargs.shape=[36, 36]")
+    assert "acted as the live policy did" in output
+    assert "the action and the next state" in output
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "inputs"),
+    [
+        ("support.awkward:Parts", [], "observation float32[5], action_mask bool[5], and"),
+        ("Pendulum-v1", ["agent.name=dpg"], "observation float32[3], and returns the action."),
+        ("apex/PathFinding-v0", ["agent.name=dhc", "agent.temperature=1"], "noise float32[8, 5]"),
+    ],
+)
+def test_onnx_takes_masks_continuous_actions_and_teams(export, env, settings, inputs):
+    assert inputs in export(env, *settings, outputs=["my pölicy.ONNX"])
+
+
+def test_a_recurrent_policy_gives_the_same_actions_without_this_package(export, rig):
+    export("Acrobot-v1", "agent.name=r2d2", outputs=["policy.pt2", "policy.onnx"])
+    policy, steps, actions = load_policy(rig.folder / "run"), [], []
+    (env := policy.make_env()).observation_space.seed(0)
+    for number in range(200):
+        if first := number % 25 == 0:
+            policy.reset()
+        observation, reward = env.observation_space.sample(), number % 3 - 1.0
+        steps.append((observation.tolist(), reward, first))
+        actions.append(policy.act(observation, reward=reward))
+    assert len(set(actions)) > 1
+    output = subprocess.check_output(
+        [sys.executable, "-c", ELSEWHERE], input=json.dumps(steps), cwd=rig.folder, text=True
+    )
+    assert output.splitlines() == [f"{action} {action}" for action in actions]
+
+
+def test_a_program_that_acts_otherwise_is_not_written(export, rig, monkeypatch):
+    monkeypatch.setattr(Apex, "score_actions", lambda a, seen, m: (-a.policy(seen["frames"]), m))
+    assert "Nothing was written" in export("CartPole-v1")
+    assert not (rig.folder / "policy.pt2").exists()
+
+
+def test_an_unknown_format_is_refused(export):
+    assert "must end in .pt2 or .onnx" in export("Constant", outputs=["policy.pt"])
