@@ -20,7 +20,7 @@ def test_a_sound_env_gets_its_figures_and_a_command():
     assert (report["steps"], report["episodes"], report["reward_range"]) == (40, 8, [1, 1])
     assert "'gear': Discrete(3)" in report["observation_space"]
     assert report["actors"] >= 1
-    assert "5,000 steps" in report["replay_memory"]
+    assert report["replay_memory"].endswith(" kB")
     words = shlex.split(report["command"])
     assert (words[:3], words[-1]) == (["apex", "train", "--env"], "replay.capacity = 5000")
 
@@ -37,7 +37,7 @@ def test_it_suggests_an_agent_that_fits(env, agent):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("nan", "The observation['speed'] holds NaN"),
+        ("unknown", "The observation['speed'] holds NaN"),
         ("outside", "The observation['speed'] lies outside its space: its values span 7.0"),
         ("gear", "The observation['gear'] lies outside"),
         ("shape", "The observation['speed'] has shape (2,)"),

@@ -70,7 +70,7 @@ class Faulty(Constant):
     def step(self, action):
         _, reward, *ending, _ = super().step(action)
         fault = self.fault if self.steps == 3 else ""
-        speed = {"nan": [np.nan], "outside": [7.0], "shape": [0.0, 0.0]}.get(fault, [0.5])
+        speed = {"unknown": [np.nan], "outside": [7.0], "shape": [0.0, 0.0]}.get(fault, [0.5])
         seen = {"speed": np.array(speed), "gear": 3 if fault == "gear" else 1}
         info = {"action_mask": [0, 0] if fault == "stuck" else [1, 1]}
         if fault == "raises":
