@@ -13,8 +13,8 @@ from apex_mesh.common.agents import kit
 
 
 class SoftSettings(kit.ValueSettings):
-    temperature: float = 0.01
-    """Change it with --set agent.temperature=0.1."""
+    temperature: float = 0.1
+    """Change it with --set agent.temperature=0.2."""
 
 
 class SoftQ(kit.Agent):
