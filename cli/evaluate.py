@@ -27,6 +27,7 @@ def score_run(
         agent = load_agent(RunFolder(run_dir), changes)
         if video:
             film(agent, seed, video)
+            print(f"Wrote {video}.")
         env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
         with closing(make_batch(env, agent.task, size)) as envs:
             returns, steps, successes = play_episodes(agent, envs, episodes, seed)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import tempfile
 import time
@@ -10,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 import tomli_w
 
 from apex_mesh.cli.children import Child, python_module
@@ -60,6 +63,10 @@ def _plain(value: Any, homes: list[str]) -> Any:
     """A setting as TOML holds it. The folders that modules are imported from join `homes`."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, gym.Env):
+        raise ConfigError("Each actor makes its own envs. Pass the class or the id, not an env.")
     if not callable(value):
         return value
     module = inspect.getmodule(value)
@@ -70,6 +77,8 @@ def _plain(value: Any, homes: list[str]) -> Any:
             "of a .py file (in a notebook, with %%writefile), and import it from there."
         )
     module_name = module.__spec__.name if module.__spec__ else Path(file).stem
+    if not module_name.rpartition(".")[2].isidentifier():
+        raise ConfigError(f"Actors import {Path(file).name}, so name it as a Python module.")
     depth = module_name.count(".") + hasattr(module, "__path__")
     homes.append(str(Path(file).absolute().parents[depth]))
     return f"{module_name}:{name}"
@@ -79,7 +88,7 @@ def _run(arguments: list[str], environment: Mapping[str, str]) -> None:
     errors = []
 
     def relay(line: str) -> None:
-        if line.startswith("Error: "):
+        if re.match(r"[\w.]*(Error|Exception)\b", line):  # our message, or a traceback's end
             errors.append(line.removeprefix("Error: "))
         print(line, file=output, flush=True)
 

@@ -50,12 +50,21 @@ def _pictures(policy: Policy, env: Env, seed: int) -> Iterator[Array]:
     reward: Any = 0.0
     terminal = timeout = False
     while True:
-        picture = np.asarray(env.render())
-        yield np.ascontiguousarray(
-            picture * 255 if picture.dtype.kind == "f" else picture, np.uint8
-        )
+        yield _as_rgb(env.render())
         if terminal or timeout:
             return
         observation, reward, terminal, timeout, info = env.step(
             policy.act(observation, info, reward)
         )
+
+
+def _as_rgb(rendered: Any) -> Array:
+    picture = np.atleast_3d(rendered)
+    if np.ndim(rendered) not in (2, 3) or picture.shape[2] not in (1, 3, 4):
+        shape = np.shape(rendered) or rendered
+        raise ConfigError(f"The env's render gave {shape}, and not a picture [height, width, 3].")
+    if picture.dtype.kind == "f":
+        if picture.max() > 1:
+            raise ConfigError("The env's render gave floats above 1. Let it return uint8.")
+        picture = picture * 255
+    return np.broadcast_to(picture[..., :3], (*picture.shape[:2], 3)).astype(np.uint8, order="C")

@@ -33,7 +33,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ConfigError:
     by_lower_case = {choice.lower(): choice for choice in sorted(known)}
     if near := get_close_matches(name.lower(), by_lower_case, n=1):
         hint = f" Did you mean {by_lower_case[near[0]]!r}?"
-    elif len(by_lower_case) <= 12:
+    elif 0 < len(by_lower_case) <= 12:
         hint = f" Choose from: {', '.join(by_lower_case.values())}."
     else:
         hint = ""

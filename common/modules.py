@@ -34,7 +34,8 @@ def import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ConfigError(f"Cannot import {name!r}: {error}.") from None
+        hint = " Run this from its folder, or add that to PYTHONPATH." * (error.name == name)
+        raise ConfigError(f"Cannot import {name!r}: {error}.{hint}") from None
 
 
 def find_class(name: str, base: type[T]) -> type[T]:

@@ -40,6 +40,7 @@ class Request:
 task_options = (
     option("--env", metavar="ID", help="A Gymnasium id or module:callable (CartPole-v1)."),
     option("--agent", metavar="NAME", help="The algorithm, or module:Class (apex)."),
+    option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
     option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
     option(
         "--set",
@@ -74,7 +75,6 @@ def request_options(*options: Callable[[Command], Command]) -> Callable[[Command
 
 training_options = request_options(
     *task_options,
-    option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
     option("--seed", type=int, help="The random seed (0)."),
     option(
         "--run-dir",

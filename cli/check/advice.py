@@ -39,12 +39,12 @@ def acting_seconds(agent: Agent[Any]) -> float:
     return _seconds_each(lambda: agent.act(step, state, context)) / envs
 
 
-def learner_appetite(agent: Agent[Any]) -> float | None:
+def learner_appetite(agent: Agent[Any], all_threads: int) -> float | None:
     """The env steps per second that keep the learner busy. None where no ratio ties the two."""
     replay, layout = agent.config.replay, agent.layout()
     if layout.digest or not replay.samples_per_insert:
         return None
-    torch.set_num_threads(agent.config.learner.threads or torch.get_num_threads())
+    torch.set_num_threads(agent.config.learner.threads or all_threads)
     agent.to(choose_device(agent.config.run.device)).start_learning()
     size = replay.batch_size * agent.batches
 
@@ -71,8 +71,7 @@ def suggest_settings(config: Config[Any], step_seconds: float, length: float) ->
     settings, actor, evaluation = {}, config.actor, config.evaluation
     if step_seconds * actor.envs * actor.segment > MESSAGE_SECONDS and not config.env.isolate:
         settings["actor.envs"] = max(1, int(MESSAGE_SECONDS / step_seconds / actor.segment))
-    if length >= evaluation.max_steps:
-        settings["evaluation.max_steps"] = length = 1000
+    length = min(length, evaluation.max_steps)
     if step_seconds * length * evaluation.episodes > EVALUATION_SECONDS:
         settings["evaluation.episodes"] = ceil(EVALUATION_SECONDS / step_seconds / length)
     return settings

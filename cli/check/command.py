@@ -19,6 +19,7 @@ from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import describe_need
 
 MOST_SECONDS = 10
+NONE_ENDED = "none ended. If they never do, set evaluation.max_steps to the length to be scored"
 
 
 class Report(BaseModel):
@@ -40,13 +41,13 @@ class Report(BaseModel):
 
     def lines(self) -> list[str]:
         rewards = "{:.4g} to {:.4g}".format(*self.reward_range) if self.reward_range else "none"
-        length = f"about {self.steps / self.episodes:,.0f} steps" if self.episodes else "none ended"
+        length = self.episodes and f"of mean length {self.steps / self.episodes:,.0f}"
         fleet = f"{self.actors} would keep this machine's learner busy"
         rows: dict[str, Any] = {
             "Observations": self.observation_space,
             "Actions": self.action_space + ", masked" * self.masked,
-            "Speed": f"{self.steps_per_second:,.1f} steps/s, over {self.steps:,} random steps",
-            "Episodes": length,
+            "Speed": f"{self.steps_per_second:,.1f} steps/s, at random up to step {self.steps:,}",
+            "Episodes": length or NONE_ENDED,
             "Rewards": rewards,
             "Instances": self.isolated and "one per process, so each env gets its own",
             "Agent": f"{self.agent}, with the preset {self.preset}",
@@ -59,6 +60,7 @@ class Report(BaseModel):
 
 
 def check_env(request: Request, steps: int) -> Report:
+    all_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with redirect_stdout(sys.stderr):  # an env may print
         asked, task = meet_env(asked_settings(request))
@@ -69,10 +71,11 @@ def check_env(request: Request, steps: int) -> Report:
     agent = agent_class(config.agent.name)(config, task)
     env_seconds = max(trial.seconds / max(1, trial.steps), 1e-9)
     step_seconds = env_seconds + acting_seconds(agent)
-    appetite, layout = learner_appetite(agent), agent.layout()
+    appetite, layout = learner_appetite(agent, all_threads), agent.layout()
     length = trial.steps / trial.episodes if trial.episodes else inf
     settings = suggest_settings(config, step_seconds, length)
     words = ["apex", "train", "--env", config.env.id, "--agent", config.agent.name]
+    words += ["--preset", request.flags["run.preset"]] if "run.preset" in request.flags else []
     words += ["--config", str(request.config_file)] if request.config_file else []
     for assignment in [*(f"{key}={n}" for key, n in settings.items()), *request.assignments]:
         words += ["--set", assignment]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from apex_mesh.common.envs.make import OLD_API, Env
+from apex_mesh.common.envs.make import Env, five_values
 from apex_mesh.common.envs.task import MASK, Task, find_mask
 from apex_mesh.common.errors import ConfigError
 
@@ -24,7 +24,7 @@ class Trial:
     """The first of each kind."""
 
     def note(self, kind: str, text: str) -> None:
-        self.faults.setdefault(kind, f"After {self.steps} steps: {text}")
+        self.faults.setdefault(kind, f"At step {self.steps}: {text}")
 
 
 def play_at_random(env: Env, task: Task, steps: int, seconds: float) -> Trial:
@@ -50,10 +50,8 @@ def _play(env: Env, task: Task, trial: Trial, steps: int, deadline: float) -> No
         action, started = actions.for_each_env(chosen)[0], time.perf_counter()
         answer: Any = env.step(action)
         trial.seconds, trial.steps = trial.seconds + time.perf_counter() - started, trial.steps + 1
-        if len(answer) != 5:
-            raise ConfigError(f"The env's step returns {len(answer)} values. {OLD_API}")
-        observation, reward, terminal, timeout, info = answer
-        if np.ndim(reward) or not np.isfinite(reward):
+        observation, reward, terminal, timeout, info = five_values(answer)
+        if reward is None or np.ndim(reward) or not np.isfinite(reward):
             trial.note("reward", f"The reward is {reward}, and not one finite number.")
         else:
             trial.rewards.append(float(reward))
@@ -69,18 +67,25 @@ def _play(env: Env, task: Task, trial: Trial, steps: int, deadline: float) -> No
 def _look(
     task: Task, trial: Trial, observation: Any, info: dict[str, Any], over: bool
 ) -> dict[str, Any]:
+    if not isinstance(info, dict):
+        raise ConfigError(f"The info is {info!r}, and not a dict.")
     if fault := _fault(task.observation_space, observation, "The observation"):
         trial.note(fault.partition(":")[0], fault)
     task.observe(step := task.blank_step(1), 0, observation, info)
     if task.masked and not over and not step[MASK].any():
         trial.note("no action", "The action mask allows nothing, but the episode goes on.")
-    if not task.masked and find_mask(observation, info) is not None:
+    has_mask = find_mask(observation, info) is not None
+    if has_mask and not task.masked:
         trial.note("late mask", "There is an action mask. It is ignored, as reset gave none.")
+    if task.masked and not has_mask and not over:
+        trial.note("lost mask", "The action mask is missing, so every action counts as legal.")
     return step
 
 
 def _fault(space: Space[Any], value: Any, name: str) -> str | None:
     """Unlike `space.contains`, it names the part, and lets another dtype pass as training does."""
+    if isinstance(space, spaces.Dict) and (absent := space.keys() - set(value)):
+        raise ConfigError(f"{name} lacks the key {min(absent)!r}.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         faults = (_fault(part, value[key], f"{name}[{key!r}]") for key, part in parts)

@@ -1,16 +1,19 @@
 """Writes a policy's program in one of the formats, and checks the file against the live policy."""
 
+import io
 import logging
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from apex_mesh.cli.export.program import Program, input_columns
 from apex_mesh.common.agents.interface import Agent
@@ -58,12 +61,10 @@ def export_policy(run_dir: Path, output: Path, changes: Tables) -> str:
     torch.set_num_threads(1)
     agent = load_agent(RunFolder(run_dir), changes)
     columns = input_columns(agent)
-    zeros = tuple(torch.tensor(column.zeros()) for column in columns.values())
     with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporters' own deprecations
-        program = torch.export.export(Program(agent), zeros, strict=False)
         draft = Path(folder, f"policy{suffix}")
-        check(FORMATS[suffix](program, columns, draft), agent)
+        check(FORMATS[suffix](trace(agent, columns), columns, draft), agent)
         write_atomically(output, draft.read_bytes())
     inputs = ", ".join(f"{name} {c.dtype}{list(c.shape)}" for name, c in columns.items())
     results = "the action and the next state" if "state" in columns else "the action"
@@ -73,12 +74,23 @@ def export_policy(run_dir: Path, output: Path, changes: Tables) -> str:
     )
 
 
+def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:
+    zeros = tuple(torch.tensor(column.zeros()) for column in columns.values())
+    try:
+        with redirect_stderr(io.StringIO()):  # where it fails, torch prints the whole graph
+            return torch.export.export(Program(agent), zeros, strict=False)
+    except GuardOnDataDependentSymNode:
+        raise ConfigError(
+            "The network branches on a tensor's value, which cannot be exported. Use torch.where."
+        ) from None
+
+
 def check(run: Runner, agent: Agent[Any]) -> None:
     policy, columns, task = Policy(agent), input_columns(agent), agent.task
     rng, over = np.random.default_rng(0), True  # the same draws as the policy's
     space = task.actions.space
     slack = 1e-4 * (space.high - space.low) if task.actions.kind == "Box" else 0
-    with closing(policy.make_env()) as env:
+    with redirect_stdout(sys.stderr), closing(policy.make_env()) as env:  # an env may print
         for number in range(CHECKED_STEPS):
             if over:
                 (observation, info), reward = env.reset(seed=number), 0.0
@@ -100,5 +112,8 @@ def check(run: Runner, agent: Agent[Any]) -> None:
                     f"In step {number} the exported policy chose {action}, and the live one {live}."
                     " Nothing was written."
                 )
-            observation, paid, terminal, timeout, info = env.step(live)
-            reward, over = float(paid), terminal or timeout
+            try:
+                observation, paid, terminal, timeout, info = env.step(live)
+                reward, over = float(paid), terminal or timeout
+            except NotImplementedError:  # it only gives the spaces of a producer's game
+                observation, over = env.observation_space.sample(), False

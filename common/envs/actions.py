@@ -74,9 +74,9 @@ class Actions:
         if mask is None:
             return np.ones(self.mask_shape, bool)
         flags = np.asarray(mask if self.combinations is None else np.hstack(mask), bool)
-        if flags.shape != self.mask_shape:
+        if flags.shape not in (self.mask_shape, self.mask_shape[-1:]):  # a team may share one
             raise ConfigError(f"The action mask has shape {flags.shape}, not {self.mask_shape}.")
-        return flags
+        return flags if flags.shape == self.mask_shape else np.tile(flags, (*self.column.shape, 1))
 
     def legal(self, mask: Any) -> Array:
         """From an env's mask to a flag for each of the agent's actions."""

@@ -11,7 +11,7 @@ from apex_mesh.common.config import EnvSettings
 from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
 from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
 from apex_mesh.common.envs.isolated import IsolatedEnv, open_env
-from apex_mesh.common.envs.make import BUILT_IN, OLD_API, Env, find_env
+from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values
 from apex_mesh.common.envs.task import MASK, Task
 from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.wire import Array, Arrays
@@ -47,8 +47,7 @@ class LoopBatch(EnvBatch):
                 observation, info = self._reset(index)
                 step["first"][index] = True
             else:
-                if len(answer := env.step(moves[index])) != 5:
-                    raise ConfigError(f"The env's step returns {len(answer)} values. {OLD_API}")
+                answer = five_values(env.step(moves[index]))
                 observation, step["reward"][index], terminal, timeout, info = answer
                 if terminal or timeout:
                     step["last"][index], step["terminal"][index] = True, terminal

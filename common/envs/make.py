@@ -5,6 +5,7 @@ import os
 import reprlib
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -47,6 +48,10 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
     if name not in gym.registry:
         _register_family(name)
     if name not in gym.registry:
+        if module_name is None and Path(f"{(stem := name.partition('.')[0])}.py").is_file():
+            raise ConfigError(
+                f"Unknown env {name!r}. For a class in {stem}.py, write {stem}:Class."
+            )
         raise unknown("env", name, [*choices, *gym.registry])
     return gym.registry[name]
 
@@ -99,6 +104,8 @@ def make_env(settings: EnvSettings) -> Env:
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise ConfigError(f"{settings.id} needs a missing package: {error}") from None
     except Exception as error:
+        if isinstance(error, TypeError) and "__init__() missing" in str(error):
+            raise ConfigError(f"{error}. Use --set env.kwargs.NAME=VALUE.") from None
         if not settings.kwargs or isinstance(error, ConfigError):
             raise  # without arguments the fault is in the env, and its traceback will help
         given = reprlib.repr(settings.kwargs)
@@ -114,11 +121,12 @@ def make_drawing_env(settings: EnvSettings) -> Env:
     """An env whose `render` returns a picture."""
     for device in "VIDEO", "AUDIO":  # pygame would look for a screen and a sound card
         os.environ.setdefault(f"SDL_{device}DRIVER", "dummy")
-    if (env := make_env(settings)).render_mode == "rgb_array":
-        return env
-    env.close()
-    if "rgb_array" not in env.metadata.get("render_modes", ()):
-        raise ConfigError(f"{settings.id} has no render mode rgb_array.")
+    if not settings.isolate:  # otherwise a look at it would use up this process's one instance
+        if (env := make_env(settings)).render_mode == "rgb_array":
+            return env
+        env.close()
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise ConfigError(f"{settings.id} has no render mode rgb_array.")
     kwargs = settings.kwargs | {"render_mode": "rgb_array"}
     return make_env(settings.model_copy(update={"kwargs": kwargs}))
 
@@ -132,6 +140,13 @@ def first_reset(env: Env) -> tuple[Any, dict[str, Any]]:
     answer: Any = env.reset(seed=0)
     if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
         raise ConfigError(f"The env's reset does not return an info. {OLD_API}")
+    return answer
+
+
+def five_values(answer: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What `step` has returned, unless it did so in the old way."""
+    if len(answer) != 5:
+        raise ConfigError(f"The env's step returns {len(answer)} values. {OLD_API}")
     return answer
 
 

@@ -43,6 +43,10 @@ def test_it_suggests_an_agent_that_fits(env, agent):
         ("shape", "The observation['speed'] has shape (2,)"),
         ("reward", "The reward is inf"),
         ("stuck", "The action mask allows nothing"),
+        ("no reward", "The reward is None"),
+        ("no mask", "The action mask is missing"),
+        ("no info", "The info is None"),
+        ("no key", "The observation lacks the key 'gear'"),
         ("old", "old Gym API"),
         ("raises", "ZeroDivisionError: the simulator broke"),
     ],
@@ -58,8 +62,22 @@ def test_a_fault_is_named_once(fault, message):
     [
         (1e-5, 200, set()),
         (0.1, 200, {"actor.envs", "evaluation.episodes"}),
-        (1e-5, float("inf"), {"evaluation.max_steps"}),
+        (1e-5, float("inf"), set()),
     ],
 )
-def test_slow_and_endless_envs_get_settings_of_their_own(step_seconds, length, changed):
+def test_only_slow_envs_get_settings_of_their_own(step_seconds, length, changed):
     assert suggest_settings(parse_config({}), step_seconds, length).keys() == changed
+
+
+def test_a_named_preset_is_kept_and_episodes_that_outlast_the_trial_are_not_cut():
+    output = check("MountainCar-v0", "--preset=acrobot").stdout
+    assert "none ended" in output
+    assert "apex train --env MountainCar-v0 --agent apex --preset acrobot" in output
+    assert "evaluation.max_steps=" not in output
+
+
+def test_a_missing_argument_and_a_files_name_get_a_hint(tmp_path, monkeypatch):
+    assert "argument: 'size'. Use --set env.kwargs" in check("support.awkward:Sized").output
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "maze.py").touch()
+    assert "write maze:Class" in check("maze.py").output

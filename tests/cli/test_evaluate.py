@@ -31,15 +31,17 @@ def test_the_interval_is_students(count, t):
     assert (-low, high) == pytest.approx((margin, margin), rel=3e-4)
 
 
-def film(rig, env, name):
-    rig.learner(env=env).steward.save()
+def film(rig, env, name, *settings):
+    rig.learner(*settings, env=env).steward.save()
     options = "--episodes=1", f"--video={rig.folder / name}"
     return CliRunner().invoke(main, ["eval", str(rig.folder / "run"), *options])
 
 
-@pytest.mark.parametrize("name", ["mein Lauf: schön.gif", "-run.MP4"])
-def test_a_video_shows_every_step_of_an_episode(rig, name):
-    assert film(rig, "support.awkward:Film", name).exit_code == 0
+@pytest.mark.parametrize(
+    ("name", "channels"), [("mein Lauf: schön.gif", [3]), ("-run.MP4", [4]), ("grey.gif", [])]
+)
+def test_a_video_shows_every_step_of_an_episode(rig, name, channels):
+    assert film(rig, "support.awkward:Film", name, f"env.kwargs.channels={channels}").exit_code == 0
     about, *frames = imageio_ffmpeg.read_frames(str(rig.folder / name))
     assert about["fps"] == 5
     assert [np.median(list(frame)) for frame in frames] == pytest.approx(range(0, 240, 40), abs=3)
@@ -56,3 +58,10 @@ def test_a_video_shows_every_step_of_an_episode(rig, name):
 def test_a_video_that_cannot_be_made_is_explained(rig, env, name, message):
     assert message in film(rig, env, name).output
     assert not (rig.folder / name).exists()
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"), [("channels=[7]", "gave (31, 45, 7)"), ("dtype=float32", "above 1")]
+)
+def test_a_picture_that_would_be_misread_is_refused(rig, argument, message):
+    assert message in film(rig, "support.awkward:Film", "a.gif", f"env.kwargs.{argument}").output

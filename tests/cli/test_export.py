@@ -89,3 +89,12 @@ def test_a_program_that_acts_otherwise_is_not_written(export, rig, monkeypatch):
 
 def test_an_unknown_format_is_refused(export):
     assert "must end in .pt2 or .onnx" in export("Constant", outputs=["policy.pt"])
+
+
+def test_an_env_that_cannot_step_is_checked_on_drawn_observations(export):
+    assert "It acted as the live policy did" in export("support.awkward:SpacesOnly")
+
+
+def test_a_network_that_branches_on_values_gets_one_line(export):
+    (line,) = export("Constant", "network.custom=support.awkward:Branching").splitlines()
+    assert "Use torch.where" in line

@@ -73,11 +73,14 @@ class Faulty(Constant):
         speed = {"unknown": [np.nan], "outside": [7.0], "shape": [0.0, 0.0]}.get(fault, [0.5])
         seen = {"speed": np.array(speed), "gear": 3 if fault == "gear" else 1}
         info = {"action_mask": [0, 0] if fault == "stuck" else [1, 1]}
+        info = {"no mask": {}, "no info": None}.get(fault, info)
+        if fault == "no key":
+            del seen["gear"]
         if fault == "raises":
             raise ZeroDivisionError("the simulator broke")
         if fault == "old":
             return seen, reward, False, info
-        return seen, np.inf if fault == "reward" else reward, *ending, info
+        return seen, {"reward": np.inf, "no reward": None}.get(fault, reward), *ending, info
 
 
 class OldReset(Constant):
@@ -104,12 +107,21 @@ class Film(Constant):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
 
-    def __init__(self, render_mode=None):
+    def __init__(self, render_mode=None, channels=(3,), dtype="uint8"):
         super().__init__()
-        self.render_mode = render_mode
+        self.render_mode, self.shape, self.dtype = render_mode, (31, 45, *channels), dtype
 
     def render(self):
-        return np.full((31, 45, 3), 40 * self.steps, np.uint8)
+        return np.full(self.shape, 40 * self.steps, self.dtype)
+
+
+class SpacesOnly(Constant):
+    step = gym.Env.step
+
+
+class Sized(Constant):
+    def __init__(self, size):
+        super().__init__()
 
 
 class Front(nn.Module):
@@ -124,6 +136,11 @@ class Front(nn.Module):
         parts = observation if isinstance(observation, dict) else {"": observation}
         self.shapes = {name: part.shape for name, part in parts.items()}
         return self.layers(torch.cat([part.flatten(1) for part in parts.values()], 1))
+
+
+class Branching(Front):
+    def forward(self, observation):
+        return super().forward(observation if observation.max() < 9 else observation / 9)
 
 
 class Unflattened(nn.Identity):

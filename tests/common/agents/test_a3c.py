@@ -67,7 +67,8 @@ def test_a_message_holds_a_gradient_and_no_observations_to_replay(rig):
     learner = rig.learner(*A3C, "network.standardize=false")
     rig.send_one(rig.actor())
     message = Experience.decode(rig.broker.pop(1, 1)[0])
-    assert (set(message.rows), set(message.digest)) == ({"last"}, {"gradient", "metrics"})
+    assert set(message.rows) == {"last", "reward"}
+    assert set(message.digest) == {"gradient", "metrics"}
     assert message.digest["gradient"].shape == learner.agent.optimizer.vector.shape
 
 
