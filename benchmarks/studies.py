@@ -37,7 +37,10 @@ STUDIES = {
         plain("apex", "dqn", "rainbow", "r2d2", "rlsvi"),
     ),
     "breakout": Study(
-        {"MinAtar Breakout": "--env=MinAtar/Breakout-v1 --target-return=25 --max-seconds=600"},
+        {
+            "MinAtar Breakout": "--env=MinAtar/Breakout-v1 --target-return=25 --max-seconds=600 "
+            "--set=evaluation.episodes=100"
+        },
         plain("apex", "rainbow"),
     ),
     "minatar": Study(

@@ -48,10 +48,9 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
     if name not in gym.registry:
         _register_family(name)
     if name not in gym.registry:
-        if module_name is None and Path(f"{(stem := name.partition('.')[0])}.py").is_file():
-            raise ConfigError(
-                f"Unknown env {name!r}. For a class in {stem}.py, write {stem}:Class."
-            )
+        stem = name.partition(".")[0]
+        if module_name is None and Path(f"{stem}.py").is_file():
+            raise ConfigError(f"Unknown env {name!r}. For one in {stem}.py, write {stem}:Class.")
         raise unknown("env", name, [*choices, *gym.registry])
     return gym.registry[name]
 
