@@ -92,7 +92,8 @@ def chaos(env: str, target: float, kills: int, seed: int) -> Result:
         summary, fresh = read_summary(folder), fresh_return(folder, 100, seed)
         figures = "train_seconds", "eval_return", "lost_messages", "rejected_messages"
         result = {name: summary[name] for name in figures}
-        return result | {"fresh": fresh, "kills": killed, "curve": learning_curve(folder)}
+        curves = {name: learning_curve(folder, name) for name in ("train_return", "eval_return")}
+        return result | {"fresh": fresh, "kills": killed, "curves": curves}
 
 
 @click.command(help=__doc__)
@@ -104,8 +105,9 @@ def main(folder: Path, seed: int) -> None:
     (folder / "chaos.json").write_text(json.dumps(result) + "\n")
     picture, rows = Figure(figsize=(8, 3.2), layout="constrained"), []
     axes = picture.subplots()
-    axes.plot(*zip(*result.pop("curve"), strict=True), ".-", color="black", lw=1)
-    kills = result.pop("kills")
+    curves, kills = result.pop("curves"), result.pop("kills")
+    axes.plot(*zip(*curves["train_return"], strict=True), color="black", label="training")
+    axes.plot(*zip(*curves["eval_return"], strict=True), "o", color="C3", label="greedy")
     for number, name in enumerate(ROLES):
         at, times = zip(
             *((k["at"], k["recovery"]) for k in kills if k["role"] == name), strict=True
@@ -113,8 +115,8 @@ def main(folder: Path, seed: int) -> None:
         upright = {"transform": axes.get_xaxis_transform(), "lw": 1, "alpha": 0.6}
         axes.vlines(at, 0, 1, f"C{number}", label=f"{name} killed", **upright)
         rows.append([name, len(times), f"{median(times):.1f}", max(times)])
-    axes.set(title="LunarLander-v3", xlabel="Training seconds", ylabel="Greedy return")
-    picture.legend(loc="outside lower center", ncols=3, frameon=False)
+    axes.set(title="LunarLander-v3", xlabel="Training seconds", ylabel="Return")
+    picture.legend(loc="outside lower center", ncols=5, frameon=False)
     picture.savefig(folder / "chaos.png", dpi=100)
     print(f"{markdown(['Victim', 'Kills', 'Median recovery, s', 'Longest'], rows)}\n\n{result}")
 
