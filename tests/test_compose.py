@@ -118,7 +118,8 @@ def project(tmp_path):
     )
     yield project
     print(project("logs", "--tail=20").stdout)
-    project("down", "--volumes", "--rmi=local")
+    # The roles' tags name one image, and Compose's parallel removals of it may race.
+    project("down", "--volumes", "--rmi=local", check=False)
 
 
 @pytest.mark.compose
