@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import click
 
-from apex_mesh.common.options import Address, import_option, redis_options
-from apex_mesh.common.process import Stopped, start_role
+from apex_mesh.common.base.options import Address, import_option, redis_options
+from apex_mesh.common.base.process import Stopped, start_role
 
 log = logging.getLogger("apex_mesh.actor")
 
@@ -22,7 +22,7 @@ def main(address: Address, imports: tuple[str, ...]) -> None:
     for library in "OMP", "OPENBLAS", "MKL":
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     with suppress(Stopped):
-        from apex_mesh.common.broker import Broker
+        from apex_mesh.common.protocol.broker import Broker
 
         broker = Broker(address, stop)
         # Read before the slow imports, so that a run that ends during them still ends this actor.
@@ -33,7 +33,7 @@ def main(address: Address, imports: tuple[str, ...]) -> None:
         import torch
 
         from apex_mesh.actor.loop import Actor
-        from apex_mesh.common.modules import import_module
+        from apex_mesh.common.base.modules import import_module
 
         torch.set_num_threads(1)
         for module in imports:

@@ -6,11 +6,11 @@ import numpy as np
 
 from apex_mesh.actor.levels import LevelDealer
 from apex_mesh.actor.segments import SegmentWriter
-from apex_mesh.common.agents.interface import Agent, Context
-from apex_mesh.common.curriculum import Results
+from apex_mesh.common.envs.curriculum import Results
 from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.rewards import in_unit
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Context
+from apex_mesh.common.rl.rewards import in_unit
 
 
 class Collected(NamedTuple):

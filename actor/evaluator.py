@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from apex_mesh.actor.watchdog import Watchdog
-from apex_mesh.common.agents.interface import Agent
-from apex_mesh.common.broker import LEASE_SECONDS, Broker, Key
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.episodes import play_episodes
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.messages import Score, Weights
-from apex_mesh.common.plans import load_published
-from apex_mesh.common.wire import BadMessage
+from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
+from apex_mesh.common.protocol.messages import Score, Weights
+from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.episodes import play_episodes
+from apex_mesh.common.runs.spec import load_published
 
 log = logging.getLogger(__name__)
 

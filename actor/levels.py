@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from apex_mesh.common.curriculum import Levels, Results, frontier, unlocked
+from apex_mesh.common.envs.curriculum import Levels, Results, frontier, unlocked
 from apex_mesh.common.envs.interface import EnvBatch
 
 

@@ -10,11 +10,11 @@ from statistics import fmean
 
 from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.actor.worker import Worker
-from apex_mesh.common import fleet
-from apex_mesh.common.broker import Broker, Signals
-from apex_mesh.common.messages import Heartbeat
-from apex_mesh.common.plans import fetch_plan, trusted_config
-from apex_mesh.common.process import Meter, Stop, Stopped, Timer, background
+from apex_mesh.common.base.process import Meter, Stop, Stopped, Timer, background
+from apex_mesh.common.protocol import fleet
+from apex_mesh.common.protocol.broker import Broker, Signals
+from apex_mesh.common.protocol.messages import Heartbeat
+from apex_mesh.common.runs.spec import fetch_plan, trusted_config
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25

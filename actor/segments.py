@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from apex_mesh.common.layout import Layout
-from apex_mesh.common.wire import Arrays
+from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.wire import Arrays
 
 
 class SegmentWriter:

@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 
-from apex_mesh.common.config import ActorSettings
+from apex_mesh.common.base.settings import ActorSettings
 
 log = logging.getLogger(__name__)
 

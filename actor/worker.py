@@ -10,13 +10,13 @@ import torch
 
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.evaluator import Evaluator
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.devices import choose_device
+from apex_mesh.common.base.devices import choose_device
+from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.messages import Experience, Plan
-from apex_mesh.common.plans import build_agent, load_published
-from apex_mesh.common.process import Timer
-from apex_mesh.common.wire import BadMessage
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Experience, Plan
+from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.runs.spec import build_agent, load_published
 
 log = logging.getLogger(__name__)
 

@@ -18,10 +18,10 @@ from harness import Result, fresh_return, learning_curve, markdown, read_summary
 from live_run import redis_command, role, running, wait_for
 from matplotlib.figure import Figure
 
-from apex_mesh.common.broker import Broker, Key
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.process import Stop
-from apex_mesh.common.status import Status
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.protocol.broker import Broker, Key
+from apex_mesh.common.protocol.status import Status
 
 ROLES = "actor", "Redis", "learner"
 QUEUED_STEPS = 3072

@@ -14,10 +14,10 @@ from live_run import LiveRun, live_run, role, running, wait_for
 from recordings import TASKS, one_env_each, recording, stream
 
 from apex_mesh.actor.loop import HEARTBEAT_SECONDS, POLL_SECONDS
-from apex_mesh.common import fleet
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.messages import Heartbeat
-from apex_mesh.common.process import Stop
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.protocol import fleet
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Heartbeat
 
 ARRIVALS = 12_500
 """Transitions per second, from the fleet of the Ape-X paper."""

@@ -14,11 +14,11 @@ import psutil
 from harness import HERE
 
 from apex_mesh.cli.private_redis import find_server
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.options import Address
-from apex_mesh.common.plans import fetch_plan
-from apex_mesh.common.process import Stop
-from apex_mesh.common.status import Status
+from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.status import Status
+from apex_mesh.common.runs.spec import fetch_plan
 
 T = TypeVar("T")
 UNDISTURBED = "evaluation.every=1_000_000_000", "learner.checkpoint_seconds=3600"

@@ -15,9 +15,9 @@ from harness import Result, Results, evaluate, learning_curve, markdown, read_su
 from matplotlib.figure import Figure
 from PIL import Image
 
-from apex_mesh.common.envs.path_finding.env import PathFinding
-from apex_mesh.common.envs.path_finding.rules import SIGHT
 from apex_mesh.common.policy import load_policy
+from apex_mesh.common.tasks.path_finding.env import PathFinding
+from apex_mesh.common.tasks.path_finding.rules import SIGHT
 
 MAPS, FIRST_MAP = 200, 1_000_000
 TRIALS = [*product([20], [4, 8]), *product([40], [4, 8, 16])]

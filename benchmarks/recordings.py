@@ -10,9 +10,9 @@ import msgpack
 import numpy as np
 
 from apex_mesh.actor.collector import Collector
-from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.messages import Experience
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.rl.agent import Agent
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
 

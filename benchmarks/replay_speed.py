@@ -15,14 +15,14 @@ from harness import Result
 from recordings import agent_for, recording, stream
 
 from apex_mesh.cli.private_redis import private_redis
-from apex_mesh.common.agents.interface import Agent
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.curriculum import Examiner
-from apex_mesh.common.messages import Experience
-from apex_mesh.common.options import Address
-from apex_mesh.common.plans import load_published
-from apex_mesh.common.process import Stop
-from apex_mesh.common.status import Counters
+from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.envs.curriculum import Examiner
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.spec import load_published
 from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.lease import Lease
 from apex_mesh.learner.publisher import Publisher, make_plan

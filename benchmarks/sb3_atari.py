@@ -15,7 +15,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.make import make_env
 
 EPISODES = 10

@@ -103,8 +103,8 @@ ALGORITHMS = {
 
 def matched_settings(task: str) -> dict[str, Any]:
     """Every setting of our preset for `task` that SB3's DQN also has."""
-    from apex_mesh.common.presets import automatic_preset
-    from apex_mesh.common.settings import parse_config
+    from apex_mesh.common.runs.presets import automatic_preset
+    from apex_mesh.common.runs.validation import parse_config
 
     config = parse_config(automatic_preset("apex", task, "vector").settings)
     agent, replay, envs = config.agent.model_dump(), config.replay, config.actor.envs

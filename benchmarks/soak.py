@@ -14,9 +14,9 @@ import click
 from harness import Result, markdown
 from live_run import redis_command, role, running, wait_for
 
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.process import Stop
-from apex_mesh.common.status import Status
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.status import Status
 
 CAPACITY, FROZEN_SECONDS, EVERY_SECONDS = 100_000, 120, 10
 TASK = "--env=MinAtar/Breakout-v1", f"--set=replay.capacity={CAPACITY}", "--no-progress"

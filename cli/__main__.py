@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from apex_mesh.cli.dashboard.options import Display, display_options
-from apex_mesh.common.options import Address, import_option, option, redis_options, run_option
-from apex_mesh.common.process import Stop, Stopped, start_role
+from apex_mesh.common.base.options import Address, import_option, option, redis_options, run_option
+from apex_mesh.common.base.process import Stop, Stopped, start_role
 from apex_mesh.learner.options import Request, request_options, task_options, training_options
 
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -75,7 +75,7 @@ def dashboard(address: Address, imports: tuple[str, ...], display: Display) -> N
 
     from apex_mesh.cli.dashboard.assets import check_display
     from apex_mesh.cli.dashboard.loop import run_dashboard
-    from apex_mesh.common.broker import Broker
+    from apex_mesh.common.protocol.broker import Broker
 
     check_display(display)
     with suppress(Stopped):
@@ -90,7 +90,7 @@ def status(address: Address, as_json: bool) -> None:
     from rich.console import Console
 
     from apex_mesh.cli.status import describe, read_status
-    from apex_mesh.common.broker import Broker
+    from apex_mesh.common.protocol.broker import Broker
 
     found = read_status(Broker(address, Stop(), patient=False))
     if as_json:
@@ -105,7 +105,7 @@ def status(address: Address, as_json: bool) -> None:
 def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
     """Draw the learning curves of one or more runs."""
     from apex_mesh.cli.plot import plot_runs
-    from apex_mesh.common.folder import RunFolder
+    from apex_mesh.common.runs.folder import RunFolder
 
     plot_runs([RunFolder(path) for path in run_dirs], output)
     click.echo(f"Wrote {output}.")
@@ -128,7 +128,7 @@ def evaluate(
 ) -> None:
     """Score a run's best policy on fresh episodes."""
     from apex_mesh.cli.evaluate import describe, score_run
-    from apex_mesh.common.settings import parse_assignments
+    from apex_mesh.common.base.tables import parse_assignments
 
     score = score_run(run_dir, episodes, seed, parse_assignments(assignments), video)
     click.echo(json.dumps(score) if as_json else describe(score))
@@ -143,7 +143,7 @@ def evaluate(
 def export(run_dir: Path, output: Path, assignments: tuple[str, ...]) -> None:
     """Write a run's best policy as a torch.export program or as ONNX."""
     from apex_mesh.cli.export.command import export_policy
-    from apex_mesh.common.settings import parse_assignments
+    from apex_mesh.common.base.tables import parse_assignments
 
     click.echo(export_policy(run_dir, output, parse_assignments(assignments)))
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from apex_mesh.cli.video import film
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.episodes import play_episodes
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.folder import RunFolder
 from apex_mesh.common.policy import load_agent
-from apex_mesh.common.settings import Tables
+from apex_mesh.common.runs.episodes import play_episodes
+from apex_mesh.common.runs.folder import RunFolder
 
 
 def score_run(

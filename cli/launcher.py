@@ -17,12 +17,12 @@ from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.progress import progress_table
 from apex_mesh.cli.supervision import Supervised
-from apex_mesh.common.broker import Broker, Key
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.modules import modules_named
-from apex_mesh.common.options import Address
-from apex_mesh.common.process import Stop, Stopped, Timer
-from apex_mesh.common.status import Status
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.modules import modules_named
+from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.process import Stop, Stopped, Timer
+from apex_mesh.common.protocol.broker import Broker, Key
+from apex_mesh.common.protocol.status import Status
 from apex_mesh.learner.job import Job
 
 SAVE_SECONDS = 120

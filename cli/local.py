@@ -17,8 +17,8 @@ import tomli_w
 
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.settings import merge, nest
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.tables import merge, nest
 from apex_mesh.learner.job import default_folder
 from apex_mesh.learner.options import FLAGS
 

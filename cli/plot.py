@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from apex_mesh.common.errors import ConfigError, import_extra
-from apex_mesh.common.folder import RunFolder
-from apex_mesh.common.status import Status
+from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.protocol.status import Status
+from apex_mesh.common.runs.folder import RunFolder
 
 AXES = {"env_steps": "Env steps", "train_seconds": "Seconds"}
 

@@ -3,9 +3,10 @@
 import tomli_w
 
 from apex_mesh.common.agents import AGENTS
-from apex_mesh.common.errors import unknown
-from apex_mesh.common.presets import named_preset, presets_of
-from apex_mesh.common.settings import merge, nest, parse_config
+from apex_mesh.common.base.errors import unknown
+from apex_mesh.common.base.tables import merge, nest
+from apex_mesh.common.runs.presets import named_preset, presets_of
+from apex_mesh.common.runs.validation import parse_config
 
 
 def list_presets(only_agent: str | None) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from apex_mesh.cli.children import Child
 from apex_mesh.cli.supervision import Supervised
-from apex_mesh.common.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import ConfigError, RunError
 
 
 def find_server() -> str:

@@ -3,7 +3,7 @@
 from rich.console import RenderableType
 from rich.table import Table
 
-from apex_mesh.common.status import Status
+from apex_mesh.common.protocol.status import Status
 
 
 def progress_table(status: Status | None) -> RenderableType:

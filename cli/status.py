@@ -5,10 +5,10 @@ from rich.console import Group, RenderableType
 from rich.filesize import decimal
 from rich.table import Table
 
-from apex_mesh.common import fleet
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.status import ActorStatus, Status, figure
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.protocol import fleet
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.status import ActorStatus, Status, figure
 
 ADVICE = {
     "learner": "learner-bound: more actors will not help. Try a faster device, a smaller network "

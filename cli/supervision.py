@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from apex_mesh.cli.children import Child
-from apex_mesh.common.errors import RunError
+from apex_mesh.common.base.errors import RunError
 
 log = logging.getLogger(__name__)
 MOST_RESTARTS, WITHIN_SECONDS = 3, 3600

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.base.errors import ConfigError, import_extra
 from apex_mesh.common.envs.make import Env, make_drawing_env
-from apex_mesh.common.errors import ConfigError, import_extra
-from apex_mesh.common.folder import writing
 from apex_mesh.common.policy import Policy
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.folder import writing
 
 PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
 ENCODINGS: dict[str, dict[str, Any]] = {

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from apex_mesh.common.agents import agent_class
-from apex_mesh.common.agents.interface import Agent, Context
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.tables import Tables, merge
 from apex_mesh.common.envs.make import Env, make_env
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.folder import RunFolder
-from apex_mesh.common.settings import Tables, merge, parse_config
-from apex_mesh.common.weights import load_weights
-from apex_mesh.common.wire import BadMessage
+from apex_mesh.common.protocol.weights import load_weights
+from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.rl.agent import Agent, Context
+from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.validation import parse_config
 
 __all__ = ["Policy", "load_policy"]
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import click
 
-from apex_mesh.common.options import Address, redis_options
-from apex_mesh.common.process import Stop, Stopped, start_role
+from apex_mesh.common.base.options import Address, redis_options
+from apex_mesh.common.base.process import Stop, Stopped, start_role
 from apex_mesh.learner.options import Request, training_options
 
 log = logging.getLogger("apex_mesh.learner")
@@ -27,8 +27,8 @@ def main(address: Address, request: Request, no_progress: bool) -> None:
 def _learn(address: Address, request: Request, stop: Stop) -> None:
     import torch
 
-    from apex_mesh.common.broker import Broker
-    from apex_mesh.common.status import figure
+    from apex_mesh.common.protocol.broker import Broker
+    from apex_mesh.common.protocol.status import figure
     from apex_mesh.learner.checkpoints import occupy
     from apex_mesh.learner.job import prepare_job
     from apex_mesh.learner.loop import Learner

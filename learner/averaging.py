@@ -6,7 +6,7 @@ of recent weights keeps what was learned and cancels much of that noise.
 
 import numpy as np
 
-from apex_mesh.common.messages import Weights
+from apex_mesh.common.protocol.messages import Weights
 
 
 class WeightAverage:

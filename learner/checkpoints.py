@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from pydantic import Field
 
-from apex_mesh.common.agents.interface import Agent
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.folder import RunFolder, read_file, write_atomically
-from apex_mesh.common.messages import ArrayFields
-from apex_mesh.common.status import Counters
-from apex_mesh.common.weights import load_weights
-from apex_mesh.common.wire import BadMessage, Message
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.protocol.messages import ArrayFields
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.weights import load_weights
+from apex_mesh.common.protocol.wire import BadMessage, Message
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
 from apex_mesh.learner.cuda import generator
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apex_mesh.common.agents.interface import Tensors
-from apex_mesh.common.wire import Arrays
+from apex_mesh.common.protocol.wire import Arrays
+from apex_mesh.common.rl.agent import Tensors
 
 
 def set_up(device: torch.device) -> None:

@@ -4,13 +4,13 @@ import logging
 import time
 from statistics import fmean
 
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.config import EvaluationSettings
-from apex_mesh.common.folder import SavedPolicy, write_atomically
-from apex_mesh.common.messages import Score, Weights
-from apex_mesh.common.process import Timer
-from apex_mesh.common.status import Status
-from apex_mesh.common.wire import BadMessage
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.base.settings import EvaluationSettings
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Score, Weights
+from apex_mesh.common.protocol.status import Status
+from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.runs.folder import SavedPolicy, write_atomically
 from apex_mesh.learner.averaging import WeightAverage
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease

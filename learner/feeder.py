@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from apex_mesh.common.agents.interface import Agent, Tensors
-from apex_mesh.common.layout import Column, Columns
-from apex_mesh.common.rewards import in_unit
-from apex_mesh.common.status import Counters
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.layout import Column, Columns
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Tensors
+from apex_mesh.common.rl.rewards import in_unit
 from apex_mesh.learner.cuda import Upload
 from apex_mesh.replay.footprint import PLACE
 from apex_mesh.replay.frames import unpack

@@ -10,26 +10,20 @@ from typing import Any
 import torch
 
 from apex_mesh.common.agents import agent_class, require_handled
-from apex_mesh.common.agents.interface import Agent
-from apex_mesh.common.config import Config
-from apex_mesh.common.devices import choose_device
+from apex_mesh.common.base.devices import choose_device
+from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.tables import Tables, merge, nest, parse_assignments, read_toml
 from apex_mesh.common.envs.isolated import open_env, refuses_a_twin
 from apex_mesh.common.envs.make import with_files_read
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError, import_extra
-from apex_mesh.common.folder import RunFolder
-from apex_mesh.common.layout import Layout
-from apex_mesh.common.presets import automatic_preset, named_preset
-from apex_mesh.common.settings import (
-    Tables,
-    merge,
-    nest,
-    parse_assignments,
-    parse_config,
-    read_toml,
-)
-from apex_mesh.common.weights import load_weights
-from apex_mesh.common.wire import MAX_BYTES, BadMessage
+from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.weights import load_weights
+from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.presets import automatic_preset, named_preset
+from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.checkpoints import checkpoint_paths
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes

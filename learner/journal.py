@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from apex_mesh.common.folder import write_atomically, writing
-from apex_mesh.common.messages import History
-from apex_mesh.common.status import Counters, Status
-from apex_mesh.common.wire import Arrays
+from apex_mesh.common.protocol.messages import History
+from apex_mesh.common.protocol.status import Counters, Status
+from apex_mesh.common.protocol.wire import Arrays
+from apex_mesh.common.runs.folder import write_atomically, writing
 from apex_mesh.learner.job import Job
 
 MOST_POINTS = 400

@@ -4,9 +4,9 @@ import secrets
 import threading
 import time
 
-from apex_mesh.common.broker import LEASE_SECONDS, Broker, Key
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.process import Stop, Stopped
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.process import Stop, Stopped
+from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
 
 Values = dict[Key, bytes | str]
 """What to set each key to. An empty value deletes its key."""

@@ -5,12 +5,12 @@ from contextlib import ExitStack, suppress
 
 import tomli_w
 
-from apex_mesh.common.broker import LEASE_SECONDS, Broker
-from apex_mesh.common.curriculum import Examiner
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.folder import write_atomically
-from apex_mesh.common.process import Stop, Stopped, background
-from apex_mesh.common.status import Counters, State, Status
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.process import Stop, Stopped, background
+from apex_mesh.common.envs.curriculum import Examiner
+from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker
+from apex_mesh.common.protocol.status import Counters, State, Status
+from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.learner import cuda
 from apex_mesh.learner.checkpoints import restore
 from apex_mesh.learner.evaluations import Evaluations

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable
 from statistics import fmean
 
-from apex_mesh.common.curriculum import frontier
-from apex_mesh.common.errors import diverged
-from apex_mesh.common.messages import Heartbeat
-from apex_mesh.common.process import Meter
-from apex_mesh.common.status import ActorStatus, Bottleneck, Counters, State, Status
+from apex_mesh.common.base.errors import diverged
+from apex_mesh.common.base.process import Meter
+from apex_mesh.common.envs.curriculum import frontier
+from apex_mesh.common.protocol.messages import Heartbeat
+from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
 from apex_mesh.learner.evaluations import Evaluations
 from apex_mesh.learner.feeder import Feeder
 from apex_mesh.learner.job import Job

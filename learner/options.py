@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from apex_mesh.common.options import Command, Words, option, with_options
+from apex_mesh.common.base.options import Command, Words, option, with_options
 
 FLAGS = {
     "env": "env.id",

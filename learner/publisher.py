@@ -3,10 +3,10 @@
 import hashlib
 from typing import Any, NamedTuple
 
-from apex_mesh.common.agents.interface import Agent
-from apex_mesh.common.messages import Plan, Weights
-from apex_mesh.common.status import Counters
-from apex_mesh.common.weights import require_finite
+from apex_mesh.common.protocol.messages import Plan, Weights
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.weights import require_finite
+from apex_mesh.common.rl.agent import Agent
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.lease import Lease, Values
 

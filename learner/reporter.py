@@ -2,12 +2,12 @@
 
 import logging
 
-from apex_mesh.common import fleet
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.folder import write_atomically
-from apex_mesh.common.messages import Heartbeat
-from apex_mesh.common.process import Timer
-from apex_mesh.common.status import Counters, State, Status
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.protocol import fleet
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Heartbeat
+from apex_mesh.common.protocol.status import Counters, State, Status
+from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.journal import Journal
 from apex_mesh.learner.lease import Lease, Values

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from apex_mesh.common.status import Counters
-from apex_mesh.common.weights import require_finite
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.checkpoints import Checkpoint, save_checkpoint
 from apex_mesh.learner.cuda import Download, generator
 from apex_mesh.learner.job import Job

@@ -6,9 +6,9 @@ Only `offer` must run between two updates, and it waits for nothing. `step` may 
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from apex_mesh.common.config import LearnerSettings
-from apex_mesh.common.process import Timer
-from apex_mesh.common.status import Counters
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.base.settings import LearnerSettings
+from apex_mesh.common.protocol.status import Counters
 from apex_mesh.learner.evaluations import Evaluations
 from apex_mesh.learner.publisher import Publisher, Snapshot
 from apex_mesh.learner.reporter import Reporter

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from apex_mesh.common.agents.interface import Agent, Tensors
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.cuda import Download, Graphed
 from apex_mesh.learner.feeder import Tray
 

@@ -15,11 +15,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field
 
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.folder import read_file, write_atomically
-from apex_mesh.common.layout import Column, Layout
-from apex_mesh.common.messages import ArrayFields
-from apex_mesh.common.wire import Array, BadMessage, Message
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.protocol.layout import Column, Layout
+from apex_mesh.common.protocol.messages import ArrayFields
+from apex_mesh.common.protocol.wire import Array, BadMessage, Message
+from apex_mesh.common.runs.folder import read_file, write_atomically
 from apex_mesh.replay.paced import PacedReplay
 
 log = logging.getLogger(__name__)

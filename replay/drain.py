@@ -4,14 +4,14 @@ import logging
 import time
 from collections import deque
 
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.curriculum import Examiner
-from apex_mesh.common.errors import diverged
-from apex_mesh.common.messages import Experience, Plan
-from apex_mesh.common.process import Timer
-from apex_mesh.common.rewards import count_rewards
-from apex_mesh.common.status import Counters
-from apex_mesh.common.wire import BadMessage, NotFinite
+from apex_mesh.common.base.errors import diverged
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.envs.curriculum import Examiner
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Experience, Plan
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.wire import BadMessage, NotFinite
+from apex_mesh.common.rl.rewards import count_rewards
 from apex_mesh.replay.store import Store
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from math import ceil
 import numpy as np
 from rich.filesize import decimal
 
-from apex_mesh.common.config import ReplaySettings
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.layout import Column, Layout
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import ReplaySettings
+from apex_mesh.common.protocol.layout import Column, Layout
 
 PLACE = np.dtype("V16")
 """Stands in for a frame: the int64 addresses of its key frame and of its changes, or 0 for none."""

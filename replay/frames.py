@@ -13,7 +13,7 @@ import numpy as np
 from numba import int64, njit, types, uint64
 from numba.np.numpy_support import carray
 
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import PLACE
 from apex_mesh.replay.intrinsics import (
     address_of,

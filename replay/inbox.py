@@ -5,9 +5,9 @@ from collections import deque
 
 import numpy as np
 
-from apex_mesh.common.messages import Experience
-from apex_mesh.common.status import Counters
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.store import Figures, Sample
 
 MOST_MESSAGES = 2

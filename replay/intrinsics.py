@@ -7,7 +7,7 @@ from numba import int64, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.wire import Array
 
 
 def _pointer(_: Any, address: Any) -> Any:

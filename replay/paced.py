@@ -5,10 +5,10 @@ import threading
 
 from rich.filesize import decimal
 
-from apex_mesh.common.config import ReplaySettings
-from apex_mesh.common.layout import Layout
-from apex_mesh.common.messages import Experience
-from apex_mesh.common.wire import Array
+from apex_mesh.common.base.settings import ReplaySettings
+from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import is_image, refuse_too_large
 from apex_mesh.replay.limiter import RateLimiter
 from apex_mesh.replay.prioritized import PrioritizedReplay

@@ -4,9 +4,9 @@ from math import ceil
 
 import numpy as np
 
-from apex_mesh.common.config import ReplaySettings
-from apex_mesh.common.layout import Layout
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.base.settings import ReplaySettings
+from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.replay.best_rewards import BestRewards
 from apex_mesh.replay.storage import Copied, Storage
 from apex_mesh.replay.store import Sample

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from apex_mesh.common.layout import Column, Layout
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.layout import Column, Layout
+from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.replay.footprint import is_image, row_record, slot_bytes
 from apex_mesh.replay.frames import pack, unpack
 from apex_mesh.replay.intrinsics import address_of, copy, prefetch

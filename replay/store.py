@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
-from apex_mesh.common.messages import Experience
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 class Sample(NamedTuple):

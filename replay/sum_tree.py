@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit, uint64
 
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import tree_shape
 from apex_mesh.replay.intrinsics import address_of, prefetch
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from apex_mesh.common.agents import AGENTS
-from apex_mesh.common.settings import config_class, settings_of
+from apex_mesh.common.runs.validation import config_class, settings_of
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- Written by scripts/settings_table.py -->\n"

@@ -1,6 +1,6 @@
 """Print Wordle's words, given the dictionary of Debian's package wamerican-small.
 
-python scripts/word_list.py /usr/share/dict/american-english-small > common/envs/wordle/words.txt
+python scripts/word_list.py /usr/share/dict/american-english-small > common/tasks/wordle/words.txt
 """
 
 import codecs

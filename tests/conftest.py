@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from apex_mesh.cli.private_redis import private_redis
-from apex_mesh.common.options import Address
+from apex_mesh.common.base.options import Address
 from support.commands import Commands
 from support.envs import Scripted
 from support.rig import Rig

@@ -5,10 +5,10 @@ import subprocess
 import pytest
 
 from apex_mesh.cli.private_redis import find_server
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.options import Address
-from apex_mesh.common.process import Stop
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.protocol.broker import Broker
 from support.commands import Commands, free_port
 from support.parts import wait_until
 from support.rig import Rig, run_with_actor

@@ -7,11 +7,11 @@ import redis
 from chaos import chaos
 
 from apex_mesh.cli.private_redis import find_server, private_redis
-from apex_mesh.common import fleet
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.options import Address
-from apex_mesh.common.process import Stop
-from apex_mesh.common.status import Status
+from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.protocol import fleet
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.status import Status
 from support.commands import free_port, read_metrics, read_summary
 from support.parts import wait_until
 from support.rig import Rig

@@ -5,8 +5,8 @@ from typing import get_args
 
 import pytest
 
-from apex_mesh.common.broker import Key
-from apex_mesh.common.status import Status
+from apex_mesh.common.protocol.broker import Key
+from apex_mesh.common.protocol.status import Status
 
 ROOT = Path(__file__).parents[1]
 

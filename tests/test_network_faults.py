@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from apex_mesh.common import broker
+from apex_mesh.common.protocol import broker
 from support.parts import wait_until
 from support.proxy import Proxy
 from support.rig import Rig, run_with_actor

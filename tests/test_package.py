@@ -9,6 +9,7 @@ from sysconfig import get_path
 
 import pytest
 
+from apex_mesh.common.agents import AGENTS
 from support.commands import read_summary
 
 ROOT = Path(__file__).parents[1]
@@ -21,16 +22,38 @@ MAY_IMPORT = {
 }
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_point_one_way(package):
+LAYERS = "policy.py runs agents rl nn tasks envs protocol base presets".split()  # noqa: SIM905
+
+
+def imported_by(place, prefix):
+    """The parts under `prefix` that a file or a folder imports, inside functions too."""
     imported = set()
-    for path in (ROOT / package).rglob("*.py"):
+    for path in place.rglob("*.py") if place.is_dir() else [place]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                imported |= {prefix + alias.name for alias in node.names}
-    own = {name.split(".")[1] for name in imported if name.startswith("apex_mesh.")}
-    assert own - {package} <= MAY_IMPORT[package]
+                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                imported |= {start + alias.name for alias in node.names}
+    return {name.removeprefix(prefix).split(".")[0] for name in imported if name.startswith(prefix)}
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_point_one_way(package):
+    assert imported_by(ROOT / package, "apex_mesh.") - {package} <= MAY_IMPORT[package]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_of_common_imports_none_above_it(layer):
+    allowed = set(LAYERS[LAYERS.index(layer) :])
+    assert imported_by(ROOT / "common" / layer, "apex_mesh.common.") <= allowed
+
+
+def test_common_holds_only_its_layers_and_agents_only_the_algorithms():
+    def contents(folder):
+        return {path.name for path in (ROOT / folder).glob("[!_]*")} - {"py.typed"}
+
+    assert contents("common") == set(LAYERS)
+    algorithms = {f"{place.partition('.')[0]}.py" for place in AGENTS.values()}
+    assert contents("common/agents") == algorithms | {"kit.py"}
 
 
 @pytest.mark.parametrize(

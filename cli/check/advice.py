@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from apex_mesh.common.agents.interface import Agent, Context
-from apex_mesh.common.config import Config
-from apex_mesh.common.devices import choose_device
-from apex_mesh.common.layout import Column
+from apex_mesh.common.base.devices import choose_device
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.protocol.layout import Column
+from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.learner.feeder import Tray, batch_columns
 from apex_mesh.learner.updater import Updater
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from apex_mesh.cli.check.advice import acting_seconds, learner_appetite, suggest_settings
 from apex_mesh.cli.check.trial import play_at_random
 from apex_mesh.common.agents import agent_class, agents_for
+from apex_mesh.common.base.tables import merge, nest
 from apex_mesh.common.envs.isolated import open_env
-from apex_mesh.common.settings import merge, nest
 from apex_mesh.learner.job import asked_settings, fresh_config, meet_env
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import describe_need

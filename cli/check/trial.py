@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.make import Env, five_values
 from apex_mesh.common.envs.task import MASK, Task, find_mask
-from apex_mesh.common.errors import ConfigError
 
 
 @dataclass

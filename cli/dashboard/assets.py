@@ -9,8 +9,8 @@ from pathlib import Path
 
 from apex_mesh.cli.children import Child
 from apex_mesh.cli.dashboard.options import Display
-from apex_mesh.common.errors import ConfigError, import_extra
-from apex_mesh.common.process import Stop, Timer
+from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.base.process import Stop, Timer
 
 log = logging.getLogger(__name__)
 

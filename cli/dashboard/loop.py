@@ -17,10 +17,10 @@ from typing import Any
 from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.cli.dashboard.panes import frame_pane, plot_pane, plots_for
 from apex_mesh.cli.dashboard.server import own_server
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.messages import History
-from apex_mesh.common.process import Stop, Stopped, Timer, background
-from apex_mesh.common.wire import BadMessage
+from apex_mesh.common.base.process import Stop, Stopped, Timer, background
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import History
+from apex_mesh.common.protocol.wire import BadMessage
 
 log = logging.getLogger(__name__)
 ANSWER_SECONDS = 5.0
@@ -82,7 +82,7 @@ class Dashboard:
         import torch
 
         from apex_mesh.cli.dashboard.player import FRAMES_PER_SECOND, Player
-        from apex_mesh.common.plans import fetch_plan
+        from apex_mesh.common.runs.spec import fetch_plan
 
         torch.set_num_threads(1)
         try:

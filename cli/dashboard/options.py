@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from apex_mesh.common.options import Command, option, with_options
+from apex_mesh.common.base.options import Command, option, with_options
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from apex_mesh.common.messages import History
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.messages import History
+from apex_mesh.common.protocol.wire import Array
 
 Pane = dict[str, Any]
 WIDTH, HEIGHT = 380, 250

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from apex_mesh.common.broker import Broker
+from apex_mesh.common.base.modules import import_module
+from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.make import make_drawing_env
-from apex_mesh.common.messages import Plan
-from apex_mesh.common.modules import import_module
-from apex_mesh.common.plans import build_agent, load_published
 from apex_mesh.common.policy import Policy
-from apex_mesh.common.process import Timer
-from apex_mesh.common.wire import Array
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Plan
+from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.runs.spec import build_agent, load_published
 
 FRAMES_PER_SECOND = 4
 WEIGHTS_SECONDS = 5.0

@@ -12,9 +12,9 @@ from pathlib import Path
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.dashboard.assets import build_site
 from apex_mesh.cli.dashboard.options import Display
-from apex_mesh.common.errors import RunError
-from apex_mesh.common.options import bracketed
-from apex_mesh.common.process import Stop
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.options import bracketed
+from apex_mesh.common.base.process import Stop
 
 log = logging.getLogger(__name__)
 READY = "ready"

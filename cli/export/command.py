@@ -16,14 +16,14 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from apex_mesh.cli.export.program import Program, input_columns
-from apex_mesh.common.agents.interface import Agent
+from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
+from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.envs.task import MASK, find_mask
-from apex_mesh.common.errors import ConfigError, RunError, import_extra
-from apex_mesh.common.folder import RunFolder, write_atomically
-from apex_mesh.common.layout import Columns
 from apex_mesh.common.policy import Policy, load_agent
-from apex_mesh.common.settings import Tables
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.layout import Columns
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.folder import RunFolder, write_atomically
 
 CHECKED_STEPS = 200
 Runner = Callable[[Arrays], list[Array]]

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from apex_mesh.common.agents.interface import Agent
 from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.task import MASK
-from apex_mesh.common.layout import Column, Columns
+from apex_mesh.common.protocol.layout import Column, Columns
+from apex_mesh.common.rl.agent import Agent
 
 
 def input_columns(agent: Agent[Any]) -> Columns:

@@ -1,13 +1,13 @@
-"""The algorithms, one file each, and the parts that they share."""
+"""The algorithms, one file each. A new one gets a file here and a line in `AGENTS`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from apex_mesh.common.errors import ConfigError, unknown
-from apex_mesh.common.modules import find_class, module_of
+from apex_mesh.common.base.errors import ConfigError, unknown
+from apex_mesh.common.base.modules import find_class, module_of
 
 if TYPE_CHECKING:
-    from apex_mesh.common.agents.interface import Agent
+    from apex_mesh.common.rl.agent import Agent
 
 AGENTS = {
     "apex": "apex.Apex",
@@ -25,7 +25,7 @@ AGENTS = {
 
 def agent_class(name: str) -> "type[Agent[Any]]":
     if module_of(name) is not None:
-        return find_class(name, import_module(f"{__name__}.interface").Agent)
+        return find_class(name, import_module("apex_mesh.common.rl.agent").Agent)
     if name not in AGENTS:
         raise unknown("agent", name, AGENTS)
     module, _, attribute = AGENTS[name].partition(".")

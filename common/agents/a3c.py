@@ -7,16 +7,17 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Torso, stream
-from apex_mesh.common.agents.optimizer import Optimizer, flat_gradient, trainable
-from apex_mesh.common.agents.policies import Logits, draw_actions, entropy, log_chances
-from apex_mesh.common.agents.transitions import RewardSettings
-from apex_mesh.common.agents.windows import push_frame, rows_at, stack_times
-from apex_mesh.common.config import Config
+from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.layout import Column, Columns, Window
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.heads import Logits, stream
+from apex_mesh.common.nn.optimizer import Optimizer, flat_gradient, trainable
+from apex_mesh.common.protocol.layout import Column, Columns, Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.actor_critic import draw_actions, entropy, log_chances
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.transitions import RewardSettings
+from apex_mesh.common.rl.windows import push_frame, rows_at, stack_times
 
 METRICS = "loss", "value_loss", "entropy", "value"
 

@@ -7,21 +7,22 @@ first priority from the Q values that they acted on.
 import torch
 from torch.nn.functional import huber_loss
 
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import DuelingQ, copy_weights, frozen_copy
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.q_learning import (
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.nn.networks import DuelingQ
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.q_learning import (
     LadderSettings,
     acted_values,
     double_q_value,
     epsilon_greedy,
 )
-from apex_mesh.common.agents.transitions import ValueSettings, transitions
-from apex_mesh.common.agents.windows import push_frame
-from apex_mesh.common.config import Config
-from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.layout import Window
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.windows import push_frame
 
 
 class ApexSettings(LadderSettings, ValueSettings):

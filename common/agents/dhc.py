@@ -12,10 +12,18 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Dueling, Torso, as_float, copy_weights, frozen_copy
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.q_learning import (
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.heads import Dueling
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.precision import as_float
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Column, Columns
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.q_learning import (
     LadderSettings,
     SequenceSettings,
     acted_values,
@@ -23,11 +31,6 @@ from apex_mesh.common.agents.q_learning import (
     epsilon_greedy,
     sequence_priority,
 )
-from apex_mesh.common.config import Config
-from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.layout import Column, Columns
-from apex_mesh.common.wire import Array, Arrays
 
 
 class DhcSettings(LadderSettings, SequenceSettings):

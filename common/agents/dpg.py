@@ -8,17 +8,19 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
-from apex_mesh.common.agents.ensemble import StackedLayers
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Plain, Torso, copy_weights, frozen_copy
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.policies import CriticSettings
-from apex_mesh.common.agents.transitions import ValueSettings, transitions
-from apex_mesh.common.agents.windows import push_frame
-from apex_mesh.common.config import Config, NetworkSettings
+from apex_mesh.common.base.settings import Config, NetworkSettings
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.layout import Window
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.ensemble import StackedLayers
+from apex_mesh.common.nn.networks import Plain
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.actor_critic import CriticSettings
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.windows import push_frame
 
 
 class DpgSettings(CriticSettings, ValueSettings):

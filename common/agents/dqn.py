@@ -4,16 +4,17 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Plain, copy_weights, frozen_copy
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.q_learning import epsilon_greedy, max_q_value
-from apex_mesh.common.agents.transitions import ValueSettings, transitions
-from apex_mesh.common.agents.windows import push_frame
-from apex_mesh.common.config import Config, Share
+from apex_mesh.common.base.settings import Config, Share
 from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.layout import Window
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.nn.networks import Plain
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.q_learning import epsilon_greedy, max_q_value
+from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.windows import push_frame
 
 
 class DqnSettings(ValueSettings):

@@ -9,22 +9,19 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Plain, Torso, copy_weights, frozen_copy
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.policies import (
-    CriticSettings,
-    Logits,
-    draw_actions,
-    entropy,
-    log_chances,
-)
-from apex_mesh.common.agents.transitions import ReturnSettings, transitions
-from apex_mesh.common.agents.windows import push_frame
-from apex_mesh.common.config import Config, Share
+from apex_mesh.common.base.settings import Config, Share
 from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.layout import Column, Columns, Window
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.heads import Logits
+from apex_mesh.common.nn.networks import Plain
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Column, Columns, Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.actor_critic import CriticSettings, draw_actions, entropy, log_chances
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.transitions import ReturnSettings, transitions
+from apex_mesh.common.rl.windows import push_frame
 
 SMALLEST_CHANCE = 1e-30
 

@@ -11,10 +11,16 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import Dueling, Torso, copy_weights, frozen_copy
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.q_learning import (
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.heads import Dueling
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Column, Columns
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.q_learning import (
     LadderSettings,
     SequenceSettings,
     acted_values,
@@ -22,11 +28,7 @@ from apex_mesh.common.agents.q_learning import (
     epsilon_greedy,
     sequence_priority,
 )
-from apex_mesh.common.agents.windows import push_frame, stack_times
-from apex_mesh.common.config import Config
-from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.layout import Column, Columns
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.rl.windows import push_frame, stack_times
 
 
 class R2d2Settings(LadderSettings, SequenceSettings):

@@ -12,25 +12,20 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from apex_mesh.common.agents.ensemble import StackedLayers
-from apex_mesh.common.agents.interface import Agent, Context, Decision, Lesson, Tensors
-from apex_mesh.common.agents.networks import (
-    Convolutions,
-    Standardize,
-    as_float,
-    copy_weights,
-    frozen_copy,
-    image_scaling,
-)
-from apex_mesh.common.agents.optimizer import Optimizer
-from apex_mesh.common.agents.q_learning import max_q_value
-from apex_mesh.common.agents.transitions import ValueSettings, transitions
-from apex_mesh.common.agents.windows import push_frame
-from apex_mesh.common.config import Config, NetworkSettings
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import Config, NetworkSettings
 from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.layout import Column, Columns, Window
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.nn.encoders import Convolutions, Standardize, image_scaling
+from apex_mesh.common.nn.ensemble import StackedLayers
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.precision import as_float
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
+from apex_mesh.common.protocol.layout import Column, Columns, Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.q_learning import max_q_value
+from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.windows import push_frame
 
 
 class RlsviSettings(ValueSettings):

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import Space, spaces
 
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.layout import Column
-from apex_mesh.common.wire import Array
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.protocol.layout import Column
+from apex_mesh.common.protocol.wire import Array
 
 ActionKind = Literal["Discrete", "Box", "team"]
 TEAM_FIELDS = {"views", "present", "neighbours"}

@@ -6,10 +6,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 def is_atari(spec: EnvSpec) -> bool:

@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
 from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
 from apex_mesh.common.envs.isolated import IsolatedEnv, open_env
 from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values
 from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 class LoopBatch(EnvBatch):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.wire import Array, Arrays
 
 SUCCESS = "is_success"
 

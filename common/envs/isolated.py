@@ -11,10 +11,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.modules import module_of
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.make import Env, make_env
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.modules import module_of
 
 log = logging.getLogger(__name__)
 CLOSE_SECONDS = 3

@@ -13,12 +13,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import ValidationError
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError, import_extra, unknown
+from apex_mesh.common.base.modules import import_module, module_of
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import is_atari, make_atari
-from apex_mesh.common.errors import ConfigError, import_extra, unknown
-from apex_mesh.common.modules import import_module, module_of
 
 Env = gym.Env[Any, Any]
+_TASKS = "apex_mesh.common.tasks"
 BUILT_IN = {
     "apex/DeepSea-v0": ["deep_sea:DeepSea"],
     "apex/CartPoleSwingUp-v0": ["swing_up:CartPoleSwingUp"],
@@ -66,7 +67,7 @@ def _may_call(value: object, module: ModuleType) -> bool:
 def _register_family(env_id: str) -> None:
     for name, classes in BUILT_IN.items():
         if name not in gym.registry:
-            single, *vector = (f"{__package__}.{entry_point}" for entry_point in classes)
+            single, *vector = (f"{_TASKS}.{entry_point}" for entry_point in classes)
             gym.register(name, single, vector_entry_point=vector[0] if vector else None)
     if env_id.startswith("ALE/"):
         import_extra("ale_py", "ale-py", env_id)
@@ -81,7 +82,7 @@ def with_files_read(settings: EnvSettings) -> EnvSettings:
     """
     if settings.id not in BUILT_IN:
         return settings
-    task: Any = load_env_creator(f"{__package__}.{BUILT_IN[settings.id][0]}")
+    task: Any = load_env_creator(f"{_TASKS}.{BUILT_IN[settings.id][0]}")
     try:
         read = task.read_files(**settings.kwargs) if hasattr(task, "read_files") else {}
     except ValueError as error:

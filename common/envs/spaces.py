@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.base.errors import ConfigError
 
 
 def describe(space: Space[Any]) -> dict[str, Any]:

@@ -8,15 +8,15 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import Space, spaces
 
-from apex_mesh.common.config import EnvSettings
-from apex_mesh.common.curriculum import Levels, checked_levels
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.actions import Actions, is_team
+from apex_mesh.common.envs.curriculum import Levels, checked_levels
 from apex_mesh.common.envs.isolated import open_env
 from apex_mesh.common.envs.make import Env, first_reset
 from apex_mesh.common.envs.spaces import describe, rebuild
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.layout import Column, Columns
-from apex_mesh.common.wire import Array, Arrays
+from apex_mesh.common.protocol.layout import Column, Columns
+from apex_mesh.common.protocol.wire import Array, Arrays
 
 MASK = "action_mask"
 

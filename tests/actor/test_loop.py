@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common import fleet
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.messages import Experience
-from apex_mesh.common.status import Counters
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.protocol import fleet
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.status import Counters
 from support.envs import Constant
 from support.parts import wait_until
 from support.rig import publish

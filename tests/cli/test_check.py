@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
 from apex_mesh.cli.check.advice import suggest_settings
-from apex_mesh.common.settings import parse_config
+from apex_mesh.common.runs.validation import parse_config
 
 
 def check(env, *options):

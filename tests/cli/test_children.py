@@ -8,7 +8,7 @@ import pytest
 from apex_mesh.cli import supervision
 from apex_mesh.cli.children import Child
 from apex_mesh.cli.supervision import Supervised
-from apex_mesh.common.errors import RunError
+from apex_mesh.common.base.errors import RunError
 from support.commands import is_running
 from support.parts import wait_until
 

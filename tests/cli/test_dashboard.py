@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from apex_mesh.common.messages import History
+from apex_mesh.common.protocol.messages import History
 from support.browser import ASSETS, open_page, read_plots
 from support.commands import free_port, is_running, read_metrics
 from support.parts import wait_until

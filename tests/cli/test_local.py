@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from apex_mesh.cli.local import train
-from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.base.errors import ConfigError
 from support.envs import Constant
 
 

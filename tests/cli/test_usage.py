@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
-from apex_mesh.common.settings import parse_config
+from apex_mesh.common.runs.validation import parse_config
 from support.commands import free_port
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from apex_mesh.common.messages import Weights
+from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.learner.averaging import WeightAverage
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.folder import RunFolder
-from apex_mesh.common.status import Counters
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner.checkpoints import (
     Checkpoint,
     checkpoint_paths,

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from apex_mesh.common.config import EvaluationSettings
+from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.learner.evaluations import first_is_affordable
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from apex_mesh.common.devices import choose_device
-from apex_mesh.common.errors import ConfigError
+from apex_mesh.common.base.devices import choose_device
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
 

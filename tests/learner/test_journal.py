@@ -1,8 +1,8 @@
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from apex_mesh.common.messages import History
-from apex_mesh.common.status import ActorStatus, Status
+from apex_mesh.common.protocol.messages import History
+from apex_mesh.common.protocol.status import ActorStatus, Status
 from apex_mesh.learner.journal import MOST_ACTORS, MOST_POINTS, Curves
 from support.commands import read_metrics
 from support.parts import wait_until

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.folder import RunFolder
-from apex_mesh.common.messages import Score, Weights
+from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.policy import load_policy
+from apex_mesh.common.protocol.messages import Score, Weights
+from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner import lease, saver
 from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint, save_checkpoint
 from apex_mesh.learner.metrics import MAX_SKIPS_IN_A_ROW, find_bottleneck

@@ -5,7 +5,7 @@ import stat
 import numpy as np
 import pytest
 
-from apex_mesh.common.errors import RunError
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.replay import archive
 from apex_mesh.replay.archive import Archive
 from apex_mesh.replay.paced import PacedReplay

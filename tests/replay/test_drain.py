@@ -7,7 +7,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from apex_mesh.common.messages import Experience
+from apex_mesh.common.protocol.messages import Experience
 from support.parts import collect
 
 

@@ -3,9 +3,9 @@ import gc
 import numpy as np
 import pytest
 
-from apex_mesh.common.config import ReplaySettings
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.layout import Column, Layout, Window
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import ReplaySettings
+from apex_mesh.common.protocol.layout import Column, Layout, Window
 from apex_mesh.replay import footprint
 from apex_mesh.replay.frames import pack, unpack
 from apex_mesh.replay.prioritized import PrioritizedReplay

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from apex_mesh.actor.segments import SegmentWriter
-from apex_mesh.common.config import ReplaySettings
-from apex_mesh.common.layout import Column, Layout, Window
+from apex_mesh.common.base.settings import ReplaySettings
+from apex_mesh.common.protocol.layout import Column, Layout, Window
 from apex_mesh.replay.prioritized import PrioritizedReplay
 
 ROWS = {"obs": Column(dtype="int64"), "last": Column(dtype="bool")}

@@ -10,10 +10,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.tables import merge, parse_assignment
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.episodes import play_episodes
-from apex_mesh.common.settings import merge, parse_assignment, parse_config
+from apex_mesh.common.runs.episodes import play_episodes
+from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.feeder import Tray, batch_columns
 from apex_mesh.replay.prioritized import PrioritizedReplay
 from apex_mesh.replay.store import Sample

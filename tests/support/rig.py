@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from apex_mesh.actor.loop import Actor
-from apex_mesh.common.broker import Broker
-from apex_mesh.common.process import Stop, Stopped
-from apex_mesh.common.status import Counters
+from apex_mesh.common.base.process import Stop, Stopped
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.status import Counters
 from apex_mesh.learner.checkpoints import occupy
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.loop import Learner

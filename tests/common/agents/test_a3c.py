@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from apex_mesh.common.agents.a3c import discounted_returns, losses
-from apex_mesh.common.errors import ConfigError, RunError
-from apex_mesh.common.messages import Experience
+from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.policy import load_policy
-from apex_mesh.common.weights import load_weights
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.weights import load_weights
 from support.parts import collect, make_agent, play, train
 from support.rig import publish
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.presets import named_preset
+from apex_mesh.common.runs.presets import named_preset
 from support.parts import collect, every_window, filled_replay, learn, make_agent, play, train
 
 TINY = "network.hidden=[16]", "replay.batch_size=32", "agent.target_every=10"

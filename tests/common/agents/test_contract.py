@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.tables import merge, parse_assignment
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
 from apex_mesh.common.policy import load_policy
-from apex_mesh.common.presets import presets_of
-from apex_mesh.common.settings import merge, parse_assignment, parse_config
+from apex_mesh.common.runs.presets import presets_of
+from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.updater import Updater
 from support.agents import PIXELS, SMALL, VALUE_BASED, every_agent, small
 from support.envs import Dial, Team

@@ -4,8 +4,8 @@ import torch
 
 from apex_mesh.common.agents import dhc
 from apex_mesh.common.agents.dhc import Inputs
-from apex_mesh.common.agents.interface import Context
 from apex_mesh.common.policy import load_policy
+from apex_mesh.common.rl.agent import Context
 from support.parts import collect, every_window, learn, make_agent, play, train
 
 DHC = "agent.name=dhc", "network.hidden=[16]", "agent.memory=16", "network.standardize=false"

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents.r2d2 import sequence_priority, squash, unsquash
+from apex_mesh.common.agents.r2d2 import squash, unsquash
+from apex_mesh.common.rl.q_learning import sequence_priority
 from support.envs import Scripted
 from support.parts import collect, every_window, filled_replay, learn, make_agent, play, train
 

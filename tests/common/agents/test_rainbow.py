@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents.interface import Context
 from apex_mesh.common.agents.rainbow import NoisyLinear, project
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.weights import load_weights
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.protocol.weights import load_weights
+from apex_mesh.common.rl.agent import Context
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.updater import Updater
 from support.parts import DEVICES, filled_replay, learn, make_agent, on_tray

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents.interface import Context
-from apex_mesh.common.weights import load_weights
+from apex_mesh.common.protocol.weights import load_weights
+from apex_mesh.common.rl.agent import Context
 from apex_mesh.learner.cuda import Download
 from support.parts import filled_replay, learn, make_agent, train
 

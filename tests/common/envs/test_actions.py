@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
 from support.parts import make_agent, play, train
 
 

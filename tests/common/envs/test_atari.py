@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.presets import automatic_preset
+from apex_mesh.common.runs.presets import automatic_preset
 
 PACMAN = "ALE/MsPacman-v5"
 

@@ -2,10 +2,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import LoopBatch, NativeBatch, make_batch
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
 from support.envs import Scripted
 
 SCRIPTED = Task(Scripted.observation_space, Scripted.action_space)

@@ -5,9 +5,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.isolated import IsolatedEnv
-from apex_mesh.common.errors import RunError
 from support.commands import is_running, read_summary
 from support.parts import wait_until
 

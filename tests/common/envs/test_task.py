@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from apex_mesh.common.config import EnvSettings
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.task import Task
-from apex_mesh.common.errors import ConfigError
-from apex_mesh.common.folder import SavedPolicy
+from apex_mesh.common.runs.folder import SavedPolicy
 from support.parts import make_agent, play, train
 
 

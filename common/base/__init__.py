@@ -1,0 +1,1 @@
+"""Errors, settings, command-line options, processes and the import of users' modules."""

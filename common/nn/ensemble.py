@@ -1,0 +1,33 @@
+"""Several networks of one shape with stacked weights, so that each layer is one batched product."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+
+from apex_mesh.common.base.settings import NetworkSettings
+from apex_mesh.common.nn.precision import full_precision
+
+
+class StackedLayers(nn.Module):
+    def __init__(self, inputs: int, settings: NetworkSettings, outputs: int, members: int) -> None:
+        super().__init__()
+        sizes = list(pairwise([inputs, *settings.hidden, *settings.streams, outputs]))
+        # He's start. With torch's own, biases drown the input and a prior is the same everywhere.
+        self.weights = nn.ParameterList(
+            torch.randn(members, before, after) * (2 / before) ** 0.5 for before, after in sizes
+        )
+        self.biases = nn.ParameterList(torch.zeros(members, 1, after) for _, after in sizes)
+        self.normalised = len(settings.hidden) * settings.layer_norm
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[members, batch, inputs] to [members, batch, outputs]."""
+        *hidden, output = zip(self.weights, self.biases, strict=True)
+        for number, (weight, bias) in enumerate(hidden):
+            features = torch.baddbmm(bias, features, weight)
+            if number < self.normalised:
+                features = layer_norm(features, features.shape[2:])
+            features = features.relu_()
+        with full_precision(features.device):
+            return torch.baddbmm(output[1], features.float(), output[0])

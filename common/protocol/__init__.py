@@ -1,0 +1,1 @@
+"""All that crosses Redis: the encoding, the messages and the connection."""

@@ -1,0 +1,82 @@
+"""What the roles say to each other through Redis. docs/protocol.md is the reference."""
+
+from typing import Annotated, Any, Self
+
+from numpy import ndarray
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.status import ActorFigures
+from apex_mesh.common.protocol.wire import Message
+
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+ArrayFields = dict[str, ndarray]  # pydantic takes only the bare class
+
+
+class Plan(Message):
+    """All that an actor needs to serve a run."""
+
+    id: Id
+    """A digest of the rest, so a resumed run keeps its id and its actors keep their envs."""
+    config: dict[str, Any]
+    task: dict[str, Any]
+    layout: Layout
+
+
+class Weights(Message):
+    plan: Id
+    version: str
+    """The learner's id and its update count. Versions are equal or not; they have no order."""
+    updates: NonNegativeInt
+    env_steps: NonNegativeInt = 0
+    """The run's count when they were published, for exploration that follows a schedule."""
+    reward_unit: PositiveFloat = 1.0
+    passed_levels: tuple[str, ...] = ()
+    state_dict: ArrayFields
+
+
+class Experience(Message):
+    plan: Id
+    actor: Id
+    serial: Annotated[int, Field(ge=0, lt=2**63)]
+    """Counts the actor's messages, which exposes repeats and losses."""
+    updates: NonNegativeInt
+    """The update count of the weights that acted."""
+    rows: ArrayFields
+    windows: ArrayFields = Field(default_factory=dict)
+    digest: ArrayFields = Field(default_factory=dict)
+    returns: list[float] = Field(default_factory=list)
+    """The returns of the episodes that ended since the last message."""
+    successes: list[bool] = Field(default_factory=list)
+    """Whether they succeeded, where the env says."""
+    results: dict[str, list[bool]] = Field(default_factory=dict)
+    """The same by level, for those that count for the curriculum."""
+
+
+class Score(Message):
+    """The result of evaluating the pinned weights."""
+
+    version: str
+    returns: Annotated[list[float], Field(min_length=1)]
+    steps: list[NonNegativeInt] = Field(default_factory=list)
+    successes: list[bool] = Field(default_factory=list)
+    seconds: NonNegativeFloat
+
+
+class History(Message):
+    """A run's figures over time, thinned for plots."""
+
+    env: str
+    agent: str
+    series: ArrayFields
+
+    @model_validator(mode="after")
+    def _series_match(self) -> Self:
+        shapes = {values.shape for values in self.series.values()}
+        if "train_seconds" not in self.series or shapes != {(self.series["train_seconds"].size,)}:
+            raise ValueError("every series needs one value for each of train_seconds")
+        return self
+
+
+class Heartbeat(Message, ActorFigures):
+    """An actor's sign of life."""

@@ -1,0 +1,1 @@
+"""The Agent interface, and the maths of learning as pure functions."""

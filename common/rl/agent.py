@@ -1,0 +1,141 @@
+"""What the actor loop and the learner loop ask of an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from apex_mesh.common.base.settings import AgentSettings, AgentSettingsT, Config
+from apex_mesh.common.envs.actions import ActionKind
+from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.protocol.layout import Columns, Layout, Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Context:
+    rng: np.random.Generator
+    exploration: Array | None = None
+    """What `Agent.exploration` gave each env. None asks for the best action."""
+
+
+class Decision(NamedTuple):
+    action: Array
+    state: Any
+    extras: Arrays
+    """Values [envs, ...] that stay on the actor, for `prepare` to read beside the rows."""
+
+
+class Lesson(NamedTuple):
+    metrics: Tensors
+    """Scalars. An update with one that is not finite counts as skipped."""
+    priorities: Tensor
+    """[batch]: new priorities, before the replay's offset and exponent."""
+
+
+class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
+    """One algorithm. Its `state_dict` is all that a checkpoint needs, optimisers included."""
+
+    Settings: ClassVar[type[AgentSettings]] = AgentSettings
+    handles: ClassVar[ActionKind] = "Discrete"
+    window: Window
+    policy: nn.Module
+    """The part that is published to actors and saved as the best policy."""
+    batches: int = 1
+    """Independent batches that each update gets, one after another. The ratio counts one."""
+    phase: Hashable = None
+    """Where updates are of several kinds, `before_update` sets this to the kind of the next."""
+    memory_shape: tuple[int, ...] = (0,)
+    """Of one env's recurrent state, as `score_actions` takes it."""
+    score_inputs: tuple[str, ...] = ()
+    """What else `score_actions` needs from an exported policy's caller."""
+    _anchor: Tensor
+
+    def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
+        super().__init__()
+        self.config, self.settings, self.task = config, config.agent, task
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def legal(self, step: Arrays) -> Tensor | None:
+        return self.tensor(step[MASK]) if MASK in step else None
+
+    def layout(self) -> Layout:
+        rows, digest = self.task.row_columns, self.digest_columns()
+        return Layout(
+            window=self.window,
+            segment=self.config.actor.segment,
+            envs=self.config.actor.envs,
+            rows={name: rows[name] for name in ("last", "reward")} if digest else rows,
+            windows=self.window_columns(),
+            digest=digest,
+        )
+
+    def window_columns(self) -> Columns:
+        """What `prepare` returns besides `priority`, such as a recurrent state."""
+        return {}
+
+    def digest_columns(self) -> Columns:
+        """For an agent without replay: what `prepare` makes of a whole message for `learn`."""
+        return {}
+
+    def initial_state(self, envs: int) -> Any:
+        """What `act` carries from step to step. Unless an agent says otherwise, a frame stack."""
+        return self.task.observation.zeros(envs, self.config.network.frames)
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        """How much each env explores after the run's `env_steps`, from its place in the fleet.
+
+        Place 0 is to explore the most, and 1 the least. An agent without a ladder says 0.
+        """
+        return np.zeros_like(ladder)
+
+    @abstractmethod
+    def act(self, step: Arrays, state: Any, context: Context) -> Decision:
+        """Choose for all of an actor's envs at once. `step["first"]` marks a state to reset."""
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """For export: greedy `act` in tensor operations alone, and the next memory.
+
+        `seen` has `frames`, `first` and `last_action`. The highest score is the action taken, and
+        for continuous actions the scores are the action.
+        """
+        return self.policy(seen["frames"]), memory
+
+    def prepare(self, segment: Arrays) -> Arrays:
+        """On the actor: from rows and extras [envs, rows, ...] to values [envs, windows, ...]."""
+        return {}
+
+    @abstractmethod
+    def start_learning(self) -> None:
+        """Build what only the learner needs, once `policy` has its device and first weights."""
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        """From sampled rows [batch, window length, ...] to just what the device needs.
+
+        Only pick from `obs`: images are still packed, and just those that are picked get unpacked.
+        """
+        return rows | windows
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        """Do, in place, whatever is not done in every update, such as a target copy."""
+
+    @abstractmethod
+    def learn(self, batch: Tensors) -> Lesson:
+        """Make one update from an assembled batch, which also has importance `weights` [batch].
+
+        A CUDA graph may replay this: it must not read a tensor's value, or any state in Python
+        but `phase`.
+        """

@@ -1,0 +1,66 @@
+"""Reads frame stacks and n-step returns from rows [batch, time, ...], within each episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_mesh.common.protocol.wire import Array, Arrays
+
+
+class Returns(NamedTuple):
+    """The target for each step is `reward + discount * value(row end)`. All are [batch, steps]."""
+
+    reward: Array
+    discount: Array
+    end: Array
+
+
+def n_step_returns(reward: Array, rows: Arrays, start: int, n: int, gamma: float) -> Returns:
+    """Returns for each row from `start` on that has `n` rows after it.
+
+    With m = min(n, steps to the next row that is last or terminal), row t gets
+        reward = sum over j < m of gamma^j * reward[t + 1 + j]
+        discount = gamma^m, or 0 if row t + m is terminal
+        end = t + m
+    """
+    stop, ends = reward.shape[1] - n, rows["last"] | rows["terminal"]
+    goes_on = ~rows["last"][:, start:stop]  # play goes on from a row that is terminal but not last
+    total, m = np.zeros(goes_on.shape, np.float32), np.zeros(goes_on.shape, np.int64)
+    for j in range(n):
+        ahead = slice(start + 1 + j, stop + 1 + j)
+        total += gamma**j * (reward[:, ahead] * goes_on)
+        m += goes_on
+        goes_on &= ~ends[:, ahead]
+    end, powers = m + np.arange(start, stop), np.float32(gamma) ** np.arange(n + 1, dtype="f")
+    return Returns(total, powers.take(m) * ~rows_at(rows["terminal"], end), end)
+
+
+def rows_at(column: Array, times: Array) -> Array:
+    """[batch, time, ...] at `times` [batch, k], as [batch, k, ...]."""
+    batch, length = column.shape[:2]
+    flat_times = times + np.arange(0, batch * length, length)[:, None]
+    return column.reshape(-1, *column.shape[2:]).take(flat_times, axis=0)
+
+
+def stack_times(first: Array, at: Array, frames: int) -> Array:
+    """The rows [batch, k, frames] of the stacks that end in the rows `at` [batch, k].
+
+    They come oldest first, and an episode's first row stands in for those before it.
+    """
+    starts = np.maximum.accumulate(first * np.arange(first.shape[1]), axis=1)
+    return np.maximum(at[..., None] + np.arange(1 - frames, 1), rows_at(starts, at)[..., None])
+
+
+def stack_frames(rows: Arrays, at: Array, frames: int) -> Array:
+    """The stack that ends in row `at` [batch, 1], as [batch, frames, ...]."""
+    return rows_at(rows["obs"], stack_times(rows["first"], at, frames)[:, 0] if frames > 1 else at)
+
+
+def push_frame(stack: Array, step: Arrays) -> Array:
+    """The acting side of `stack_frames`: the stack [envs, frames, ...] after one more step."""
+    newest = step["obs"][:, None]
+    if stack.shape[1] == 1:
+        return newest
+    stack = np.concatenate([stack[:, 1:], newest], axis=1)
+    stack[step["first"]] = newest[step["first"]]
+    return stack

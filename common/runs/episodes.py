@@ -1,0 +1,48 @@
+"""Plays greedy episodes, for evaluation during training and for `apex eval`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.rl.agent import Context
+from apex_mesh.common.envs.interface import EnvBatch
+
+
+class Episodes(NamedTuple):
+    returns: list[float]
+    steps: list[int]
+    successes: list[bool]
+    """Empty if the env never says. An episode that is cut off has failed."""
+
+
+def play_episodes(
+    agent: Agent[Any],
+    envs: EnvBatch,
+    episodes: int,
+    seed: int,
+    on_step: Callable[[], object] = lambda: None,
+) -> Episodes:
+    """Episodes are played in rounds, each to its end.
+
+    Taking the first to finish instead would favour short ones.
+    """
+    context = Context(np.random.default_rng(seed))
+    returns, steps = np.zeros(episodes), np.zeros(episodes, int)
+    successes: list[bool | None] = [None] * episodes
+    for done in range(0, episodes, envs.size):
+        step, state = envs.reset(seed + done), agent.initial_state(envs.size)
+        playing = np.arange(envs.size) < episodes - done
+        for _ in range(agent.config.evaluation.max_steps):
+            on_step()
+            action, state, _ = agent.act(step, state, context)
+            step, live = envs.step(action, playing), np.flatnonzero(playing)
+            returns[done + live] += step["reward"][live]
+            steps[done + live] += 1
+            for env in live[step["last"][live]].tolist():
+                playing[env], successes[done + env] = False, envs.successes[env]
+            if not playing.any():
+                break
+    said = any(success is not None for success in successes)
+    return Episodes(returns.tolist(), steps.tolist(), list(map(bool, successes)) if said else [])

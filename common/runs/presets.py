@@ -1,0 +1,57 @@
+"""Reads the presets, and picks the one for an env."""
+
+from apex_mesh.common import presets as preset_files
+
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from importlib.resources import files
+
+from apex_mesh.common.base.errors import unknown
+from apex_mesh.common.base.modules import module_of
+from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.base.tables import merge
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    about: str
+    envs: list[str]
+    """The envs that take this preset by themselves. `*` stands for any text."""
+    observations: str | None
+    """The kind that it is for, where those envs can show several."""
+    settings: Tables
+
+
+def _read(name: str) -> Tables:
+    return tomllib.loads(files(preset_files).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def presets_of(agent: str) -> dict[str, Preset]:
+    """A preset lies over those that it `extends`: earlier ones of its file, or shared ones."""
+    known = {f"shared.{name}": table for name, table in _read("shared").items()}
+    presets = {}
+    for name, table in _read("own" if module_of(agent) else agent).items():
+        about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
+        observations = table.pop("observations", None)
+        known[name] = merge(*(known[base] for base in bases), table)
+        presets[name] = Preset(name, about, envs, observations, known[name])
+    return presets
+
+
+def named_preset(agent: str, name: str) -> Preset:
+    presets = presets_of(agent)
+    if name not in presets:
+        raise unknown(f"{agent} preset", name, presets)
+    return presets[name]
+
+
+def automatic_preset(agent: str, env: str, observation_kind: str) -> Preset:
+    """The preset tuned for `env`, or else the one named after its kind of observation."""
+    presets = presets_of(agent)
+    for preset in presets.values():
+        tuned = any(fnmatchcase(env, name) for name in preset.envs)
+        if tuned and preset.observations in (None, observation_kind):
+            return preset
+    return presets[observation_kind]

@@ -1,0 +1,79 @@
+"""Turns tables of settings into a checked `Config`, or says which setting is wrong."""
+
+from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.base.tables import merge
+
+import ast
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import date, time
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.settings import AgentSettings
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.errors import read_text
+from apex_mesh.common.base.errors import unknown
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+def config_class(agent: str) -> type[Config[Any]]:
+    return Config[agent_class(agent).Settings]  # type: ignore[misc, return-value]
+
+
+def parse_config(tables: Tables) -> Config[Any]:
+    tables = merge({"agent": AgentSettings().model_dump()}, tables)
+    if not isinstance(tables["agent"], dict):
+        raise ConfigError("'agent' is a section. Name the algorithm in agent.name.")
+    return _validate(config_class(str(tables["agent"]["name"])), tables)
+
+
+def settings_of(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
+    """Each setting's dotted name and description."""
+    for section, holder in model.model_fields.items():
+        assert holder.annotation is not None
+        for name, field in holder.annotation.model_fields.items():
+            yield f"{section}.{name}", field
+
+
+def _validate(model: type[Config[Any]], tables: Tables) -> Config[Any]:
+    try:
+        return model.model_validate(tables)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    key, value = ".".join(map(str, error["loc"])), error["input"]
+    names = [name for name, _ in settings_of(model)]
+    if error["type"] == "extra_forbidden":
+        if isinstance(value, dict) and value:  # a misspelt section: name a whole key in it
+            key = f"{key}.{next(iter(value))}"
+        elsewhere = [name for name in names if name.endswith("." + key.rpartition(".")[2])]
+        if len(elsewhere) == 1:
+            raise ConfigError(f"Unknown setting {key!r}. Did you mean {elsewhere[0]!r}?")
+        raise unknown("setting", key, names)
+    if error["type"] == "model_type":
+        example = next(name for name in names if name.startswith(f"{key}."))
+        raise ConfigError(f"{key!r} is a section. Set a key in it, such as {example}.")
+    if error["type"] == "value_error" and "." in key:
+        raise ConfigError(f"Bad value for {key}: {error['ctx']['error']}.")
+    if error["type"] == "value_error":
+        raise ConfigError(f"Bad settings in [{key}]: {error['ctx']['error']}.")
+    reason = error["msg"].replace("a valid tuple", "a list, such as [64, 64]")
+    raise ConfigError(f"Bad value {value!r} for {key}: {reason[0].lower()}{reason[1:]}.")

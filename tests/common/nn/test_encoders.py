@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from apex_mesh.common.base.settings import NetworkSettings
+from apex_mesh.common.nn.encoders import Convolutions, Standardize
+
+
+def test_standardize_uses_the_moments_of_all_batches_together():
+    torch.manual_seed(0)
+    noise = torch.rand(5, 64, 2) + torch.arange(5)[:, None, None]
+    batches = noise * torch.tensor([1e-4, 1e4]) + torch.tensor([0, 1e5])
+    layer, everything = Standardize(2), batches.flatten(0, 1)
+    for batch in batches:
+        layer.fit(batch)
+    expected = (everything - everything.mean(0)) / everything.std(0, correction=0)
+    torch.testing.assert_close(layer(everything), expected, atol=1e-4, rtol=0)
+
+
+def test_an_input_that_has_never_varied_stays_tame():
+    layer = Standardize(2)
+    layer.fit(torch.tensor([[7.0, 0.0], [7.0, 1e-9]]))
+    assert layer(torch.tensor([[8.0, 1.0]])).tolist() == [[1, 5]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "image"),
+    [
+        ((10, 10, 10), (10, 10)),
+        ((17, 8, 8), (8, 8)),
+        ((21, 16, 3), (21, 16)),
+        ((3, 21, 16), (21, 16)),
+    ],
+)
+def test_the_channel_axis_is_found(shape, image):
+    assert Convolutions(shape, NetworkSettings(convolutions=[(2, 3, 1)])).image == image
