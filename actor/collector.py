@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from apex_mesh.actor.levels import LevelDealer
+from apex_mesh.actor.levels import LevelSampler
 from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.envs.curriculum import Results
 from apex_mesh.common.envs.interface import EnvBatch
@@ -16,13 +16,13 @@ from apex_mesh.common.rl.rewards import in_unit
 class Collected(NamedTuple):
     rows: Arrays
     windows: Arrays
-    digest: Arrays
+    gradients: Arrays
     returns: list[float]
     successes: list[bool]
     results: Results
 
 
-def ladder_places(rank: int, actors: int, envs: int) -> Array:
+def ladder_positions(rank: int, actors: int, envs: int) -> Array:
     """This actor's share of the fleet's places, which are spread evenly over [0, 1].
 
     Places are dealt out like cards, so a fast machine does not tilt the fleet's exploration.
@@ -36,7 +36,7 @@ class Collector:
         self._writer = SegmentWriter(self._layout)
         levels, curriculum = agent.task.levels, agent.config.curriculum
         taught = levels and curriculum.enabled
-        self.dealer = LevelDealer(levels, curriculum.review, envs, rng) if taught else None
+        self.level_sampler = LevelSampler(levels, curriculum.review, envs, rng) if taught else None
         self._step = envs.reset(int(rng.integers(2**30)))
         self._state = agent.initial_state(envs.size)
         self._totals = np.zeros(envs.size)
@@ -46,12 +46,12 @@ class Collector:
         self.explore(rank=0, actors=1, env_steps=0)
 
     def explore(self, rank: int, actors: int, env_steps: int) -> None:
-        places = ladder_places(rank, actors, self._envs.size)
+        places = ladder_positions(rank, actors, self._envs.size)
         exploration = self._agent.exploration(places, env_steps)
         self.context = Context(self._rng, exploration)
-        if self.dealer:  # the calmer half of the fleet counts, however small the fleet is
+        if self.level_sampler:  # the half of the fleet that explores least counts
             middle = np.array([min(0.5, actors * self._envs.size - 1)], float)
-            self.dealer.counted = exploration <= self._agent.exploration(middle, env_steps)
+            self.level_sampler.counted = exploration <= self._agent.exploration(middle, env_steps)
 
     def step(self) -> Collected | None:
         """Step every env once. Returns a message's content whenever the segments are full."""
@@ -67,14 +67,14 @@ class Collector:
         self._returns += self._totals[ended].tolist()
         self._totals[ended] = 0
         self._successes += [s for env in ended if (s := self._envs.successes[env]) is not None]
-        if self.dealer:
-            self.dealer.deal(ended)
+        if self.level_sampler:
+            self.level_sampler.next_episodes(ended)
 
     def _collected(self, segments: Arrays) -> Collected:
         columns = self._layout.rows.items()
         prepared = self._agent.prepare(in_unit(segments, self.reward_unit))
         rows = {name: segments[name].astype(column.dtype, copy=False) for name, column in columns}
-        windows, digest = ({}, prepared) if self._layout.digest else (prepared, {})
+        windows, gradients = ({}, prepared) if self._layout.gradients else (prepared, {})
         episodes, self._returns, self._successes = (self._returns, self._successes), [], []
-        results = self.dealer.take_results() if self.dealer else {}
-        return Collected(rows, windows, digest, *episodes, results)
+        results = self.level_sampler.take_results() if self.level_sampler else {}
+        return Collected(rows, windows, gradients, *episodes, results)

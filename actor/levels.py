@@ -9,7 +9,7 @@ from apex_mesh.common.envs.curriculum import Levels, Results, frontier, unlocked
 from apex_mesh.common.envs.interface import EnvBatch
 
 
-class LevelDealer:
+class LevelSampler:
     def __init__(
         self, levels: Levels, review: float, envs: EnvBatch, rng: np.random.Generator
     ) -> None:
@@ -23,7 +23,7 @@ class LevelDealer:
     def follow(self, passed: Collection[str]) -> None:
         self._unlocked, self._frontier = (f(self._levels, passed) for f in (unlocked, frontier))
 
-    def deal(self, ended: list[int]) -> None:
+    def next_episodes(self, ended: list[int]) -> None:
         """Call it between the last step of these envs' episodes and their reset."""
         envs = self._envs
         for env, next_level in zip(ended, self._draw(len(ended)), strict=True):

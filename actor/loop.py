@@ -8,13 +8,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from statistics import fmean
 
+from apex_mesh.actor.runner import Runner
 from apex_mesh.actor.watchdog import Watchdog
-from apex_mesh.actor.worker import Worker
 from apex_mesh.common.base.process import Meter, Stop, Stopped, Timer, background
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Heartbeat
-from apex_mesh.common.runs.spec import fetch_plan, trusted_config
+from apex_mesh.common.runs.spec import fetch_spec, trusted_config
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -29,7 +29,7 @@ class Actor:
         self._broker, self._stop, self._imports, self._old_mark = broker, stop, imports, old_mark
         # Random, since replicas share all else and a counter in Redis would repeat on restart.
         self.id = secrets.token_hex(6)
-        self.worker: Worker | None = None
+        self.runner: Runner | None = None
         self._polls, self._meter = Timer(POLL_SECONDS), Meter()
         self._watchdog = Watchdog()
         self._may_collect = False
@@ -45,16 +45,16 @@ class Actor:
         finally:
             with suppress(Stopped):
                 fleet.leave(self._broker, self.id)
-            if self.worker:
-                self.worker.close()
+            if self.runner:
+                self.runner.close()
 
     def step(self) -> None:
         if not self._may_collect or self._polls.due():
             self._may_collect = self._poll()
-        if self.worker and self._may_collect:
-            self._steps += self.worker.plan.layout.envs
+        if self.runner and self._may_collect:
+            self._steps += self.runner.spec.layout.envs
             with self._watchdog:
-                message = self.worker.step(self._serial)
+                message = self.runner.step(self._serial)
             if message:
                 self._broker.push(message.encode())
                 self._serial += 1
@@ -65,13 +65,13 @@ class Actor:
         signals = self._read_signals()
         if self._stop.requested:
             return False
-        if signals.learner and signals.plan and (worker := self._worker_for(signals.plan)):
+        if signals.learner and signals.plan and (runner := self._runner_for(signals.plan)):
             if signals.evaluation:
-                worker.evaluator.take(signals.evaluation, self._watchdog, self._check_stop)
-            if signals.queue_length < worker.config.actor.max_queue:
-                worker.follow_weights(signals.weights)
-                if worker.has_weights:
-                    worker.take_place(self._rank, self._actors)
+                runner.evaluator.take(signals.evaluation, self._watchdog, self._check_stop)
+            if signals.queue_length < runner.config.actor.max_queue:
+                runner.follow_weights(signals.weights)
+                if runner.has_weights:
+                    runner.set_rank(self._rank, self._actors)
                     return True
         # The larger the fleet, the rarer each actor's polls, so Redis sees about as many.
         started = time.monotonic()
@@ -93,28 +93,28 @@ class Actor:
         if self._stop.requested:
             raise Stopped
 
-    def _worker_for(self, plan_id: str) -> Worker | None:
-        if self.worker and self.worker.plan.id == plan_id:
-            return self.worker
-        if (plan := fetch_plan(self._broker)) is None:  # Redis has just lost its keys
+    def _runner_for(self, plan_id: str) -> Runner | None:
+        if self.runner and self.runner.spec.id == plan_id:
+            return self.runner
+        if (spec := fetch_spec(self._broker)) is None:  # Redis has just lost its keys
             return None
-        if self.worker:
-            self.worker.close()
-        self._watchdog.limit = trusted_config(plan, self._imports).actor.hung_seconds
+        if self.runner:
+            self.runner.close()
+        self._watchdog.limit = trusted_config(spec, self._imports).actor.hung_seconds
         with self._watchdog:
-            self.worker = worker = Worker(self._broker, self.id, plan, self._imports)
+            self.runner = runner = Runner(self._broker, self.id, spec, self._imports)
         self.beat()
-        envs, env = plan.layout.envs, worker.config.env.id
+        envs, env = spec.layout.envs, runner.config.env.id
         log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)
-        return worker
+        return runner
 
     def beat(self) -> None:
         """Runs in a thread of its own, so that an env with slow steps does not look dead."""
         hung = self._watchdog.check()
-        if (worker := self.worker) is None:
+        if (runner := self.runner) is None:
             return
         steps_per_second, waiting = self._meter.rates(self._steps, self._waited)
-        returns, exploration = list(worker.recent_returns), worker.collector.context.exploration
+        returns, exploration = list(runner.recent_returns), runner.collector.context.exploration
         heartbeat = Heartbeat(
             actor=self.id,
             host=socket.gethostname(),
@@ -123,9 +123,9 @@ class Actor:
             waiting=min(1.0, waiting),
             mean_return=fmean(returns) if returns else None,
             hung=hung,
-            rejected_weights=worker.rejected_weights,
+            rejected_weights=runner.rejected_weights,
         )
         self._rank, self._actors = fleet.beat(self._broker, heartbeat)
-        worker.take_place(self._rank, self._actors)
+        runner.set_rank(self._rank, self._actors)
         if not hung:  # an evaluation that hangs is left to another actor
-            worker.evaluator.keep_lease()
+            runner.evaluator.keep_lease()

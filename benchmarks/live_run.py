@@ -18,7 +18,7 @@ from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.status import Status
-from apex_mesh.common.runs.spec import fetch_plan
+from apex_mesh.common.runs.spec import fetch_spec
 
 T = TypeVar("T")
 UNDISTURBED = "evaluation.every=1_000_000_000", "learner.checkpoint_seconds=3600"
@@ -90,4 +90,4 @@ def live_run(*settings: str, folder: str = "") -> Iterator[LiveRun]:
         time.sleep(0.2)  # spares a warning about waiting for it
         learner = role("learner", address, f"--run-dir={folder}", "--no-progress", *options)
         process, broker = stack.enter_context(running(*learner)), Broker(address, Stop())
-        yield LiveRun(address, broker, wait_for(lambda: fetch_plan(broker)).id, server, process)
+        yield LiveRun(address, broker, wait_for(lambda: fetch_spec(broker)).id, server, process)

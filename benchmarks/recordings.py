@@ -61,6 +61,6 @@ def one_env_each(messages: list[Experience]) -> list[Experience]:
     ]
 
 
-def stream(messages: list[Experience], plan: str, actor: str = "recorded") -> Iterator[bytes]:
+def stream(messages: list[Experience], spec: str, actor: str = "recorded") -> Iterator[bytes]:
     for serial, message in enumerate(cycle(messages)):
-        yield message.model_copy(update={"plan": plan, "actor": actor, "serial": serial}).encode()
+        yield message.model_copy(update={"plan": spec, "actor": actor, "serial": serial}).encode()

@@ -17,17 +17,17 @@ from recordings import agent_for, recording, stream
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
-from apex_mesh.common.envs.curriculum import Examiner
+from apex_mesh.common.envs.curriculum import CurriculumTracker
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
-from apex_mesh.learner.feeder import Feeder
+from apex_mesh.learner.feeder import BatchLoader
 from apex_mesh.learner.lease import Lease
-from apex_mesh.learner.publisher import Publisher, make_plan
+from apex_mesh.learner.publisher import Publisher, make_spec
 from apex_mesh.replay.drain import Drain
-from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.rate_limited import RateLimitedReplay
 
 BATCH = 512
 ROUNDS, ROUND_SECONDS = 7, 0.4
@@ -48,9 +48,9 @@ def seconds_per_call(*calls: Callable[[], object]) -> list[float]:
     return [median(column) for column in zip(*rounds, strict=True)]
 
 
-def unpaced(task: str) -> tuple[Agent[Any], PacedReplay]:
+def unpaced(task: str) -> tuple[Agent[Any], RateLimitedReplay]:
     agent = agent_for(task, f"replay.capacity={CAPACITIES[task]}", "replay.samples_per_insert=0")
-    return agent, PacedReplay(agent.layout(), agent.config.replay, seed=0)
+    return agent, RateLimitedReplay(agent.layout(), agent.config.replay, seed=0)
 
 
 def full_cpprb(agent: Agent[Any], messages: list[Experience]) -> PrioritizedReplayBuffer:
@@ -79,13 +79,16 @@ def sampling(task: str, folder: Path) -> Result:
     (agent, replay), messages = unpaced(task), recording(task, folder)
     for message in islice(cycle(messages), CAPACITIES[task] // 1024 + 1):
         replay.add(message.model_copy(update={"windows": {}}))  # with equal priorities, as the peer
-    feeder, peer = Feeder(agent, replay, Counters(), threads=0, held=1), full_cpprb(agent, messages)
+    loader, peer = (
+        BatchLoader(agent, replay, Counters(), threads=0, held=1),
+        full_cpprb(agent, messages),
+    )
     priorities = cycle(np.random.default_rng(0).exponential(size=(100, BATCH)).astype(np.float32))
 
     def ours() -> None:
-        tray = feeder.take()
-        assert tray
-        feeder.give_back(tray, next(priorities))
+        buffer = loader.take()
+        assert buffer
+        loader.give_back(buffer, next(priorities))
 
     def theirs() -> None:
         peer.update_priorities(peer.sample(BATCH)["indexes"], next(priorities))
@@ -102,13 +105,13 @@ def sampling(task: str, folder: Path) -> Result:
 def ingest(task: str, folder: Path) -> Result:
     """The replay thread's own code, on a list that is filled beforehand."""
     (agent, replay), counters = unpaced(task), Counters()
-    plan, examiner = make_plan(agent), Examiner({}, agent.config.curriculum)
-    blobs = list(islice(stream(recording(task, folder), plan.id), CAPACITIES[task] // 1024))
+    spec, tracker = make_spec(agent), CurriculumTracker({}, agent.config.curriculum)
+    blobs = list(islice(stream(recording(task, folder), spec.id), CAPACITIES[task] // 1024))
     with private_redis() as (_, url):
         broker = Broker(Address(url), Stop())
         for blob in blobs:
             broker.push(blob)
-        drain, started = Drain(broker, plan, replay, counters, examiner, {}), time.perf_counter()
+        drain, started = Drain(broker, spec, replay, counters, tracker, {}), time.perf_counter()
         while broker.queue_length():
             drain.step()
         seconds = time.perf_counter() - started
@@ -135,7 +138,7 @@ def publishing(task: str, folder: Path) -> Result:
             "Pause in the updates, ms": lambda: publisher.snapshot(Counters()),
             "Publish": lambda: publisher.publish(snapshot),
             "torch.save": save,
-            "Fetch": lambda: load_published(agent, broker.get("params") or b"", publisher.plan),
+            "Fetch": lambda: load_published(agent, broker.get("params") or b"", publisher.spec),
             "torch.load": lambda: agent.policy.load_state_dict(
                 torch.load(io.BytesIO(broker.get("evaluation") or b""))
             ),

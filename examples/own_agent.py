@@ -48,7 +48,7 @@ class SoftQ(kit.Agent):
             self.policy[0].fit(batch["frames"])
             kit.copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: dict[str, Tensor]) -> kit.Lesson:
+    def learn(self, batch: dict[str, Tensor]) -> kit.UpdateResult:
         end_q, temperature = self.target(batch["end_frames"]), self.settings.temperature
         if "end_legal" in batch:
             end_q = end_q.where(batch["end_legal"], -1e9)
@@ -56,6 +56,6 @@ class SoftQ(kit.Agent):
         q = self.policy(batch["frames"]).gather(1, batch["action"])
         error = (batch["reward"] + batch["discount"] * end_value - q)[:, 0]
         loss = (batch["weights"] * error.square()).mean()
-        return kit.Lesson(
+        return kit.UpdateResult(
             {"loss": loss.detach(), **self.optimizer.step(loss)}, error.detach().abs()
         )

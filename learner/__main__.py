@@ -44,7 +44,7 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
             "Training %s on %s with the preset %r, on %s, in %s.",
             *(config.agent.name, config.env.id, config.run.preset, job.device, job.folder.path),
         )
-        if not (layout := job.agent.layout()).digest:
+        if not (layout := job.agent.layout()).gradients:
             log.info("A full replay takes %s.", describe_need(layout, config.replay))
         status = Learner(job, broker, stop).run()
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()

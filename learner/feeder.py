@@ -13,7 +13,7 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.common.rl.rewards import in_unit
 from apex_mesh.learner.cuda import Upload
-from apex_mesh.replay.footprint import PLACE
+from apex_mesh.replay.footprint import FRAME_POINTER
 from apex_mesh.replay.frames import unpack
 from apex_mesh.replay.store import Store
 
@@ -21,7 +21,7 @@ WAIT_SECONDS = 0.01
 _ALIGNMENT = 256
 
 
-class Tray:
+class BatchBuffer:
     """Memory for one batch, used again and again. It is one block, so one copy moves it."""
 
     def __init__(self, columns: Columns, device: torch.device) -> None:
@@ -46,7 +46,7 @@ class Tray:
     def fill(self, keys: Array, arrays: Arrays) -> None:
         self.keys = keys
         for name, out in self._arrays.items():
-            if arrays[name].dtype == PLACE:
+            if arrays[name].dtype == FRAME_POINTER:
                 unpack(arrays[name], out)
             else:
                 out[...] = arrays[name]
@@ -57,24 +57,24 @@ def batch_columns(arrays: Arrays, image: Column) -> Columns:
     """The shapes and types that `arrays` have once their images are unpacked."""
     return {
         name: Column(dtype=image.dtype, shape=array.shape + image.shape)
-        if array.dtype == PLACE
+        if array.dtype == FRAME_POINTER
         else Column(dtype=array.dtype.name, shape=array.shape)
         for name, array in arrays.items()
     }
 
 
-class Feeder:
+class BatchLoader:
     def __init__(
         self, agent: Agent[Any], replay: Store, counters: Counters, threads: int, held: int
     ) -> None:
-        """`threads` repeat `step`; with none, `take` calls it. Updates keep `held` trays busy."""
+        """`threads` repeat `step`; with none, `take` calls it. Updates keep `held` buffers busy."""
         self._agent, self._replay, self._counters = agent, replay, counters
         self._threads = threads
         # Not SimpleQueue: with several readers, its `get` can overrun a timeout for ever.
-        self._ready: Queue[Tray] = Queue()
-        self._free: Queue[Tray | None] = Queue()
+        self._ready: Queue[BatchBuffer] = Queue()
+        self._free: Queue[BatchBuffer | None] = Queue()
         for _ in range(2 * threads + held):
-            self._free.put(None)  # a tray is made when the first batch shows its shapes
+            self._free.put(None)  # a buffer is made when the first batch shows its shapes
         self.waited = 0.0
         """The seconds spent in `take`."""
         self.starved = 0.0
@@ -82,23 +82,23 @@ class Feeder:
 
     def step(self) -> None:
         try:
-            tray = self._free.get(timeout=WAIT_SECONDS)
+            buffer = self._free.get(timeout=WAIT_SECONDS)
         except Empty:
             return
-        if tray and tray.priorities is not None:
-            if refused := self._replay.update_priorities(tray.keys, tray.priorities):
+        if buffer and buffer.priorities is not None:
+            if refused := self._replay.update_priorities(buffer.keys, buffer.priorities):
                 self._counters.rejected_priorities += refused
-            tray.priorities = None
+            buffer.priorities = None
         if (sample := self._replay.sample(self._counters.updates, WAIT_SECONDS)) is None:
-            self._free.put(tray)
+            self._free.put(buffer)
             return
         agent, rows = self._agent, in_unit(sample.rows, self._counters.reward_unit)
         arrays = agent.assemble(rows, sample.windows) | {"weights": sample.weights}
-        tray = tray or Tray(batch_columns(arrays, agent.task.observation), agent.device)
-        tray.fill(sample.keys, arrays)
-        self._ready.put(tray)
+        buffer = buffer or BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
+        buffer.fill(sample.keys, arrays)
+        self._ready.put(buffer)
 
-    def take(self) -> Tray | None:
+    def take(self) -> BatchBuffer | None:
         """The next batch, unless that would be a long wait. Give it back when it is used."""
         started = time.monotonic()
         starving = self._ready.empty() and not self._replay.can_sample()
@@ -113,7 +113,7 @@ class Feeder:
             self.waited += seconds
             self.starved += seconds * starving
 
-    def give_back(self, tray: Tray, priorities: Array) -> None:
+    def give_back(self, buffer: BatchBuffer, priorities: Array) -> None:
         """`step` passes the priorities on, so the updates' thread never waits for the replay."""
-        tray.priorities = priorities
-        self._free.put(tray)
+        buffer.priorities = priorities
+        self._free.put(buffer)

@@ -16,7 +16,7 @@ from apex_mesh.common.base.settings import Config
 from apex_mesh.common.base.tables import Tables, merge, nest, parse_assignments, read_toml
 from apex_mesh.common.envs.isolated import open_env, refuses_a_twin
 from apex_mesh.common.envs.make import with_files_read
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
@@ -86,16 +86,16 @@ def default_folder(asked: Tables, run_name: str) -> Path:
     return Path("runs", re.sub(r"[^\w.-]", "_", name))
 
 
-def meet_env(asked: Tables) -> tuple[Tables, Task]:
+def meet_env(asked: Tables) -> tuple[Tables, TaskSpec]:
     """The settings with `env.isolate` decided, and the env's task."""
     settings = _identity(asked).env
     with closing(open_env(settings)) as env:
-        task = Task.of(env)
+        task = TaskSpec.of(env)
         isolate = refuses_a_twin(settings) if settings.isolate is None else settings.isolate
     return merge(asked, nest("env.isolate", isolate)), task
 
 
-def fresh_config(asked: Tables, task: Task) -> tuple[Config[Any], Task]:
+def fresh_config(asked: Tables, task: TaskSpec) -> tuple[Config[Any], TaskSpec]:
     """Lays the settings over their preset, which may give the env other arguments."""
     identity = _identity(asked)
     require_handled(identity.agent.name, identity.env.id, task.actions.kind)
@@ -104,10 +104,10 @@ def fresh_config(asked: Tables, task: Task) -> tuple[Config[Any], Task]:
     else:
         preset = named_preset(identity.agent.name, identity.run.preset)
     config = parse_config(merge(preset.settings, asked, nest("run.preset", preset.name)))
-    return config, task if config.env.kwargs == identity.env.kwargs else Task.probe(config.env)
+    return config, task if config.env.kwargs == identity.env.kwargs else TaskSpec.probe(config.env)
 
 
-def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], Task]:
+def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], TaskSpec]:
     """The folder's settings stand in for the preset, which a later release may have retuned."""
     saved = read_toml(folder.config)
     saved.pop("stop", None)
@@ -115,9 +115,9 @@ def _resume(asked: Tables, folder: RunFolder) -> tuple[Config[Any], Task]:
     before, config = parse_config(saved), parse_config(merge(saved, asked))
     for key in FIXED_ON_RESUME:
         _refuse_change(folder, key, _look_up(before, key), _look_up(config, key))
-    task = Task.probe(config.env)
+    task = TaskSpec.probe(config.env)
     if folder.best.exists():
-        trained_on = Task.from_data(folder.best_policy().task)
+        trained_on = TaskSpec.from_data(folder.best_policy().task)
         _refuse_change(folder, "rows", trained_on.row_columns, task.row_columns)
     return config, task
 
@@ -145,7 +145,7 @@ def _check_sizes(config: Config[Any], layout: Layout) -> None:
             f"One message would take {layout.message_bytes / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_BYTES // 2**20}. Lower actor.envs or actor.segment."
         )
-    if layout.digest:
+    if layout.gradients:
         if config.learner.publish_every > config.learner.max_lag + 1:
             raise ConfigError(
                 "Every gradient would be too old before new weights are published. "

@@ -17,7 +17,7 @@ MOST_ACTORS = 16
 
 
 class Curves:
-    """Figures at even intervals over the whole run. When it is full, the interval doubles."""
+    """ReplayStats at even intervals over the whole run. When it is full, the interval doubles."""
 
     def __init__(self) -> None:
         self._points: list[dict[str, float]] = []

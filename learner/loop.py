@@ -7,14 +7,14 @@ import tomli_w
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stop, Stopped, background
-from apex_mesh.common.envs.curriculum import Examiner
+from apex_mesh.common.envs.curriculum import CurriculumTracker
 from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.protocol.status import Counters, State, Status
 from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.learner import cuda
 from apex_mesh.learner.checkpoints import restore
 from apex_mesh.learner.evaluations import Evaluations
-from apex_mesh.learner.feeder import Feeder
+from apex_mesh.learner.feeder import BatchLoader
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease
 from apex_mesh.learner.metrics import Metrics
@@ -23,20 +23,20 @@ from apex_mesh.learner.reporter import Reporter
 from apex_mesh.learner.saver import Saver
 from apex_mesh.learner.steward import Steward
 from apex_mesh.learner.updater import Updater
-from apex_mesh.replay.archive import Archive
 from apex_mesh.replay.drain import Drain
-from apex_mesh.replay.inbox import Inbox
-from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.gradient_queue import GradientQueue
+from apex_mesh.replay.rate_limited import RateLimitedReplay
+from apex_mesh.replay.snapshot import ReplaySnapshot
 from apex_mesh.replay.store import Store
 
 
-def _make_store(job: Job, counters: Counters) -> tuple[Store, Archive | None]:
+def _make_store(job: Job, counters: Counters) -> tuple[Store, ReplaySnapshot | None]:
     config, layout = job.config, job.agent.layout()
-    if layout.digest:
-        return Inbox(config.learner.max_lag, counters), None
+    if layout.gradients:
+        return GradientQueue(config.learner.max_lag, counters), None
     seed = config.run.seed + counters.updates
-    replay = PacedReplay(layout, config.replay, seed, job.agent.batches)
-    archive = Archive(replay, job.folder.replay) if config.replay.save else None
+    replay = RateLimitedReplay(layout, config.replay, seed, job.agent.batches)
+    archive = ReplaySnapshot(replay, job.folder.replay) if config.replay.save else None
     if archive and counters.env_steps:
         archive.load()
     return replay, archive
@@ -54,14 +54,14 @@ class Learner:
         self._resumed, self._earlier_seconds = counters.env_steps > 0, counters.train_seconds
         self.lease = lease = Lease(broker)
         self.publisher = publisher = Publisher(agent, lease)
-        examiner = Examiner(agent.task.levels, job.config.curriculum)
-        self.drain = Drain(broker, publisher.plan, replay, counters, examiner, serials)
+        tracker = CurriculumTracker(agent.task.levels, job.config.curriculum)
+        self.drain = Drain(broker, publisher.spec, replay, counters, tracker, serials)
         self._ahead = 2 if job.prefetch else 0  # updates that the device may have before it
-        self._feeder = Feeder(agent, replay, counters, job.prefetch, held=self._ahead + 1)
+        self._loader = BatchLoader(agent, replay, counters, job.prefetch, held=self._ahead + 1)
         self._updater = Updater(agent)
         self._first_weights = publisher.weights(publisher.snapshot(counters))
         self._evaluations = evaluations = Evaluations(job, broker, lease, self._first_weights)
-        self._metrics = Metrics(job, counters, replay, self.drain, self._feeder, evaluations)
+        self._metrics = Metrics(job, counters, replay, self.drain, self._loader, evaluations)
         self._reporter = Reporter(job, broker, lease, self._metrics)
         settings, saver = job.config.learner, Saver(job, serials, archive)
         self.steward = Steward(settings, counters, publisher, evaluations, self._reporter, saver)
@@ -88,18 +88,18 @@ class Learner:
 
     def open(self) -> None:
         values = self.publisher.opening(self._first_weights)
-        if not (self._resumed and self._broker.signals().plan == self.publisher.plan.id):
+        if not (self._resumed and self._broker.signals().plan == self.publisher.spec.id):
             values["experience"] = ""  # what waits there is some other run's
         self.lease.acquire(values, self._stop)
         write_atomically(self._job.folder.config, tomli_w.dumps(self._config.to_tables()).encode())
         self._reporter.open(self.counters)
 
     def step(self) -> None:
-        if tray := self._feeder.take():
-            self._updater.start(tray, self.counters.updates)
+        if buffer := self._loader.take():
+            self._updater.start(buffer, self.counters.updates)
             self.counters.updates += 1
             self.drain.start_clock()  # a restored replay may need no arrival
-        self._settle(leave=self._ahead if tray else 0)
+        self._settle(leave=self._ahead if buffer else 0)
         if (start := self.drain.started) is not None:
             self.counters.train_seconds = self._earlier_seconds + time.monotonic() - start
         self.steward.offer()
@@ -119,14 +119,14 @@ class Learner:
         )
 
     def _settle(self, leave: int) -> None:
-        for tray, metrics, priorities in self._updater.outcomes(leave):
-            self._feeder.give_back(tray, priorities)
+        for buffer, metrics, priorities in self._updater.outcomes(leave):
+            self._loader.give_back(buffer, priorities)
             self._metrics.record(metrics)
 
     def _threads(self) -> ExitStack:
         repeated = [(self.lease.renew, LEASE_SECONDS / 5), (self.drain.step, 0.0)]
         if count := self._job.prefetch:
-            repeated += [(self.steward.step, 0.005), *[(self._feeder.step, 0.0)] * count]
+            repeated += [(self.steward.step, 0.005), *[(self._loader.step, 0.0)] * count]
         threads = ExitStack()
         for step, pause in repeated:
             threads.enter_context(background(step, self._stop, pause))

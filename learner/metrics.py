@@ -11,7 +11,7 @@ from apex_mesh.common.envs.curriculum import frontier
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
 from apex_mesh.learner.evaluations import Evaluations
-from apex_mesh.learner.feeder import Feeder
+from apex_mesh.learner.feeder import BatchLoader
 from apex_mesh.learner.job import Job
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.store import Store
@@ -38,11 +38,11 @@ class Metrics:
         counters: Counters,
         replay: Store,
         drain: Drain,
-        feeder: Feeder,
+        loader: BatchLoader,
         evaluations: Evaluations,
     ) -> None:
         self._job, self._counters, self._replay = job, counters, replay
-        self._drain, self._feeder, self._evaluations = drain, feeder, evaluations
+        self._drain, self._loader, self._evaluations = drain, loader, evaluations
         self._meter = Meter()
         self._recorded: deque[dict[str, float]] = deque()
         self._agent_metrics: dict[str, float] = {}
@@ -62,14 +62,14 @@ class Metrics:
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
         counters, config, lags = self._counters, self._job.config, self._drain.weight_lags
         steps_per_second, updates_per_second, waiting, batch_waiting = self._meter.rates(
-            counters.env_steps, counters.updates, self._feeder.starved, self._feeder.waited
+            counters.env_steps, counters.updates, self._loader.starved, self._loader.waited
         )
         recorded = [self._recorded.popleft() for _ in range(len(self._recorded))]
         for name in dict.fromkeys(name for metrics in recorded for name in metrics):
             self._agent_metrics[name] = fmean(m[name] for m in recorded if name in m)
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
-        replay, score = self._replay.figures(), self._evaluations.latest
+        replay, score = self._replay.stats(), self._evaluations.latest
         levels = self._job.agent.task.levels if config.curriculum.enabled else {}
         return Status(
             **dict(counters),

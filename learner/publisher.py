@@ -1,9 +1,9 @@
-"""What the learner hands to actors: the plan, and versions of the weights."""
+"""What the learner hands to actors: the spec, and versions of the weights."""
 
 import hashlib
 from typing import Any, NamedTuple
 
-from apex_mesh.common.protocol.messages import Plan, Weights
+from apex_mesh.common.protocol.messages import RunSpec, Weights
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.common.rl.agent import Agent
@@ -18,7 +18,7 @@ class Snapshot(NamedTuple):
     state: Download
 
 
-def make_plan(agent: Agent[Any]) -> Plan:
+def make_spec(agent: Agent[Any]) -> RunSpec:
     """Leaves out what only the learner acts on, so changing that does not restart any env."""
     tables = agent.config.to_tables()
     config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
@@ -29,14 +29,14 @@ def make_plan(agent: Agent[Any]) -> Plan:
         if key in ("episodes", "envs", "max_steps", "seed")
     }
     config["run"] = {"seed": agent.config.run.seed}
-    draft = Plan(id="draft", config=config, task=agent.task.to_data(), layout=agent.layout())
+    draft = RunSpec(id="draft", config=config, task=agent.task.to_data(), layout=agent.layout())
     return draft.model_copy(update={"id": hashlib.sha256(draft.encode()).hexdigest()[:16]})
 
 
 class Publisher:
     def __init__(self, agent: Agent[Any], lease: Lease) -> None:
         self._agent, self._lease = agent, lease
-        self.plan = make_plan(agent)
+        self.spec = make_spec(agent)
 
     def snapshot(self, counters: Counters) -> Snapshot:
         return Snapshot(counters.model_copy(), Download(self._agent.policy.state_dict()))
@@ -44,7 +44,7 @@ class Publisher:
     def weights(self, snapshot: Snapshot) -> Weights:
         counters = snapshot.counters
         return Weights(
-            plan=self.plan.id,
+            plan=self.spec.id,
             version=f"{self._lease.id}-{counters.updates}",
             updates=counters.updates,
             env_steps=counters.env_steps,
@@ -56,8 +56,8 @@ class Publisher:
     def opening(self, weights: Weights) -> Values:
         """All that actors need to begin, and the removal of an earlier learner's leftovers."""
         return {
-            "plan": self.plan.encode(),
-            "plan:id": self.plan.id,
+            "plan": self.spec.encode(),
+            "plan:id": self.spec.id,
             **_params(weights),
             "evaluation:version": "",
             "evaluation:score": "",

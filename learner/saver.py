@@ -8,11 +8,13 @@ from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.checkpoints import Checkpoint, save_checkpoint
 from apex_mesh.learner.cuda import Download, generator
 from apex_mesh.learner.job import Job
-from apex_mesh.replay.archive import Archive
+from apex_mesh.replay.snapshot import ReplaySnapshot
 
 
 class Saver:
-    def __init__(self, job: Job, serials: Mapping[str, int], archive: Archive | None) -> None:
+    def __init__(
+        self, job: Job, serials: Mapping[str, int], archive: ReplaySnapshot | None
+    ) -> None:
         self._job, self._serials, self._archive = job, serials, archive
         self._thread = ThreadPoolExecutor(1, "saver")
 

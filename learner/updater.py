@@ -12,11 +12,11 @@ from torch import Tensor
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.cuda import Download, Graphed
-from apex_mesh.learner.feeder import Tray
+from apex_mesh.learner.feeder import BatchBuffer
 
 
 class Outcome(NamedTuple):
-    tray: Tray
+    buffer: BatchBuffer
     """The device is done with it."""
     metrics: dict[str, float]
     priorities: Array
@@ -41,21 +41,21 @@ class Updater:
         self._use_graph = device.type == "cuda" and agent.config.learner.cuda_graph
         self._graphs: dict[Hashable, Graphed] = {}
         self._metric_names: dict[Hashable, list[str]] = {}
-        self._running: deque[tuple[Tray, Download, list[str]]] = deque()
+        self._running: deque[tuple[BatchBuffer, Download, list[str]]] = deque()
 
-    def start(self, tray: Tray, updates: int) -> None:
-        self._agent.before_update(tray.batch, updates)
-        result = self._replay_graph(tray) if self._use_graph else self._learn(tray.batch)
+    def start(self, buffer: BatchBuffer, updates: int) -> None:
+        self._agent.before_update(buffer.batch, updates)
+        result = self._replay_graph(buffer) if self._use_graph else self._learn(buffer.batch)
         names = self._metric_names[self._agent.phase]
-        self._running.append((tray, Download({"result": result}), names))
+        self._running.append((buffer, Download({"result": result}), names))
 
     def outcomes(self, leave: int) -> Iterator[Outcome]:
         """Wait for the updates that were started, all but the newest `leave`."""
         while len(self._running) > leave:
-            tray, download, names = self._running.popleft()
+            buffer, download, names = self._running.popleft()
             result, count = download.arrays()["result"], len(names)
             metrics = dict(zip(names, result[:count].tolist(), strict=True))
-            yield Outcome(tray, metrics, result[count:])
+            yield Outcome(buffer, metrics, result[count:])
 
     def _learn(self, batch: Tensors) -> Tensor:
         """The metrics and the priorities as one vector, which takes one copy to fetch."""
@@ -64,10 +64,10 @@ class Updater:
         self._metric_names[self._agent.phase] = list(metrics)
         return torch.cat([torch.stack(list(metrics.values())), priorities]).float()
 
-    def _replay_graph(self, tray: Tray) -> Tensor:
+    def _replay_graph(self, buffer: BatchBuffer) -> Tensor:
         if not self._graphs:
-            self._graph_input = torch.empty_like(tray.block)
+            self._graph_input = torch.empty_like(buffer.block)
         if (phase := self._agent.phase) not in self._graphs:
-            self._graphs[phase] = Graphed(partial(self._learn, tray.views(self._graph_input)))
-        self._graph_input.copy_(tray.block)
+            self._graphs[phase] = Graphed(partial(self._learn, buffer.views(self._graph_input)))
+        self._graph_input.copy_(buffer.block)
         return self._graphs[phase]()

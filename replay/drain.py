@@ -6,9 +6,9 @@ from collections import deque
 
 from apex_mesh.common.base.errors import diverged
 from apex_mesh.common.base.process import Timer
-from apex_mesh.common.envs.curriculum import Examiner
+from apex_mesh.common.envs.curriculum import CurriculumTracker
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import Experience, Plan
+from apex_mesh.common.protocol.messages import Experience, RunSpec
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import BadMessage, NotFinite
 from apex_mesh.common.rl.rewards import count_rewards
@@ -25,16 +25,16 @@ class Drain:
     def __init__(
         self,
         broker: Broker,
-        plan: Plan,
+        spec: RunSpec,
         replay: Store,
         counters: Counters,
-        examiner: Examiner,
+        tracker: CurriculumTracker,
         serials: dict[str, int],
     ) -> None:
         """It keeps `counters` up to date, and in `serials` each actor's next message number."""
-        self._examiner, self._serials = examiner, serials
-        self._broker, self._plan, self._replay, self._counters = broker, plan, replay, counters
-        self._max_bytes = plan.layout.message_bytes
+        self._examiner, self._serials = tracker, serials
+        self._broker, self._spec, self._replay, self._counters = broker, spec, replay, counters
+        self._max_bytes = spec.layout.message_bytes
         self._complaints = Timer(10.0, due_now=True)
         self._bad_gradients = 0
         self.started: float | None = None
@@ -55,18 +55,18 @@ class Drain:
         self.started = self.started or time.monotonic()
 
     def _take(self, message: Experience) -> None:
-        if message.plan != self._plan.id:
+        if message.plan != self._spec.id:
             raise BadMessage("it was made for another task or other settings")
         # Before the checks, so that a time limit also ends a run whose env gives only NaN.
         self.start_clock()
         if self._is_new(message):
-            self._plan.layout.check(message.rows, message.windows, message.digest)
+            self._spec.layout.check(message.rows, message.windows, message.gradients)
             self._store(message)
             self._bad_gradients = 0
 
     def _reject(self, error: BadMessage) -> None:
         self._counters.rejected_messages += 1
-        self._bad_gradients += isinstance(error, NotFinite) and bool(self._plan.layout.digest)
+        self._bad_gradients += isinstance(error, NotFinite) and bool(self._spec.layout.gradients)
         if self._bad_gradients >= MOST_BAD_GRADIENTS:
             raise diverged(f"{MOST_BAD_GRADIENTS} gradients in a row were not finite")
         if self._complaints.due():
@@ -89,10 +89,10 @@ class Drain:
 
     def _store(self, message: Experience) -> None:
         counters = self._counters
-        counters.env_steps += int(self._plan.layout.transitions(message.rows["last"]).sum())
-        if self._plan.config["env"]["normalize_rewards"]:
+        counters.env_steps += int(self._spec.layout.transitions(message.rows["last"]).sum())
+        if self._spec.config["env"]["normalize_rewards"]:
             rewards = message.rows.get("rewards", message.rows["reward"])
-            count_rewards(counters, rewards[:, -self._plan.layout.segment_steps :])
+            count_rewards(counters, rewards[:, -self._spec.layout.segment_steps :])
         counters.episodes += len(message.returns)
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)

@@ -10,7 +10,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Column, Layout
 
-PLACE = np.dtype("V16")
+FRAME_POINTER = np.dtype("V16")
 """Stands in for a frame: the int64 addresses of its key frame and of its changes, or 0 for none."""
 
 
@@ -27,7 +27,9 @@ def image_bytes(layout: Layout) -> int:
 
 def row_record(layout: Layout) -> np.dtype[np.void]:
     fields = [
-        (name, PLACE) if name == "obs" and is_image(column) else (name, column.dtype, column.shape)
+        (name, FRAME_POINTER)
+        if name == "obs" and is_image(column)
+        else (name, column.dtype, column.shape)
         for name, column in layout.rows.items()
     ]
     return np.dtype(fields, align=True)

@@ -14,7 +14,7 @@ from numba import int64, njit, types, uint64
 from numba.np.numpy_support import carray
 
 from apex_mesh.common.protocol.wire import Array
-from apex_mesh.replay.footprint import PLACE
+from apex_mesh.replay.footprint import FRAME_POINTER
 from apex_mesh.replay.intrinsics import (
     address_of,
     copy,
@@ -46,7 +46,7 @@ def pack(frames: Array, compress: bool) -> tuple[Block, Array]:
     if tail := -flat.shape[2] % _WORD:
         flat = np.pad(flat, [(0, 0), (0, 0), (0, tail)])
     words = flat.view(np.uint64)
-    places = np.zeros(frames.shape[:2], PLACE)
+    places = np.zeros(frames.shape[:2], FRAME_POINTER)
     most_words = int(words.shape[2] * _MOST_CHANGED) if compress else 0
     return Block(_pack(words, most_words, places[..., None].view(np.int64))), places
 

@@ -8,7 +8,7 @@ from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.replay.best_rewards import BestRewards
-from apex_mesh.replay.storage import Copied, Storage
+from apex_mesh.replay.storage import SegmentCopy, Storage
 from apex_mesh.replay.store import Sample
 from apex_mesh.replay.sum_tree import SumTree
 
@@ -79,7 +79,7 @@ class PrioritizedReplay:
         by_slot = self._tree.leaves[: len(self.held) * self.layout.segment]
         return np.roll(by_slot.reshape(-1, self.layout.segment), -self.held.start, axis=0)
 
-    def copy_segments(self, serials: range) -> Copied:
+    def copy_segments(self, serials: range) -> SegmentCopy:
         return self._storage.copy(np.array(serials) % self.slots)
 
     def sample(self, updates: int) -> Sample:

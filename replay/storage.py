@@ -21,7 +21,7 @@ def _gather(source: Array, starts: Array, out: Array) -> None:
         copy(source[starts[i] : starts[i] + out.shape[1]], out[i])
 
 
-class Copied(NamedTuple):
+class SegmentCopy(NamedTuple):
     """Whole segments. Their images stay packed until they are asked for, which needs no lock."""
 
     rows: Arrays
@@ -75,8 +75,8 @@ class Storage:
         values = {name: column[slots, positions] for name, column in self._windows.items()}
         return rows, values, self._blocks.take(slots)
 
-    def copy(self, slots: Array) -> Copied:
+    def copy(self, slots: Array) -> SegmentCopy:
         rows = {name: self._rows[name][slots] for name in self._layout.rows}
         windows = {name: column[slots] for name, column in self._windows.items()}
         image = self._layout.rows["obs"] if self._images else None
-        return Copied(rows, windows, image, self._blocks.take(slots))
+        return SegmentCopy(rows, windows, image, self._blocks.take(slots))

@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     """For images, `rows["obs"]` holds their places, which are valid while these are held."""
 
 
-class Figures(NamedTuple):
+class ReplayStats(NamedTuple):
     warm: bool = True
     size: int = 0
     nbytes: int = 0
@@ -38,4 +38,4 @@ class Store(Protocol):
     def update_priorities(self, keys: Array, priorities: Array) -> int:
         """Returns how many were refused as unsound."""
 
-    def figures(self) -> Figures: ...
+    def stats(self) -> ReplayStats: ...

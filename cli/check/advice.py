@@ -13,7 +13,7 @@ from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.protocol.layout import Column
 from apex_mesh.common.rl.agent import Agent, Context
-from apex_mesh.learner.feeder import Tray, batch_columns
+from apex_mesh.learner.feeder import BatchBuffer, batch_columns
 from apex_mesh.learner.updater import Updater
 
 MESSAGE_SECONDS, EVALUATION_SECONDS = 2, 30
@@ -42,7 +42,7 @@ def acting_seconds(agent: Agent[Any]) -> float:
 def learner_appetite(agent: Agent[Any], all_threads: int) -> float | None:
     """The env steps per second that keep the learner busy. None where no ratio ties the two."""
     replay, layout = agent.config.replay, agent.layout()
-    if layout.digest or not replay.samples_per_insert:
+    if layout.gradients or not replay.samples_per_insert:
         return None
     torch.set_num_threads(agent.config.learner.threads or all_threads)
     agent.to(choose_device(agent.config.run.device)).start_learning()
@@ -54,12 +54,12 @@ def learner_appetite(agent: Agent[Any], all_threads: int) -> float | None:
     rows = {name: blank(name, c, size, layout.window.length) for name, c in layout.rows.items()}
     windows = {name: column.zeros(size) for name, column in layout.windows.items()}
     arrays = agent.assemble(rows, windows) | {"weights": np.ones(size, np.float32)}
-    tray = Tray(batch_columns(arrays, agent.task.observation), agent.device)
+    buffer = BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
     updater, numbers = Updater(agent), count()
 
     def update() -> None:
-        tray.fill(np.empty(0), arrays)
-        updater.start(tray, next(numbers))
+        buffer.fill(np.empty(0), arrays)
+        updater.start(buffer, next(numbers))
         list(updater.outcomes(leave=0))
 
     steps = replay.batch_size * layout.window.steps / replay.samples_per_insert

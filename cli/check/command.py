@@ -93,6 +93,6 @@ def check_env(request: Request, steps: int) -> Report:
         agent=config.agent.name,
         preset=config.run.preset,
         actors=ceil(appetite * step_seconds) if appetite else None,
-        replay_memory=None if layout.digest else describe_need(layout, config.replay),
+        replay_memory=None if layout.gradients else describe_need(layout, config.replay),
         command=shlex.join(words),
     )

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.make import Env, five_values
-from apex_mesh.common.envs.task import MASK, Task, find_mask
+from apex_mesh.common.envs.task import MASK, TaskSpec, find_mask
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Trial:
         self.faults.setdefault(kind, f"At step {self.steps}: {text}")
 
 
-def play_at_random(env: Env, task: Task, steps: int, seconds: float) -> Trial:
+def play_at_random(env: Env, task: TaskSpec, steps: int, seconds: float) -> Trial:
     trial = Trial()
     try:
         _play(env, task, trial, steps, time.monotonic() + seconds)
@@ -38,7 +38,7 @@ def play_at_random(env: Env, task: Task, steps: int, seconds: float) -> Trial:
     return trial
 
 
-def _play(env: Env, task: Task, trial: Trial, steps: int, deadline: float) -> None:
+def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -> None:
     rng, actions = np.random.default_rng(0), task.actions
     step = _look(task, trial, *env.reset(seed=0), over=False)
     while trial.steps < steps and time.monotonic() < deadline:
@@ -65,7 +65,7 @@ def _play(env: Env, task: Task, trial: Trial, steps: int, deadline: float) -> No
 
 
 def _look(
-    task: Task, trial: Trial, observation: Any, info: dict[str, Any], over: bool
+    task: TaskSpec, trial: Trial, observation: Any, info: dict[str, Any], over: bool
 ) -> dict[str, Any]:
     if not isinstance(info, dict):
         raise ConfigError(f"The info is {info!r}, and not a dict.")

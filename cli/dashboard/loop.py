@@ -75,21 +75,21 @@ class Dashboard:
             self._drawn, self._windows = blob, windows
 
     def play(self, imports: Collection[str]) -> None:
-        """Show frames until the plan changes."""
+        """Show frames until the spec changes."""
         signals = self._broker.signals()
         if self._drawn is None or not signals.plan or signals.plan == self._unplayable:
             return
         import torch
 
         from apex_mesh.cli.dashboard.player import FRAMES_PER_SECOND, Player
-        from apex_mesh.common.runs.spec import fetch_plan
+        from apex_mesh.common.runs.spec import fetch_spec
 
         torch.set_num_threads(1)
         try:
-            if (plan := fetch_plan(self._broker)) is None:
+            if (spec := fetch_spec(self._broker)) is None:
                 return
-            with closing(Player(self._broker, plan, imports)) as player:
-                while not self._stop.requested and self._broker.signals().plan == plan.id:
+            with closing(Player(self._broker, spec, imports)) as player:
+                while not self._stop.requested and self._broker.signals().plan == spec.id:
                     self._visdom.send("events", frame_pane(player.next_frame(), player.env_id))
                     self._stop.sleep(1 / FRAMES_PER_SECOND)
         except Stopped:

@@ -7,7 +7,7 @@ from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.make import make_drawing_env
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import Plan
+from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.runs.spec import build_agent, load_published
 
@@ -16,11 +16,11 @@ WEIGHTS_SECONDS = 5.0
 
 
 class Player:
-    def __init__(self, broker: Broker, plan: Plan, imports: Collection[str]) -> None:
-        self._broker, self._plan = broker, plan
+    def __init__(self, broker: Broker, spec: RunSpec, imports: Collection[str]) -> None:
+        self._broker, self._spec = broker, spec
         for module in imports:
             import_module(module)
-        self._agent = agent = build_agent(plan, imports)
+        self._agent = agent = build_agent(spec, imports)
         self._policy, self.env_id = Policy(agent), agent.config.env.id
         self._env = make_drawing_env(agent.config.env)
         self._steps = max(1, round(self._env.metadata.get("render_fps", 0) / FRAMES_PER_SECOND))
@@ -30,7 +30,7 @@ class Player:
     def next_frame(self) -> Array:
         """Play on at the env's own speed, or up to the end of the episode."""
         if self._downloads.due() and (blob := self._broker.get("params")):
-            load_published(self._agent, blob, self._plan)
+            load_published(self._agent, blob, self._spec)
         if self._over:
             (self._observation, self._info), self._reward = self._env.reset(), 0.0
             self._policy.reset()

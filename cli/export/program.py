@@ -25,7 +25,7 @@ def input_columns(agent: Agent[Any]) -> Columns:
     return columns
 
 
-class Chooser(nn.Module):
+class ActionSelector(nn.Module):
     """`Actions.legal`, the greedy choice and `Actions.for_envs`, for one env."""
 
     def __init__(self, actions: Actions) -> None:
@@ -64,7 +64,7 @@ class Program(nn.Module):
     def __init__(self, agent: Agent[Any]) -> None:
         super().__init__()
         self.agent, self.columns = agent.requires_grad_(False), input_columns(agent)
-        self.chooser = Chooser(agent.task.actions)
+        self.selector = ActionSelector(agent.task.actions)
         self.eval()
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
@@ -83,7 +83,7 @@ class Program(nn.Module):
             "last_action": last_action.long(),
         }
         scores, memory = agent.score_actions(seen, memory.view(1, *agent.memory_shape))
-        action, number = self.chooser(scores[0], given.get(MASK))
+        action, number = self.selector(scores[0], given.get(MASK))
         if "state" not in given:
             return action  # type: ignore[no-any-return]
         parts = [torch.ones(1), number.float()]

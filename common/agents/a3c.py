@@ -8,14 +8,14 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Logits, stream
 from apex_mesh.common.nn.optimizer import Optimizer, flat_gradient, trainable
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.actor_critic import draw_actions, entropy, log_chances
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.actor_critic import entropy, masked_log_softmax, sample_actions
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.transitions import RewardSettings
 from apex_mesh.common.rl.windows import push_frame, rows_at, stack_times
 
@@ -43,37 +43,37 @@ def discounted_returns(
     return returns[:, :-1]
 
 
-def losses(*, returns: Tensor, value: Tensor, log_chance: Tensor) -> tuple[Tensor, Tensor]:
+def losses(*, returns: Tensor, value: Tensor, log_prob: Tensor) -> tuple[Tensor, Tensor]:
     """(G - V)^2 and -log pi(a) stop(G - V), for each step."""
-    assert returns.shape == value.shape == log_chance.shape
+    assert returns.shape == value.shape == log_prob.shape
     advantage = returns - value
-    return advantage.square(), -log_chance * advantage.detach()
+    return advantage.square(), -log_prob * advantage.detach()
 
 
 class ActorCritic(nn.Module):
-    def __init__(self, task: Task, config: Config[A3cSettings]) -> None:
+    def __init__(self, task: TaskSpec, config: Config[A3cSettings]) -> None:
         super().__init__()
         self.torso = Torso(task, config.network)
         widths = [self.torso.width, *config.network.streams]
         self.logits, self.value = Logits(task, widths), stream(widths, 1)
 
     def forward(self, frames: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The actions' log chances [batch, actions], and the value [batch]."""
+        """The actions' log-probabilities [batch, actions], and the value [batch]."""
         features = self.torso(frames)
-        return log_chances(self.logits(features), legal), self.value(features)[:, 0]
+        return masked_log_softmax(self.logits(features), legal), self.value(features)[:, 0]
 
 
 class A3c(Agent[A3cSettings]):
     Settings = A3cSettings
     policy: ActorCritic
 
-    def __init__(self, config: Config[A3cSettings], task: Task) -> None:
+    def __init__(self, config: Config[A3cSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1)
         self.policy = ActorCritic(task, config)
         self._scales_inputs = self.policy.torso.scaling is not None
 
-    def digest_columns(self) -> Columns:
+    def gradient_columns(self) -> Columns:
         size = sum(weight.numel() for weight in trainable(self.policy.parameters()))
         columns = {"metrics": Column(dtype="float32", shape=(len(METRICS),))}
         if self._scales_inputs:  # the learner sees no other observations to fit the scaling to
@@ -84,8 +84,8 @@ class A3c(Agent[A3cSettings]):
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:
         stack = push_frame(state, step)
-        log_chance, value = self.policy(self.tensor(stack), self.legal(step))
-        action = draw_actions(log_chance.exp().numpy(force=True), context)
+        log_prob, value = self.policy(self.tensor(stack), self.legal(step))
+        action = sample_actions(log_prob.exp().numpy(force=True), context)
         return Decision(action, stack, {"value": value.numpy(force=True)})
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,21 +107,21 @@ class A3c(Agent[A3cSettings]):
         frames = segment["obs"][envs[:, None], stacks[envs, steps]]
         legal = self.tensor(rows[MASK][envs, steps]) if MASK in rows else None
 
-        log_chance, value = self.policy(self.tensor(frames), legal)
+        log_prob, value = self.policy(self.tensor(frames), legal)
         action = self.tensor(rows["action"][envs, steps, None])
         value_loss, policy_loss = losses(
             returns=self.tensor(returns[envs, steps]),
             value=value,
-            log_chance=log_chance.gather(1, action)[:, 0],
+            log_prob=log_prob.gather(1, action)[:, 0],
         )
-        spread = entropy(log_chance if settings.entropy_bonus else log_chance.detach())
+        spread = entropy(log_prob if settings.entropy_bonus else log_prob.detach())
         loss = settings.value_weight * value_loss + policy_loss - settings.entropy_bonus * spread
         means = torch.stack([loss, value_loss, spread, value]).sum(1) / max(1, len(envs))
         gradient = flat_gradient(means[0], trainable(self.policy.parameters()))
-        digest = {"metrics": means.numpy(force=True)}
+        gradients = {"metrics": means.numpy(force=True)}
         if self._scales_inputs:
-            digest["inputs"] = rows_at(segment["obs"], stacks[:, -1])
-        return digest | {"gradient": gradient.numpy(force=True)}
+            gradients["inputs"] = rows_at(segment["obs"], stacks[:, -1])
+        return gradients | {"gradient": gradient.numpy(force=True)}
 
     def start_learning(self) -> None:
         self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
@@ -130,6 +130,6 @@ class A3c(Agent[A3cSettings]):
         if self._scales_inputs:
             self.policy.torso.fit(batch["inputs"])
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         metrics = dict(zip(METRICS, batch["metrics"], strict=True))
-        return Lesson(metrics | self.optimizer.descend(batch["gradient"]), batch["weights"])
+        return UpdateResult(metrics | self.optimizer.descend(batch["gradient"]), batch["weights"])

@@ -8,13 +8,13 @@ import torch
 from torch.nn.functional import huber_loss
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.networks import DuelingQ
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import (
     LadderSettings,
     acted_values,
@@ -33,7 +33,7 @@ class Apex(Agent[ApexSettings]):
     Settings = ApexSettings
     policy: DuelingQ
 
-    def __init__(self, config: Config[ApexSettings], task: Task) -> None:
+    def __init__(self, config: Config[ApexSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = DuelingQ(task, config.network)
@@ -64,7 +64,7 @@ class Apex(Agent[ApexSettings]):
             self.policy.torso.fit(batch["frames"])
             copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         with torch.no_grad():
             end_value = double_q_value(
                 choosing_q=self.policy(batch["end_frames"]),
@@ -76,4 +76,6 @@ class Apex(Agent[ApexSettings]):
         loss = (batch["weights"][:, None] * huber_loss(q, target, reduction="none")).mean()
         metrics = self.optimizer.step(loss)
         q = q.detach()
-        return Lesson({"loss": loss.detach(), "q": q.mean(), **metrics}, (target - q).abs()[:, 0])
+        return UpdateResult(
+            {"loss": loss.detach(), "q": q.mean(), **metrics}, (target - q).abs()[:, 0]
+        )

@@ -14,7 +14,7 @@ from torch.nn.functional import huber_loss
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
 from apex_mesh.common.nn.optimizer import Optimizer
@@ -22,7 +22,7 @@ from apex_mesh.common.nn.precision import as_float
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import (
     LadderSettings,
     SequenceSettings,
@@ -60,7 +60,7 @@ class DhcSettings(LadderSettings, SequenceSettings):
     """The online network chooses the target's action. Otherwise the target is a plain max."""
 
 
-class Talk(nn.Module):
+class Communication(nn.Module):
     """One round: each member attends to itself and its neighbours, and merges what it hears."""
 
     def __init__(self, settings: DhcSettings) -> None:
@@ -114,11 +114,11 @@ def _lens(view: Column, focus: float) -> Tensor:
 class TeamQ(nn.Module):
     lens: Tensor | None
 
-    def __init__(self, task: Task, config: Config[DhcSettings]) -> None:
+    def __init__(self, task: TaskSpec, config: Config[DhcSettings]) -> None:
         super().__init__()
         settings, self.torso = config.agent, Torso(task, config.network)
         self.gru = nn.GRUCell(self.torso.width, settings.memory)
-        self.talk, self.rounds = Talk(settings), settings.rounds
+        self.talk, self.rounds = Communication(settings), settings.rounds
         self.shortcut = settings.shortcut
         width = settings.memory + settings.shortcut * self.torso.width
         self.head = Dueling([width, *config.network.streams], task.actions.count)
@@ -186,7 +186,7 @@ class Dhc(Agent[DhcSettings]):
     handles = "team"
     policy: TeamQ
 
-    def __init__(self, config: Config[DhcSettings], task: Task) -> None:
+    def __init__(self, config: Config[DhcSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         if config.network.frames > 1:
             raise ConfigError("dhc remembers earlier views, so network.frames must be 1.")
@@ -256,7 +256,7 @@ class Dhc(Agent[DhcSettings]):
                 self.policy.torso.fit(batch["obs"][batch["present"]])
             copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         window, settings, teams = self.window, self.settings, len(batch["first"])
         learned = slice(window.lead, window.lead + window.steps)
         all_q = self._unroll(self.policy, batch, None if settings.double_q else learned.stop)
@@ -276,7 +276,7 @@ class Dhc(Agent[DhcSettings]):
             error=target - q, valid=valid, max_share=settings.priority_max_share
         )
         metrics = {"loss": loss.detach(), "q": (share * q).sum()}
-        return Lesson(metrics | self.optimizer.step(loss), priorities)
+        return UpdateResult(metrics | self.optimizer.step(loss), priorities)
 
     def _unroll(self, network: TeamQ, batch: Tensors, rows: int | None) -> Tensor:
         """The values [teams * members, rows, actions] of each window's first rows."""

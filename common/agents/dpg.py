@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
 from apex_mesh.common.base.settings import Config, NetworkSettings
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.ensemble import StackedLayers
-from apex_mesh.common.nn.networks import Plain
+from apex_mesh.common.nn.networks import FeedForward
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.actor_critic import CriticSettings
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
 
@@ -43,7 +43,7 @@ def smoothed(action: Tensor, *, noise: float, clip: float) -> Tensor:
 class TwinQ(nn.Module):
     """Two values [2, batch, 1] of an action. They share only the scaling or the convolutions."""
 
-    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+    def __init__(self, task: TaskSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.torso = Torso(task, settings.model_copy(update={"hidden": ()}))
         self.twins = StackedLayers(self.torso.width + task.actions.count, settings, 1, members=2)
@@ -57,13 +57,13 @@ class TwinQ(nn.Module):
 class Dpg(Agent[DpgSettings]):
     Settings = DpgSettings
     handles = "Box"
-    policy: Plain
+    policy: FeedForward
     """Gives the action before its tanh."""
 
-    def __init__(self, config: Config[DpgSettings], task: Task) -> None:
+    def __init__(self, config: Config[DpgSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = Plain(task, config.network, task.actions.count)
+        self.policy = FeedForward(task, config.network, task.actions.count)
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return np.asarray(np.interp(ladder, (0, 1), self.settings.noise))
@@ -96,7 +96,7 @@ class Dpg(Agent[DpgSettings]):
                 network.torso.fit(batch["frames"])
                 copy_weights(network, into=target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         settings, frames, end_frames = self.settings, batch["frames"], batch["end_frames"]
         with torch.no_grad():
             end_action = smoothed(
@@ -115,4 +115,4 @@ class Dpg(Agent[DpgSettings]):
             value = self.critic(frames, raw.tanh())[0].mean()
             step = self.optimizer.step(settings.saturation_cost * raw.square().mean() - value)
             metrics["policy_grad_norm"] = step["grad_norm"]
-        return Lesson(metrics, (target - q).abs().mean(0)[:, 0])
+        return UpdateResult(metrics, (target - q).abs().mean(0)[:, 0])

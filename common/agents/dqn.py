@@ -5,13 +5,13 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from apex_mesh.common.base.settings import Config, Share
-from apex_mesh.common.envs.task import MASK, Task
-from apex_mesh.common.nn.networks import Plain
+from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.nn.networks import FeedForward
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import epsilon_greedy, max_q_value
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
@@ -28,12 +28,12 @@ class DqnSettings(ValueSettings):
 
 class Dqn(Agent[DqnSettings]):
     Settings = DqnSettings
-    policy: Plain
+    policy: FeedForward
 
-    def __init__(self, config: Config[DqnSettings], task: Task) -> None:
+    def __init__(self, config: Config[DqnSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = Plain(task, config.network, task.actions.count)
+        self.policy = FeedForward(task, config.network, task.actions.count)
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         half = self.settings.epsilon_steps
@@ -57,11 +57,11 @@ class Dqn(Agent[DqnSettings]):
             self.policy.torso.fit(batch["frames"])
             copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         with torch.no_grad():
             end_value = max_q_value(self.target(batch["end_frames"]), batch.get("end_legal"))
         q = self.policy(batch["frames"]).gather(1, batch["action"])
         error = (batch["reward"] + batch["discount"] * end_value - q)[:, 0]
         loss = (batch["weights"] * error.square()).mean()
         metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
-        return Lesson(metrics, error.detach().abs())
+        return UpdateResult(metrics, error.detach().abs())

@@ -1,25 +1,37 @@
 """All that an agent of your own may rely on. docs/extending.md explains it."""
 
-from apex_mesh.common.base.settings import AgentSettings
+from apex_mesh.common.base.settings import AgentSettings, Config
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
-from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.optimizer import Optimizer, flat_gradient
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
-from apex_mesh.common.protocol.layout import Window
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson
+from apex_mesh.common.protocol.layout import Column, Columns, Window
+from apex_mesh.common.protocol.wire import Arrays
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
+
+Lesson = UpdateResult
 
 __all__ = [
     "Agent",
     "AgentSettings",
+    "Arrays",
+    "Column",
+    "Columns",
+    "Config",
     "Context",
     "Decision",
     "Lesson",
     "Optimizer",
+    "TaskSpec",
+    "Tensors",
     "Torso",
+    "UpdateResult",
     "ValueSettings",
     "Window",
     "copy_weights",
+    "flat_gradient",
     "frozen_copy",
     "push_frame",
     "transitions",

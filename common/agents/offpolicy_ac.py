@@ -10,20 +10,25 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config, Share
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Logits
-from apex_mesh.common.nn.networks import Plain
+from apex_mesh.common.nn.networks import FeedForward
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.actor_critic import CriticSettings, draw_actions, entropy, log_chances
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.actor_critic import (
+    CriticSettings,
+    entropy,
+    masked_log_softmax,
+    sample_actions,
+)
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.transitions import ReturnSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
 
-SMALLEST_CHANCE = 1e-30
+SMALLEST_PROB = 1e-30
 
 
 class OffPolicyAcSettings(CriticSettings, ReturnSettings):
@@ -65,31 +70,31 @@ def policy_loss(
 
 
 def effective_sample_size(weights: Tensor) -> Tensor:
-    return weights.sum().square() / weights.square().sum().clamp(min=SMALLEST_CHANCE)
+    return weights.sum().square() / weights.square().sum().clamp(min=SMALLEST_PROB)
 
 
-class Chooser(nn.Module):
-    """Frame stacks to the log chances of the actions."""
+class CategoricalPolicy(nn.Module):
+    """Frame stacks to the log-probabilities of the actions."""
 
-    def __init__(self, task: Task, config: Config[OffPolicyAcSettings]) -> None:
+    def __init__(self, task: TaskSpec, config: Config[OffPolicyAcSettings]) -> None:
         super().__init__()
         self.torso = Torso(task, config.network)
         self.logits = Logits(task, [self.torso.width, *config.network.streams])
 
     def forward(self, frames: Tensor, legal: Tensor | None) -> Tensor:
-        return log_chances(self.logits(self.torso(frames)), legal)
+        return masked_log_softmax(self.logits(self.torso(frames)), legal)
 
 
 class OffPolicyAc(Agent[OffPolicyAcSettings]):
     Settings = OffPolicyAcSettings
-    policy: Chooser
+    policy: CategoricalPolicy
     decayed: Tensor
 
-    def __init__(self, config: Config[OffPolicyAcSettings], task: Task) -> None:
+    def __init__(self, config: Config[OffPolicyAcSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.batches = self.settings.accumulate
-        self.policy = Chooser(task, config)
+        self.policy = CategoricalPolicy(task, config)
 
     def window_columns(self) -> Columns:
         return {"mu": Column(dtype="float32")}
@@ -97,9 +102,9 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:
         stack = push_frame(state, step)
-        chances = self.policy(self.tensor(stack), self.legal(step)).exp().numpy(force=True)
-        action = draw_actions(chances, context)
-        return Decision(action, stack, {"mu": chances[np.arange(len(action)), action]})
+        probs = self.policy(self.tensor(stack), self.legal(step)).exp().numpy(force=True)
+        action = sample_actions(probs, context)
+        return Decision(action, stack, {"mu": probs[np.arange(len(action)), action]})
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.policy(seen["frames"], None), memory
@@ -108,7 +113,7 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         return {"mu": segment["mu"][:, self.window.lead : -self.window.lookahead]}
 
     def start_learning(self) -> None:
-        self.critic = Plain(self.task, self.config.network, outputs=1).to(self.device)
+        self.critic = FeedForward(self.task, self.config.network, outputs=1).to(self.device)
         self.old_policy, self.old_critic = frozen_copy(self.policy), frozen_copy(self.critic)
         self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
         critic_settings = self.settings.for_critic(self.config.optimizer)
@@ -132,28 +137,30 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         elif place == settings.n_value:
             copy_weights(self.critic, into=self.old_critic)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         if self.phase == "critic":
-            return self._update(self.critic_optimizer, self._critic_lesson, batch)
-        return self._update(self.optimizer, self._policy_lesson, batch)
+            return self._update(self.critic_optimizer, self._critic_loss, batch)
+        return self._update(self.optimizer, self._policy_loss, batch)
 
     def _update(
         self,
         optimizer: Optimizer,
-        teach: Callable[[Tensors], tuple[Tensor, Lesson]],
+        loss_of: Callable[[Tensors], tuple[Tensor, UpdateResult]],
         batch: Tensors,
-    ) -> Lesson:
-        gradients, lessons = [], []
+    ) -> UpdateResult:
+        gradients, results = [], []
         for parts in zip(*(tensor.chunk(self.batches) for tensor in batch.values()), strict=True):
-            loss, lesson = teach(dict(zip(batch, parts, strict=True)))
+            loss, result = loss_of(dict(zip(batch, parts, strict=True)))
             gradients.append(optimizer.gradient(loss))
-            lessons.append(lesson)
+            results.append(result)
         metrics = optimizer.descend(torch.stack(gradients).mean(0), self.decayed)
         prefix = "critic_" if optimizer is self.critic_optimizer else ""
         metrics = {prefix + name: value for name, value in metrics.items()}
-        return Lesson(lessons[0].metrics | metrics, torch.cat([one.priorities for one in lessons]))
+        return UpdateResult(
+            results[0].metrics | metrics, torch.cat([one.priorities for one in results])
+        )
 
-    def _critic_lesson(self, batch: Tensors) -> tuple[Tensor, Lesson]:
+    def _critic_loss(self, batch: Tensors) -> tuple[Tensor, UpdateResult]:
         with torch.no_grad():
             rho = self._rho(self.policy(batch["frames"], batch.get("legal")), batch)
             target = batch["reward"] + batch["discount"] * self.old_critic(batch["end_frames"])
@@ -161,9 +168,9 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         error = (target - value)[:, 0]
         loss = (batch["weights"] * rho * error.square()).mean()
         metrics = {"value_loss": loss.detach(), "value": value.detach().mean()}
-        return loss, Lesson(metrics, error.detach().abs())
+        return loss, UpdateResult(metrics, error.detach().abs())
 
-    def _policy_lesson(self, batch: Tensors) -> tuple[Tensor, Lesson]:
+    def _policy_loss(self, batch: Tensors) -> tuple[Tensor, UpdateResult]:
         frames, legal = batch["frames"], batch.get("legal")
         log_pi = self.policy(frames, legal)
         with torch.no_grad():
@@ -186,10 +193,10 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
             "entropy": entropy(log_pi.detach()).mean(),
             "effective_sample_size": effective_sample_size(weight),
         }
-        return loss, Lesson(metrics, advantage.abs())
+        return loss, UpdateResult(metrics, advantage.abs())
 
     def _rho(self, log_pi: Tensor, batch: Tensors) -> Tensor:
         if not self.settings.importance_weights:
             return torch.ones_like(batch["mu"])
         pi = log_pi.gather(1, batch["action"])[:, 0].exp()
-        return (pi / batch["mu"].clamp(min=SMALLEST_CHANCE)).clamp_(max=1)
+        return (pi / batch["mu"].clamp(min=SMALLEST_PROB)).clamp_(max=1)

@@ -12,14 +12,14 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import (
     LadderSettings,
     SequenceSettings,
@@ -77,7 +77,7 @@ def _start_with_long_memory(lstm: nn.LSTMCell, steps: int) -> None:
 
 
 class RecurrentQ(nn.Module):
-    def __init__(self, task: Task, config: Config[R2d2Settings]) -> None:
+    def __init__(self, task: TaskSpec, config: Config[R2d2Settings]) -> None:
         super().__init__()
         self.actions, self.torso = task.actions.count, Torso(task, config.network)
         self.lstm = nn.LSTMCell(self.torso.width + task.actions.count + 1, config.agent.memory)
@@ -110,7 +110,7 @@ class R2d2(Agent[R2d2Settings]):
     Settings = R2d2Settings
     policy: RecurrentQ
 
-    def __init__(self, config: Config[R2d2Settings], task: Task) -> None:
+    def __init__(self, config: Config[R2d2Settings], task: TaskSpec) -> None:
         super().__init__(config, task)
         # The row before a sequence holds the last action.
         self.window = self.settings.window(history=max(1, config.network.frames - 1))
@@ -191,7 +191,7 @@ class R2d2(Agent[R2d2Settings]):
             self.policy.torso.fit(batch["obs"][batch["stacks"][:, self.window.burn_in]])
             copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         frames, valid, eps = batch["obs"][batch["stacks"]], batch["valid"], self.settings.rescaling
         inputs = Inputs(frames, batch["last_action"], batch["shown_reward"], batch["first"])
         all_q = self._unroll(self.policy, inputs, batch["memory"])
@@ -209,7 +209,7 @@ class R2d2(Agent[R2d2Settings]):
         priorities = sequence_priority(
             error=error.detach(), valid=valid, max_share=self.settings.priority_max_share
         )
-        return Lesson(metrics | self.optimizer.step(loss), priorities)
+        return UpdateResult(metrics | self.optimizer.step(loss), priorities)
 
     def _shown(self, reward: Array) -> Array:
         """Where the rewards' unit drifts, only their sign means the same to every copy."""

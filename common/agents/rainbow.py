@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.precision import full_precision
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import best_legal, greedy_action
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
@@ -97,7 +97,7 @@ class Distributions(nn.Module):
 
     support: Tensor
 
-    def __init__(self, task: Task, config: Config[RainbowSettings]) -> None:
+    def __init__(self, task: TaskSpec, config: Config[RainbowSettings]) -> None:
         super().__init__()
         settings, self.torso = config.agent, Torso(task, config.network)
         support = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
@@ -121,7 +121,7 @@ class Rainbow(Agent[RainbowSettings]):
     Settings = RainbowSettings
     policy: Distributions
 
-    def __init__(self, config: Config[RainbowSettings], task: Task) -> None:
+    def __init__(self, config: Config[RainbowSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = Distributions(task, config)
@@ -149,7 +149,7 @@ class Rainbow(Agent[RainbowSettings]):
             self.policy.torso.fit(batch["frames"])
             copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         policy, settings = self.policy, self.settings
         with torch.no_grad():
             best = greedy_action(policy.mean(policy(batch["end_frames"])), batch.get("end_legal"))
@@ -167,7 +167,7 @@ class Rainbow(Agent[RainbowSettings]):
             "q": policy.mean(logits.detach()).mean(),
             "edge_mass": (target[:, 0] + target[:, -1]).mean(),
         }
-        return Lesson(metrics | self.optimizer.step(loss), cross_entropy.detach())
+        return UpdateResult(metrics | self.optimizer.step(loss), cross_entropy.detach())
 
 
 def _of_action(logits: Tensor, action: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import Config, NetworkSettings
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Convolutions, Standardize, image_scaling
 from apex_mesh.common.nn.ensemble import StackedLayers
 from apex_mesh.common.nn.optimizer import Optimizer
@@ -22,7 +22,7 @@ from apex_mesh.common.nn.precision import as_float
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Lesson, Tensors
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import max_q_value
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
@@ -40,7 +40,7 @@ class RlsviSettings(ValueSettings):
 
 
 class Ensemble(nn.Module):
-    def __init__(self, task: Task, settings: NetworkSettings, members: int) -> None:
+    def __init__(self, task: TaskSpec, settings: NetworkSettings, members: int) -> None:
         super().__init__()
         shape, inputs = task.observation.shape, settings.frames * task.observation.size
         self.front = Convolutions(shape, settings, members) if settings.convolutions else None
@@ -59,7 +59,7 @@ class Ensemble(nn.Module):
 class RandomizedQ(nn.Module):
     """Q_k = f_k + sqrt(prior variance) g_k, with g_k frozen."""
 
-    def __init__(self, task: Task, config: Config[RlsviSettings]) -> None:
+    def __init__(self, task: TaskSpec, config: Config[RlsviSettings]) -> None:
         super().__init__()
         network, settings = config.network, config.agent
         if network.custom:
@@ -90,7 +90,7 @@ class Rlsvi(Agent[RlsviSettings]):
     Settings = RlsviSettings
     policy: RandomizedQ
 
-    def __init__(self, config: Config[RlsviSettings], task: Task) -> None:
+    def __init__(self, config: Config[RlsviSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.batches = self.members = self.settings.members
@@ -139,7 +139,7 @@ class Rlsvi(Agent[RlsviSettings]):
                 self.policy.front.fit(batch["frames"])
             copy_weights(self.policy, into=self.target)
 
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         batch = {name: part.unflatten(0, (self.members, -1)) for name, part in batch.items()}
         with torch.no_grad():
             end_value = max_q_value(self.target(batch["end_frames"]), batch.get("end_legal"))
@@ -147,4 +147,4 @@ class Rlsvi(Agent[RlsviSettings]):
         error = (batch["reward"] + batch["discount"] * end_value - q)[..., 0]  # [members, batch]
         loss = (batch["weights"] * error.square()).mean()
         metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
-        return Lesson(metrics, error.detach().abs().flatten())
+        return UpdateResult(metrics, error.detach().abs().flatten())

@@ -13,14 +13,14 @@ from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
 from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
 from apex_mesh.common.envs.isolated import IsolatedEnv, open_env
 from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 class LoopBatch(EnvBatch):
     """Ordinary envs, stepped one after another. Those with their own process step at once."""
 
-    def __init__(self, envs: list[Env], task: Task) -> None:
+    def __init__(self, envs: list[Env], task: TaskSpec) -> None:
         super().__init__(len(envs))
         self._envs, self._task = envs, task
         self._isolated = [env for env in envs if isinstance(env, IsolatedEnv)]
@@ -69,7 +69,7 @@ class LoopBatch(EnvBatch):
 class NativeBatch(EnvBatch):
     """An env's own vectorised form, which steps all copies in a few array operations."""
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], task: Task) -> None:
+    def __init__(self, envs: VectorEnv[Any, Any, Any], task: TaskSpec) -> None:
         super().__init__(envs.num_envs)
         self._envs, self._task = envs, task
         self._ended = np.ones(self.size, bool)
@@ -101,7 +101,7 @@ class NativeBatch(EnvBatch):
         self._envs.close()
 
 
-def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
+def make_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
     spec = find_env(settings.id)
     if isinstance(spec, EnvSpec) and shows_atari_frames(spec, settings):
         return AtariBatch(spec, settings, size)
@@ -109,7 +109,7 @@ def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
         return NativeBatch(native, task)
     envs = [open_env(settings) for _ in range(size)]
     own = envs[0].observation_space, envs[0].action_space
-    if Task(*own, task.masked).row_columns != task.row_columns:
+    if TaskSpec(*own, task.masked).row_columns != task.row_columns:
         raise ConfigError(
             f"{settings.id} has the spaces {own} here, but the run was made with "
             f"{task.observation_space, task.action_space}. Is it the same version of the env?"
@@ -118,7 +118,7 @@ def make_batch(settings: EnvSettings, task: Task, size: int) -> EnvBatch:
 
 
 def _native(
-    spec: EnvSpec, settings: EnvSettings, task: Task, size: int
+    spec: EnvSpec, settings: EnvSettings, task: TaskSpec, size: int
 ) -> VectorEnv[Any, Any, Any] | None:
     """The vectorised form, if there is one that gives the rows of a plain loop.
 

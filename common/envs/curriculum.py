@@ -40,7 +40,7 @@ def frontier(levels: Levels, passed: Collection[str]) -> list[str]:
     return [level for level in names if level not in passed or not levels[level]] or names
 
 
-class Examiner:
+class CurriculumTracker:
     """Passes a level once enough of its latest episodes have succeeded."""
 
     def __init__(self, levels: Levels, settings: CurriculumSettings) -> None:

@@ -22,7 +22,7 @@ MASK = "action_mask"
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskSpec:
     observation_space: Space[Any]
     action_space: Space[Any]
     masked: bool = False

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import find_class
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 
 
 def unflatten(space: Space[Any], flat: Tensor) -> Any:
@@ -24,8 +24,8 @@ def unflatten(space: Space[Any], flat: Tensor) -> Any:
     return flat
 
 
-class CustomFront(nn.Module):
-    def __init__(self, name: str, task: Task, frames: int) -> None:
+class CustomEncoder(nn.Module):
+    def __init__(self, name: str, task: TaskSpec, frames: int) -> None:
         super().__init__()
         self._space = task.observation_space
         if task.actions.kind == "team":

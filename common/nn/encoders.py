@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.envs.task import Task
-from apex_mesh.common.nn.custom_encoder import CustomFront
+from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.nn.custom_encoder import CustomEncoder
 from apex_mesh.common.nn.heads import dense_layers
 from apex_mesh.common.nn.precision import as_float
 
@@ -105,7 +105,7 @@ class Standardize(nn.Module):
         return torch.addcmul(self.shift, as_float(inputs.flatten(1)), self.scale).clamp_(-5, 5)
 
 
-def image_scaling(task: Task, settings: NetworkSettings) -> Standardize | None:
+def image_scaling(task: TaskSpec, settings: NetworkSettings) -> Standardize | None:
     """For convolutions, which themselves scale only uint8."""
     unscaled = settings.standardize and task.view.dtype not in ("uint8", "bool")
     return Standardize(1) if unscaled else None
@@ -114,13 +114,13 @@ def image_scaling(task: Task, settings: NetworkSettings) -> Standardize | None:
 class Torso(nn.Module):
     """Frame stacks [batch, frames, ...] of the task's own dtype to features [batch, width]."""
 
-    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+    def __init__(self, task: TaskSpec, settings: NetworkSettings) -> None:
         super().__init__()
         shape, inputs = task.view.shape, settings.frames * task.view.size
         self.front: nn.Module
         self.contrast: Standardize | None = None
         if settings.custom:
-            self.front = CustomFront(settings.custom, task, settings.frames)
+            self.front = CustomEncoder(settings.custom, task, settings.frames)
             inputs = self.front.width
         elif settings.convolutions:
             self.front, self.contrast = Convolutions(shape, settings), image_scaling(task, settings)

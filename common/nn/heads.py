@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.precision import full_precision
 
 
@@ -52,7 +52,7 @@ class Logits(nn.Module):
 
     features: Tensor | None
 
-    def __init__(self, task: Task, widths: list[int]) -> None:
+    def __init__(self, task: TaskSpec, widths: list[int]) -> None:
         super().__init__()
         described = task.action_features
         features = None if described is None else torch.tensor(described.T, dtype=torch.float32)

@@ -3,17 +3,17 @@
 from torch import nn
 
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling, stream
 
 
-class Plain(nn.Sequential):
+class FeedForward(nn.Sequential):
     """Frame stacks to [batch, outputs], such as the values of actions."""
 
     torso: Torso
 
-    def __init__(self, task: Task, settings: NetworkSettings, outputs: int) -> None:
+    def __init__(self, task: TaskSpec, settings: NetworkSettings, outputs: int) -> None:
         super().__init__()
         self.torso = Torso(task, settings)
         self.head = stream([self.torso.width, *settings.streams], outputs)
@@ -24,7 +24,7 @@ class DuelingQ(nn.Sequential):
 
     torso: Torso
 
-    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+    def __init__(self, task: TaskSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.torso = Torso(task, settings)
         self.head = Dueling([self.torso.width, *settings.streams], task.actions.count)

@@ -15,7 +15,7 @@ from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from apex_mesh.common.protocol.wire import Array, Arrays, BadMessage, NotFinite
 
@@ -82,7 +82,7 @@ class Window(BaseModel, frozen=True):
         return self.lead + self.steps + self.lookahead
 
 
-class Layout(BaseModel, frozen=True):
+class Layout(BaseModel, frozen=True, populate_by_name=True):
     """What a run's messages hold: for each of `envs` envs, a segment of `segment` windows."""
 
     window: Window
@@ -91,7 +91,7 @@ class Layout(BaseModel, frozen=True):
     rows: Columns
     windows: Columns
     """Values kept once per window, besides its priority."""
-    digest: Columns = {}
+    gradients: Columns = Field(default={}, alias="digest")
     """Values sent once per message, such as a gradient. With any, there is no replay."""
 
     @property
@@ -112,8 +112,8 @@ class Layout(BaseModel, frozen=True):
     @property
     def message_bytes(self) -> int:
         """A bound on one message before compression, with room for priorities and episodes."""
-        digest = sum(column.nbytes for column in self.digest.values())
-        return self.envs * (self.segment_bytes + 32 * self.segment_rows) + digest + 2**16
+        gradients = sum(column.nbytes for column in self.gradients.values())
+        return self.envs * (self.segment_bytes + 32 * self.segment_rows) + gradients + 2**16
 
     def transitions(self, last: Array) -> Array:
         """The env steps that each segment adds, from its `last` flags [segments, rows]."""
@@ -127,11 +127,11 @@ class Layout(BaseModel, frozen=True):
         spans = sliding_window_view(last[:, window.lead :], window.steps, axis=1)
         return ~np.asarray(spans[:, : self.segment_steps : window.stride].all(axis=2))
 
-    def check(self, rows: Arrays, windows: Arrays, digest: Arrays) -> None:
+    def check(self, rows: Arrays, windows: Arrays, gradients: Arrays) -> None:
         """Raise `BadMessage` unless these are 1 to `envs` whole and finite segments."""
         optional = {"priority": PRIORITY} if "priority" in windows else {}
-        expected = self.rows, self.windows | optional, self.digest
-        for arrays, columns in zip((rows, windows, digest), expected, strict=True):
+        expected = self.rows, self.windows | optional, self.gradients
+        for arrays, columns in zip((rows, windows, gradients), expected, strict=True):
             if arrays.keys() != columns.keys():
                 raise BadMessage(f"it holds {sorted(arrays)!r:.200}, not {sorted(columns)}")
         count = len(np.atleast_1d(rows["last"]))
@@ -141,7 +141,7 @@ class Layout(BaseModel, frozen=True):
             column.check(name, rows[name], count, self.segment_rows)
         for name, column in (self.windows | optional).items():
             column.check(name, windows[name], count, self.segment)
-        for name, column in self.digest.items():
-            column.check(name, digest[name])
+        for name, column in self.gradients.items():
+            column.check(name, gradients[name])
         if optional and windows["priority"].min() < 0:
             raise BadMessage("a priority is negative")

@@ -6,18 +6,18 @@ from numpy import ndarray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from apex_mesh.common.protocol.layout import Layout
-from apex_mesh.common.protocol.status import ActorFigures
+from apex_mesh.common.protocol.status import ActorStats
 from apex_mesh.common.protocol.wire import Message
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 ArrayFields = dict[str, ndarray]  # pydantic takes only the bare class
 
 
-class Plan(Message):
+class RunSpec(Message):
     """All that an actor needs to serve a run."""
 
     id: Id
-    """A digest of the rest, so a resumed run keeps its id and its actors keep their envs."""
+    """A hash of the rest, so a resumed run keeps its id and its actors keep their envs."""
     config: dict[str, Any]
     task: dict[str, Any]
     layout: Layout
@@ -44,7 +44,7 @@ class Experience(Message):
     """The update count of the weights that acted."""
     rows: ArrayFields
     windows: ArrayFields = Field(default_factory=dict)
-    digest: ArrayFields = Field(default_factory=dict)
+    gradients: ArrayFields = Field(default_factory=dict, alias="digest")
     returns: list[float] = Field(default_factory=list)
     """The returns of the episodes that ended since the last message."""
     successes: list[bool] = Field(default_factory=list)
@@ -78,5 +78,5 @@ class History(Message):
         return self
 
 
-class Heartbeat(Message, ActorFigures):
+class Heartbeat(Message, ActorStats):
     """An actor's sign of life."""

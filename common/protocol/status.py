@@ -27,7 +27,7 @@ class Counters(BaseModel):
     passed_levels: tuple[str, ...] = ()
 
 
-class ActorFigures(BaseModel):
+class ActorStats(BaseModel):
     actor: str
     host: str
     exploration: list[float]
@@ -40,7 +40,7 @@ class ActorFigures(BaseModel):
     rejected_weights: int = 0
 
 
-class ActorStatus(ActorFigures):
+class ActorStatus(ActorStats):
     weight_lag: int | None
 
 

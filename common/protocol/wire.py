@@ -32,11 +32,14 @@ class NotFinite(BadMessage):
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False, populate_by_name=True
+    )
     FORMAT: ClassVar[int] = 1
 
     def encode(self) -> bytes:
-        packed = msgpack.packb({"format": self.FORMAT, **self.model_dump()}, default=_pack_array)
+        content = {"format": self.FORMAT, **self.model_dump(by_alias=True)}
+        packed = msgpack.packb(content, default=_pack_array)
         blob: bytes = lz4.frame.compress(packed, content_checksum=True)
         return blob
 

@@ -29,19 +29,19 @@ class CriticSettings(Section):
         return optimizer.model_copy(update={k: v for k, v in own.items() if v is not None})
 
 
-def log_chances(logits: Tensor, legal: Tensor | None) -> Tensor:
+def masked_log_softmax(logits: Tensor, legal: Tensor | None) -> Tensor:
     return (logits if legal is None else logits.where(legal, ILLEGAL_LOGIT)).log_softmax(-1)
 
 
-def entropy(log_chance: Tensor) -> Tensor:
-    return -(log_chance.exp() * log_chance).sum(-1)
+def entropy(log_prob: Tensor) -> Tensor:
+    return -(log_prob.exp() * log_prob).sum(-1)
 
 
-def draw_actions(chances: Array, context: Context) -> Array:
+def sample_actions(probs: Array, context: Context) -> Array:
     """For each env an action by its chance, or the likeliest if the best is asked for."""
     if context.exploration is None:
-        return np.asarray(chances.argmax(1))
-    sums = chances.cumsum(1)
+        return np.asarray(probs.argmax(1))
+    sums = probs.cumsum(1)
     # In (0, total], so that an action of chance 0 is never drawn.
     marks = (1 - context.rng.random((len(sums), 1), np.float32)) * sums[:, -1:]
     return np.asarray((sums >= marks).argmax(1))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import AgentSettings, AgentSettingsT, Config
 from apex_mesh.common.envs.actions import ActionKind
-from apex_mesh.common.envs.task import MASK, Task
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.protocol.layout import Columns, Layout, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 
@@ -32,7 +32,7 @@ class Decision(NamedTuple):
     """Values [envs, ...] that stay on the actor, for `prepare` to read beside the rows."""
 
 
-class Lesson(NamedTuple):
+class UpdateResult(NamedTuple):
     metrics: Tensors
     """Scalars. An update with one that is not finite counts as skipped."""
     priorities: Tensor
@@ -57,7 +57,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """What else `score_actions` needs from an exported policy's caller."""
     _anchor: Tensor
 
-    def __init__(self, config: Config[AgentSettingsT], task: Task) -> None:
+    def __init__(self, config: Config[AgentSettingsT], task: TaskSpec) -> None:
         super().__init__()
         self.config, self.settings, self.task = config, config.agent, task
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
@@ -73,22 +73,26 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         return self.tensor(step[MASK]) if MASK in step else None
 
     def layout(self) -> Layout:
-        rows, digest = self.task.row_columns, self.digest_columns()
+        rows, gradients = self.task.row_columns, self.gradient_columns()
         return Layout(
             window=self.window,
             segment=self.config.actor.segment,
             envs=self.config.actor.envs,
-            rows={name: rows[name] for name in ("last", "reward")} if digest else rows,
+            rows={name: rows[name] for name in ("last", "reward")} if gradients else rows,
             windows=self.window_columns(),
-            digest=digest,
+            digest=gradients,
         )
 
     def window_columns(self) -> Columns:
         """What `prepare` returns besides `priority`, such as a recurrent state."""
         return {}
 
-    def digest_columns(self) -> Columns:
+    def gradient_columns(self) -> Columns:
         """For an agent without replay: what `prepare` makes of a whole message for `learn`."""
+        return self.digest_columns()
+
+    def digest_columns(self) -> Columns:
+        """Another name under which an agent may define `gradient_columns`."""
         return {}
 
     def initial_state(self, envs: int) -> Any:
@@ -133,7 +137,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         """Do, in place, whatever is not done in every update, such as a target copy."""
 
     @abstractmethod
-    def learn(self, batch: Tensors) -> Lesson:
+    def learn(self, batch: Tensors) -> UpdateResult:
         """Make one update from an assembled batch, which also has importance `weights` [batch].
 
         A CUDA graph may replay this: it must not read a tensor's value, or any state in Python

@@ -7,10 +7,10 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.protocol.messages import Plan
+from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.base.modules import modules_named
 from apex_mesh.common.runs.validation import parse_config
@@ -18,36 +18,36 @@ from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
 
 
-def fetch_plan(broker: Broker) -> Plan | None:
+def fetch_spec(broker: Broker) -> RunSpec | None:
     if (blob := broker.get("plan")) is None:
         return None
     try:
-        return Plan.decode(blob)
+        return RunSpec.decode(blob)
     except BadMessage as error:
-        raise RunError(f"Cannot read the plan of run {broker.run!r}: {error}.") from None
+        raise RunError(f"Cannot read the specification of run {broker.run!r}: {error}.") from None
 
 
-def trusted_config(plan: Plan, imports: Collection[str]) -> Config[Any]:
-    """Refuses a plan that names a module which is not among `imports`."""
-    if missing := [module for module in modules_named(plan.config) if module not in imports]:
+def trusted_config(spec: RunSpec, imports: Collection[str]) -> Config[Any]:
+    """Refuses a spec that names a module which is not among `imports`."""
+    if missing := [module for module in modules_named(spec.config) if module not in imports]:
         options = " ".join(f"--import {module}" for module in missing)
         raise ConfigError(
             "The run needs code of its own, and no module is imported on Redis's word. "
             f"If you trust it, start this command with: {options}"
         )
-    return parse_config(plan.config)
+    return parse_config(spec.config)
 
 
-def build_agent(plan: Plan, imports: Collection[str]) -> Agent[Any]:
-    config = trusted_config(plan, imports)
-    return agent_class(config.agent.name)(config, Task.from_data(plan.task))
+def build_agent(spec: RunSpec, imports: Collection[str]) -> Agent[Any]:
+    config = trusted_config(spec, imports)
+    return agent_class(config.agent.name)(config, TaskSpec.from_data(spec.task))
 
 
-def load_published(agent: Agent[Any], blob: bytes, plan: Plan | None = None) -> Weights:
+def load_published(agent: Agent[Any], blob: bytes, spec: RunSpec | None = None) -> Weights:
     """Load weights into `agent`, or raise `BadMessage` and load nothing."""
     size = sum(tensor.nbytes for tensor in agent.policy.state_dict().values())
     weights = Weights.decode(blob, max_bytes=size + 2**20)
-    if plan and weights.plan != plan.id:
+    if spec and weights.plan != spec.id:
         raise BadMessage("they belong to another task or other settings")
     load_weights(agent.policy, weights.state_dict)
     return weights

@@ -35,7 +35,7 @@ def newest_actions(rig, actor):
 def test_it_waits_for_a_learner_and_then_starts(rig):
     actor = rig.actor()
     actor.step()
-    assert (actor.worker, rig.queue_length()) == (None, 0)
+    assert (actor.runner, rig.queue_length()) == (None, 0)
     rig.learner()
     assert [next_message(rig, actor).serial for _ in range(3)] == [0, 1, 2]
 
@@ -45,12 +45,12 @@ def test_new_weights_change_its_actions_even_when_the_version_goes_back(rig):
     for action, updates in (1, 500), (2, 510):
         publish_preference(first, action, updates)
         assert newest_actions(rig, actor) == {action}
-    worker = actor.worker
+    runner = actor.runner
     for action, updates in (0, 510), (1, 10):
         rig.broker.call(lambda client: client.delete(rig.broker.key("learner")))
         publish_preference(rig.learner(GREEDY, "replay.alpha=0.1"), action, updates)
         assert newest_actions(rig, actor) == {action}
-    assert actor.worker is worker, "the envs were restarted for nothing"
+    assert actor.runner is runner, "the envs were restarted for nothing"
 
 
 @pytest.mark.parametrize("fault", ["junk", "pickle", "nan", "shape", "huge"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from apex_mesh.learner.updater import Updater
-from support.parts import DEVICES, filled_replay, make_agent, needs_gpu, on_tray
+from support.parts import DEVICES, filled_replay, in_buffer, make_agent, needs_gpu
 
 PIXELS = "network.convolutions=[[8, 6, 6]]", "network.frames=2", "agent.gamma=0"
 TINY = "network.hidden=[16]", "replay.batch_size=32", "agent.target_every=10"
@@ -17,7 +17,7 @@ def run_updates(env, device, updates, *settings):
     agent.to(device).start_learning()
     updater = Updater(agent)
     for number in range(updates):
-        updater.start(on_tray(agent, replay.sample(0)), number)
+        updater.start(in_buffer(agent, replay.sample(0)), number)
     return agent, list(updater.outcomes(leave=0))
 
 
@@ -37,7 +37,7 @@ def test_hidden_layers_are_in_half_precision_and_values_are_not(device):
     agent.to(device).start_learning()
     for name, part in ("torso", agent.policy.torso.front), ("q", agent.policy):
         part.register_forward_hook(lambda _, x, y, name=name: seen.update({name: y.dtype}))
-    Updater(agent).start(on_tray(agent, sample), 0)
+    Updater(agent).start(in_buffer(agent, sample), 0)
     assert seen == {"torso": torch.bfloat16, "q": torch.float32}
 
 
@@ -65,11 +65,11 @@ def test_an_update_does_not_wait_for_the_gpu(graph, precision):
     agent = make_agent("Scripted", *TINY, *settings, "optimizer.milestones=[7]")
     sample = filled_replay(agent, 1).sample(0)
     agent.to("cuda").start_learning()
-    updater, tray = Updater(agent), on_tray(agent, sample)
+    updater, buffer = Updater(agent), in_buffer(agent, sample)
     try:
         for number in range(25):
             torch.cuda.set_sync_debug_mode("error" if number >= 5 else "default")
-            updater.start(tray, number)
+            updater.start(buffer, number)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(list(updater.outcomes(leave=0))) == 25

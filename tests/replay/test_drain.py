@@ -18,7 +18,7 @@ def learner(rig):
 
 def message(learner, serial=0, **changes):
     content = collect(learner.agent, 1)[0]._asdict()
-    header = {"plan": learner.publisher.plan.id, "actor": "a", "serial": serial, "updates": 0}
+    header = {"plan": learner.publisher.spec.id, "actor": "a", "serial": serial, "updates": 0}
     return Experience.model_construct(**header | content | changes)
 
 

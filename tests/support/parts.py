@@ -12,10 +12,10 @@ from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.tables import merge, parse_assignment
 from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.validation import parse_config
-from apex_mesh.learner.feeder import Tray, batch_columns
+from apex_mesh.learner.feeder import BatchBuffer, batch_columns
 from apex_mesh.replay.prioritized import PrioritizedReplay
 from apex_mesh.replay.store import Sample
 
@@ -31,7 +31,7 @@ def env_id(name):
 def make_agent(env, *assignments, seed=0):
     config = parse_config(merge(*map(parse_assignment, [f"env.id={env_id(env)}", *assignments])))
     torch.manual_seed(seed)
-    return agent_class(config.agent.name)(config, Task.probe(config.env))
+    return agent_class(config.agent.name)(config, TaskSpec.probe(config.env))
 
 
 def messages_of(agent, seed=0):
@@ -55,11 +55,11 @@ class FreshGradients:
         self._messages = messages_of(agent)
 
     def sample(self, updates):
-        return Sample(None, {}, next(self._messages).digest, np.ones(1, np.float32))
+        return Sample(None, {}, next(self._messages).gradients, np.ones(1, np.float32))
 
 
 def filled_replay(agent, messages):
-    if agent.layout().digest:
+    if agent.layout().gradients:
         return FreshGradients(agent)
     replay = PrioritizedReplay(agent.layout(), agent.config.replay, 0, agent.batches)
     for message in collect(agent, messages):
@@ -67,16 +67,16 @@ def filled_replay(agent, messages):
     return replay
 
 
-def on_tray(agent, sample):
+def in_buffer(agent, sample):
     arrays = agent.assemble(sample.rows, sample.windows) | {"weights": sample.weights}
-    tray = Tray(batch_columns(arrays, agent.task.observation), agent.device)
-    tray.fill(sample.keys, arrays)
-    return tray
+    buffer = BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
+    buffer.fill(sample.keys, arrays)
+    return buffer
 
 
 def learn(agent, sample, updates):
     """Make the update with the number `updates`."""
-    batch = on_tray(agent, sample).batch
+    batch = in_buffer(agent, sample).batch
     agent.before_update(batch, updates)
     return agent.learn(batch)
 

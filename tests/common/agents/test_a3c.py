@@ -26,15 +26,15 @@ def test_returns_stop_at_terminals_and_bootstrap_at_time_outs_and_at_the_segment
 
 
 def test_the_policys_loss_does_not_train_the_critic_and_shapes_do_not_broadcast():
-    value, log_chance = torch.tensor([1.0, 5.0]), torch.tensor([-1.0, -2.0])
+    value, log_prob = torch.tensor([1.0, 5.0]), torch.tensor([-1.0, -2.0])
     returns = torch.tensor([3.0, 4.0])
     value_loss, policy_loss = losses(
-        returns=returns, value=value.requires_grad_(), log_chance=log_chance
+        returns=returns, value=value.requires_grad_(), log_prob=log_prob
     )
     assert (value_loss.tolist(), policy_loss.tolist()) == ([4, 1], [2, -2])
     assert not policy_loss.requires_grad
     with pytest.raises(AssertionError):
-        losses(returns=returns, value=value[:, None], log_chance=log_chance)
+        losses(returns=returns, value=value[:, None], log_prob=log_prob)
 
 
 def test_each_gradient_equals_that_of_a_slow_loop_over_its_own_steps(monkeypatch):
@@ -60,7 +60,7 @@ def test_each_gradient_equals_that_of_a_slow_loop_over_its_own_steps(monkeypatch
             terms.append(advantage**2 - gain + 0.3 * (log_pi.exp() * log_pi).sum())
         expected = torch.autograd.grad(torch.stack(terms).mean(), list(agent.policy.parameters()))
         expected = torch.cat([part.flatten() for part in expected])
-        np.testing.assert_allclose(message.digest["gradient"], expected, atol=1e-4)
+        np.testing.assert_allclose(message.gradients["gradient"], expected, atol=1e-4)
 
 
 def test_a_message_holds_a_gradient_and_no_observations_to_replay(rig):
@@ -68,8 +68,8 @@ def test_a_message_holds_a_gradient_and_no_observations_to_replay(rig):
     rig.send_one(rig.actor())
     message = Experience.decode(rig.broker.pop(1, 1)[0])
     assert set(message.rows) == {"last", "reward"}
-    assert set(message.digest) == {"gradient", "metrics"}
-    assert message.digest["gradient"].shape == learner.agent.optimizer.vector.shape
+    assert set(message.gradients) == {"gradient", "metrics"}
+    assert message.gradients["gradient"].shape == learner.agent.optimizer.vector.shape
 
 
 @pytest.mark.parametrize(("updates", "stale"), [(5, 0), (8, 0), (9, 1), (4, 1)])

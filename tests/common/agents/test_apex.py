@@ -49,9 +49,9 @@ def test_an_update_equals_a_slow_transcription_of_the_paper():
     huber = torch.tensor([e * e / 2 if e < 1 else e - 0.5 for e in errors])
     assert min(errors) < 1 < max(errors)
 
-    lesson = learn(agent, batch, 1)  # not an update that copies the target
-    torch.testing.assert_close(lesson.priorities, torch.tensor(errors))
-    torch.testing.assert_close(lesson.metrics["loss"], (torch.tensor(batch.weights) * huber).mean())
+    result = learn(agent, batch, 1)  # not an update that copies the target
+    torch.testing.assert_close(result.priorities, torch.tensor(errors))
+    torch.testing.assert_close(result.metrics["loss"], (torch.tensor(batch.weights) * huber).mean())
     untouched = make_agent("Scripted", *TINY, seed=1).policy
     torch.testing.assert_close(agent.target.state_dict(), untouched.state_dict())
 

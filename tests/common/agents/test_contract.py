@@ -7,7 +7,7 @@ import torch
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import merge, parse_assignment
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.runs.presets import presets_of
 from apex_mesh.common.runs.validation import parse_config
@@ -18,10 +18,10 @@ from support.parts import (
     DEVICES,
     env_id,
     filled_replay,
+    in_buffer,
     learn,
     make_agent,
     needs_gpu,
-    on_tray,
     play,
     train,
 )
@@ -122,7 +122,7 @@ def test_it_learns_from_pixels_in_mixed_precision(name, device):
     agent.to(device).start_learning()
     updater = Updater(agent)
     for number in range(400 if name == "dpg" else 200):
-        updater.start(on_tray(agent, replay.sample(0)), number)
+        updater.start(in_buffer(agent, replay.sample(0)), number)
         list(updater.outcomes(leave=0))
     assert play(agent, episodes=2).returns == [6, 6]
 
@@ -138,7 +138,7 @@ def test_graphed_and_eager_updates_agree(name):
         agent.to("cuda").start_learning()
         updater = Updater(agent)
         for number in range(25):
-            updater.start(on_tray(agent, replay.sample(0)), number)
+            updater.start(in_buffer(agent, replay.sample(0)), number)
         list(updater.outcomes(leave=0))
         states.append(agent.state_dict())
     torch.testing.assert_close(*states, atol=1e-4, rtol=1e-3)
@@ -152,10 +152,10 @@ def test_every_preset_builds_and_makes_an_update(name):
             "actor": {"envs": 1, "segment": 1},
         }
         config = parse_config(merge(preset.settings, small_run, env_for(name, preset)))
-        task = Task.probe(config.env)
+        task = TaskSpec.probe(config.env)
         assert preset.name not in ("vector", "grid", "pixels") or task.kind == preset.name
-        lesson = train(agent_class(name)(config, task), 1, messages=1)
-        assert lesson.priorities.isfinite().all(), preset.name
+        result = train(agent_class(name)(config, task), 1, messages=1)
+        assert result.priorities.isfinite().all(), preset.name
 
 
 def env_for(name, preset):

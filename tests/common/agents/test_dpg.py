@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from apex_mesh.common.agents.dpg import smoothed
-from support.parts import collect, filled_replay, learn, make_agent, on_tray, play, train
+from support.parts import collect, filled_replay, in_buffer, learn, make_agent, play, train
 
 DPG = "agent.name=dpg", "network.hidden=[32]", "replay.batch_size=64"
 
@@ -14,7 +14,7 @@ def test_the_target_is_the_lower_of_the_twins_at_the_target_policys_action():
     agent.start_learning()
     for number in range(3):
         learn(agent, sample, number)
-    batch = on_tray(agent, sample).batch
+    batch = in_buffer(agent, sample).batch
     one, other = agent.target_critic(batch["end_frames"], agent.target(batch["end_frames"]).tanh())
     assert not one.allclose(other)
     target = batch["reward"] + batch["discount"] * torch.minimum(one, other)

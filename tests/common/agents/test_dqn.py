@@ -21,10 +21,10 @@ def test_epsilon_follows_the_runs_steps_in_the_warm_up_and_in_a_new_actor(rig):
     actor = rig.actor()
     rig.train(learner, actor, until=lambda: learner.counters.env_steps > 400)
     assert learner.counters.updates == 0
-    assert actor.worker.collector.context.exploration[0] == expected()
+    assert actor.runner.collector.context.exploration[0] == expected()
     rig.train(learner, actor, until=lambda: learner.counters.updates == 100)
     rig.send_one(newcomer := rig.actor())
-    assert newcomer.worker.collector.context.exploration[0] == expected()
+    assert newcomer.runner.collector.context.exploration[0] == expected()
 
 
 def test_an_update_fits_the_target_networks_one_step_maximum():

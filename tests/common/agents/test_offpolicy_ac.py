@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from apex_mesh.common.agents.offpolicy_ac import effective_sample_size, policy_loss
-from support.parts import filled_replay, learn, make_agent, on_tray, train
+from support.parts import filled_replay, in_buffer, learn, make_agent, train
 
 AC = "agent.name=offpolicy-ac", "network.hidden=[16]", "replay.batch_size=32"
 ROUND = "agent.n_value=2", "agent.n_policy=3"
@@ -43,7 +43,7 @@ def test_both_losses_equal_a_slow_loop_with_each_part_switched_off(off):
         8
     ):  # so that the networks differ from the actor's and from their old copies
         learn(agent, sample, number)
-    batch, settings = on_tray(agent, sample).batch, agent.settings
+    batch, settings = in_buffer(agent, sample).batch, agent.settings
 
     def slow_losses():
         critic_loss = actor_loss = 0
@@ -105,10 +105,10 @@ def test_a_round_trains_the_critic_and_then_the_policy_and_copies_each_after_its
 def test_optimisers_are_their_networks_own_and_last_while_their_rates_decay():
     own = "agent.critic_optimizer=sgd", "agent.critic_learning_rate=0.004", "agent.decay=0.5"
     agent, sample = started(*own, "agent.critic_weight_decay=0.1")
-    lessons = [learn(agent, sample, number) for number in range(15)]
+    results = [learn(agent, sample, number) for number in range(15)]
     assert (agent.critic_optimizer.steps, agent.optimizer.steps) == (6, 9)
-    assert lessons[10].metrics["critic_learning_rate"] == pytest.approx(0.002)
-    assert lessons[14].metrics["learning_rate"] == pytest.approx(0.0005)
+    assert results[10].metrics["critic_learning_rate"] == pytest.approx(0.002)
+    assert results[14].metrics["learning_rate"] == pytest.approx(0.0005)
     kinds = [
         (o.settings.name, o.settings.weight_decay)
         for o in (agent.critic_optimizer, agent.optimizer)

@@ -8,7 +8,7 @@ from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.rl.agent import Context
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.updater import Updater
-from support.parts import DEVICES, filled_replay, learn, make_agent, on_tray
+from support.parts import DEVICES, filled_replay, in_buffer, learn, make_agent
 
 RAINBOW = "agent.name=rainbow", "network.hidden=[16]", "replay.batch_size=32"
 
@@ -96,9 +96,9 @@ def test_each_update_draws_new_noise(device):
     agent = make_agent("Scripted", *RAINBOW, *frozen)
     sample = filled_replay(agent, 1).sample(0)
     agent.to(device).start_learning()
-    updater, tray = Updater(agent), on_tray(agent, sample)
+    updater, buffer = Updater(agent), in_buffer(agent, sample)
     for number in range(10):
-        updater.start(tray, number)
+        updater.start(buffer, number)
     assert len({outcome.metrics["loss"] for outcome in updater.outcomes(leave=0)}) == 10
 
 

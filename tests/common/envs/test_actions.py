@@ -6,14 +6,14 @@ from gymnasium import spaces
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from support.parts import make_agent, play, train
 
 
 def test_continuous_actions_are_scaled_to_the_envs_own_bounds_and_shape():
     box = spaces.Box(np.float32([[-2], [0.1]]), np.float32([[2], [0.7]]))
     chosen = np.float32([[-1, 1], [0.5, 0], [1, -1]])
-    actions = Task(box, box).actions.for_each_env(chosen)
+    actions = TaskSpec(box, box).actions.for_each_env(chosen)
     assert all(action in box for action in actions)
     np.testing.assert_allclose(actions, [[[-2], [0.7]], [[1], [0.4]], [[2], [0.1]]], rtol=1e-6)
 
@@ -29,7 +29,7 @@ def test_continuous_actions_are_scaled_to_the_envs_own_bounds_and_shape():
 )
 def test_actions_that_no_agent_handles_are_refused_by_name(space, message):
     with pytest.raises(ConfigError, match=message):
-        Task(spaces.Discrete(2), space).row_columns  # noqa: B018
+        TaskSpec(spaces.Discrete(2), space).row_columns  # noqa: B018
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,10 +5,10 @@ import pytest
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import LoopBatch, NativeBatch, make_batch
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from support.envs import Scripted
 
-SCRIPTED = Task(Scripted.observation_space, Scripted.action_space)
+SCRIPTED = TaskSpec(Scripted.observation_space, Scripted.action_space)
 
 
 def run(batch, steps):
@@ -46,7 +46,7 @@ def test_batches_give_the_rows_of_a_plain_loop(batch):
 
 def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
     settings = EnvSettings(id="CartPole-v1")
-    batch = make_batch(settings, Task.probe(settings), 2)
+    batch = make_batch(settings, TaskSpec.probe(settings), 2)
     assert isinstance(batch, NativeBatch)
     plain = gym.make("CartPole-v1")
     for rows in run(batch, 50):
@@ -65,7 +65,7 @@ def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
 
 def test_the_native_cartpole_times_out_without_a_terminal():
     settings = EnvSettings(id="CartPole-v1")
-    batch = make_batch(settings, Task.probe(settings), 2)
+    batch = make_batch(settings, TaskSpec.probe(settings), 2)
     step, ends = batch.reset(0), []
     for count in range(1, 502):
         step = batch.step((step["obs"] @ [0.1, 0.5, 10, 2] > 0).astype(int))  # this balances it

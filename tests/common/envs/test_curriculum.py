@@ -2,7 +2,7 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import CurriculumSettings
-from apex_mesh.common.envs.curriculum import Examiner, checked_levels, frontier, unlocked
+from apex_mesh.common.envs.curriculum import CurriculumTracker, checked_levels, frontier, unlocked
 from apex_mesh.common.protocol.messages import Experience
 from support.envs import Levelled
 from support.parts import collect, make_agent, play
@@ -24,12 +24,12 @@ def test_passing_a_level_unlocks_the_next(passed, open_levels, newest):
 
 
 def test_a_level_is_passed_by_a_full_window_of_its_latest_episodes():
-    examiner = Examiner(LEVELS, CurriculumSettings(episodes=10, success=0.9))
+    tracker = CurriculumTracker(LEVELS, CurriculumSettings(episodes=10, success=0.9))
     locked = {"b": [True] * 20, "unknown": [True] * 20}
-    assert examiner.newly_passed({"a": [True] * 9} | locked, ()) == ()
-    assert examiner.newly_passed({"a": [False] * 2 + [True] * 8}, ()) == ()
-    assert examiner.newly_passed({"a": [True]}, ()) == ("a",)
-    assert examiner.newly_passed({"a": [True], "b": [True]}, ("a",)) == ()
+    assert tracker.newly_passed({"a": [True] * 9} | locked, ()) == ()
+    assert tracker.newly_passed({"a": [False] * 2 + [True] * 8}, ()) == ()
+    assert tracker.newly_passed({"a": [True]}, ()) == ("a",)
+    assert tracker.newly_passed({"a": [True], "b": [True]}, ("a",)) == ()
 
 
 @pytest.mark.parametrize(

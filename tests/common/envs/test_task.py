@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.folder import SavedPolicy
 from support.parts import make_agent, play, train
 
@@ -14,9 +14,9 @@ from support.parts import make_agent, play, train
 def test_a_nested_space_survives_a_file_and_flattens_alike():
     parts = [spaces.Discrete(3, start=2), spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (2,))]
     space = spaces.Dict([("z", spaces.Tuple(parts)), ("action_mask", spaces.MultiBinary(2))])
-    task = Task(space, spaces.Discrete(2, start=5), masked=True)
+    task = TaskSpec(space, spaces.Discrete(2, start=5), masked=True)
     saved = SavedPolicy(config={}, task=task.to_data(), updates=0, mean_return=0, state_dict={})
-    reopened = Task.from_data(SavedPolicy.decode(saved.encode()).task)
+    reopened = TaskSpec.from_data(SavedPolicy.decode(saved.encode()).task)
 
     step = reopened.blank_step(1)
     reopened.observe(step, 0, {"z": (3, [1, 0], [0.5, -1]), "action_mask": [0, 1]}, {})
@@ -26,7 +26,7 @@ def test_a_nested_space_survives_a_file_and_flattens_alike():
 
 
 def test_an_observation_of_the_wrong_shape_is_not_broadcast():
-    task = Task(spaces.Box(0, 1, (3,)), spaces.Discrete(2))
+    task = TaskSpec(spaces.Box(0, 1, (3,)), spaces.Discrete(2))
     with pytest.raises(ValueError, match=r"shape \(1,\)"):
         task.observe(task.blank_step(1), 0, np.ones(1), {})
 
@@ -50,13 +50,13 @@ def test_an_unusable_env_is_explained(monkeypatch, env, kwargs, message):
     for missing in "Box2D", "ale_py":
         monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ConfigError, match=message):
-        Task.probe(EnvSettings(id=env, kwargs=kwargs))
+        TaskSpec.probe(EnvSettings(id=env, kwargs=kwargs))
 
 
 @pytest.mark.parametrize("name", ["OldReset", "NoInfo", "NotGymnasium"])
 def test_the_old_gym_api_is_named(name):
     with pytest.raises(ConfigError, match="old Gym API"):
-        Task.probe(EnvSettings(id=f"support.awkward:{name}"))
+        TaskSpec.probe(EnvSettings(id=f"support.awkward:{name}"))
 
 
 def test_an_image_of_large_floats_is_learned_from():

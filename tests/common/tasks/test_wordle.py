@@ -9,7 +9,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import LoopBatch, NativeBatch, make_batch
 from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.task import Task
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.tasks.wordle.env import STRIDE, Wordle, WordleGames
 from apex_mesh.common.tasks.wordle.rules import MAYBE, NO, YES, Knowledge, colour, encode
 from apex_mesh.common.tasks.wordle.vocabulary import vocabulary
@@ -77,7 +77,7 @@ def test_a_game_pays_only_at_its_end(misses, reward):
 
 def test_the_vectorised_games_give_the_rows_of_single_ones():
     settings = EnvSettings(id=WORDLE, kwargs={"words": 4})
-    task, rng = Task.probe(settings), np.random.default_rng(0)
+    task, rng = TaskSpec.probe(settings), np.random.default_rng(0)
     native = make_batch(settings, task, 12)
     loop = LoopBatch([make_env(settings) for _ in range(12)], task)
     assert isinstance(native, NativeBatch)
@@ -133,7 +133,7 @@ def test_a_users_list_is_read_as_people_save_it_and_travels_with_the_run(rig, tm
     learner = rig.learner("agent.name=a3c", f"env.kwargs.words={path}", env=WORDLE)
     path.unlink()
     rig.send_one(actor := rig.actor())
-    assert actor.worker.config.env.kwargs == {"words": ["crane", "moist", "abide"]}
+    assert actor.runner.config.env.kwargs == {"words": ["crane", "moist", "abide"]}
     assert learner.agent.task.actions.count == 3
 
 

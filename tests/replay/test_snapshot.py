@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from apex_mesh.common.base.errors import RunError
-from apex_mesh.replay import archive
-from apex_mesh.replay.archive import Archive
-from apex_mesh.replay.paced import PacedReplay
-from support.parts import make_agent, messages_of, on_tray
+from apex_mesh.replay.rate_limited import RateLimitedReplay
+from apex_mesh.replay.snapshot import ReplaySnapshot
+from support.parts import in_buffer, make_agent, messages_of
 
 SMALL = "actor.envs=3", "actor.segment=4", "replay.capacity=100", "replay.warmup=20"
 SMALL += "replay.batch_size=64", "network.hidden=[4]"
@@ -17,18 +16,18 @@ SMALL += "replay.batch_size=64", "network.hidden=[4]"
 
 @pytest.fixture(autouse=True)
 def _small_files(monkeypatch):
-    monkeypatch.setattr(archive, "FILE_BYTES", 800)
+    monkeypatch.setattr(snapshot, "FILE_BYTES", 800)
 
 
 class Saved:
-    """A replay with its archive, loaded from `folder` if there is one."""
+    """A replay with its snapshot, loaded from `folder` if there is one."""
 
     def __init__(self, folder, *settings, env="Scripted"):
         self.agent = agent = make_agent(env, *SMALL, *settings)
-        self.replay = PacedReplay(agent.layout(), agent.config.replay, seed=0)
-        self.memory, self.archive = self.replay.memory, Archive(self.replay, folder)
+        self.replay = RateLimitedReplay(agent.layout(), agent.config.replay, seed=0)
+        self.memory, self.snapshot = self.replay.memory, ReplaySnapshot(self.replay, folder)
         self.messages = messages_of(agent)
-        self.archive.load()
+        self.snapshot.load()
 
     def play(self, messages):
         for _ in range(messages):
@@ -53,7 +52,7 @@ def test_rows_priorities_and_random_state_come_back_at_any_point_of_the_ring(
 ):
     saved = Saved(tmp_path, *settings, env=env)
     for messages in 1, 0, 5, 3, 20, 1:
-        saved.play(messages).archive.save()
+        saved.play(messages).snapshot.save()
         loaded = Saved(tmp_path, *settings, env=env)
         np.testing.assert_equal(loaded.content(), saved.content())
         assert loaded.memory.default_priority == saved.memory.default_priority
@@ -63,9 +62,9 @@ def test_rows_priorities_and_random_state_come_back_at_any_point_of_the_ring(
 
 def test_a_loaded_replay_gives_the_same_batches(tmp_path):
     saved = Saved(tmp_path, env="Picture").play(3)
-    saved.archive.save()
+    saved.snapshot.save()
     batches = [
-        on_tray(one.agent, one.memory.sample(0)).batch
+        in_buffer(one.agent, one.memory.sample(0)).batch
         for one in (saved, Saved(tmp_path, env="Picture"))
     ]
     assert all(batches[0][name].equal(batches[1][name]) for name in batches[0])
@@ -73,20 +72,20 @@ def test_a_loaded_replay_gives_the_same_batches(tmp_path):
 
 def test_each_segment_is_written_once_and_evicted_ones_leave_the_disk(tmp_path):
     saved = Saved(tmp_path).play(4)
-    saved.archive.save()
+    saved.snapshot.save()
     first = set(tmp_path.glob("*.segments"))
     saved = Saved(tmp_path).play(1)
-    saved.archive.save()
+    saved.snapshot.save()
     assert len(set(tmp_path.glob("*.segments")) - first) == 1 < len(first)
-    saved.play(9).archive.save()
+    saved.play(9).snapshot.save()
     assert not first & set(tmp_path.glob("*.segments"))
 
 
 def test_the_ring_may_move_on_during_a_save(tmp_path, monkeypatch):
-    saved, write = Saved(tmp_path).play(9), archive.write_atomically
+    saved, write = Saved(tmp_path).play(9), snapshot.write_atomically
     rows, _, leaves, _ = saved.content()
-    monkeypatch.setattr(archive, "write_atomically", lambda *a: (write(*a), saved.play(3)))
-    saved.archive.save()
+    monkeypatch.setattr(snapshot, "write_atomically", lambda *a: (write(*a), saved.play(3)))
+    saved.snapshot.save()
     known = {obs.tobytes(): own for obs, own in zip(rows["obs"], leaves, strict=True)}
     rows, _, leaves, _ = Saved(tmp_path).content()
     assert 0 < len(leaves) < len(known)
@@ -95,7 +94,7 @@ def test_the_ring_may_move_on_during_a_save(tmp_path, monkeypatch):
 
 def test_a_save_that_fails_at_any_file_leaves_the_one_before(tmp_path, monkeypatch):
     saved, fsync = Saved(tmp_path).play(5), os.fsync
-    saved.archive.save()
+    saved.snapshot.save()
     before, files = saved.content(), set(tmp_path.iterdir())
     for good_files in range(4):
         chances = iter(range(good_files))
@@ -108,14 +107,14 @@ def test_a_save_that_fails_at_any_file_leaves_the_one_before(tmp_path, monkeypat
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", fill_up)
             with pytest.raises(RunError, match="No space left"):
-                Saved(tmp_path).play(6).archive.save()
+                Saved(tmp_path).play(6).snapshot.save()
         np.testing.assert_equal(Saved(tmp_path).content(), before)
         assert set(tmp_path.iterdir()) == files
 
 
 def test_a_damaged_file_costs_only_its_own_steps(tmp_path, caplog):
     saved = Saved(tmp_path).play(6)
-    saved.archive.save()
+    saved.snapshot.save()
     (damaged := next(tmp_path.glob("*.segments"))).write_bytes(b"junk")
     assert saved.memory.size / 2 < Saved(tmp_path).memory.size < saved.memory.size
     assert damaged.name in caplog.text
@@ -126,7 +125,7 @@ def test_a_damaged_file_costs_only_its_own_steps(tmp_path, caplog):
 
 def test_it_fits_itself_to_changed_settings(tmp_path, caplog):
     saved = Saved(tmp_path).play(6)
-    saved.archive.save()
+    saved.snapshot.save()
     rows, _, leaves, _ = saved.content()
     smaller = Saved(tmp_path, "replay.capacity=20", "replay.alpha=0.3", "actor.envs=1")
     np.testing.assert_equal(smaller.content()[0]["obs"], rows["obs"][-5:])

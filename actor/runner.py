@@ -1,4 +1,4 @@
-"""An actor's service to one plan: its agent, its envs, and the weights that they act on."""
+"""An actor's service to one spec: its agent, its envs, and the weights that they act on."""
 
 import logging
 from collections import deque
@@ -14,17 +14,17 @@ from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import Experience, Plan
+from apex_mesh.common.protocol.messages import Experience, RunSpec
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.runs.spec import build_agent, load_published
 
 log = logging.getLogger(__name__)
 
 
-class Worker:
-    def __init__(self, broker: Broker, actor: str, plan: Plan, imports: Collection[str]) -> None:
-        self._broker, self._actor, self.plan = broker, actor, plan
-        self.agent = build_agent(plan, imports)
+class Runner:
+    def __init__(self, broker: Broker, actor: str, spec: RunSpec, imports: Collection[str]) -> None:
+        self._broker, self._actor, self.spec = broker, actor, spec
+        self.agent = build_agent(spec, imports)
         self.config = config = self.agent.config
         self.agent.to(choose_device(config.actor.device))
         rng = np.random.default_rng([config.run.seed, *actor.encode()])
@@ -50,7 +50,7 @@ class Worker:
             return
         self._version = version  # so that bad weights are fetched once only
         try:
-            weights = load_published(self.agent, blob, self.plan)
+            weights = load_published(self.agent, blob, self.spec)
         except BadMessage as error:
             self.rejected_weights += 1
             if self._complaints.due():
@@ -59,12 +59,12 @@ class Worker:
             self._version, self._updates = weights.version, weights.updates
             self._steps_on_weights, self._published_steps = 0, weights.env_steps
             self.collector.reward_unit = weights.reward_unit
-            if self.collector.dealer:
-                self.collector.dealer.follow(weights.passed_levels)
+            if self.collector.level_sampler:
+                self.collector.level_sampler.follow(weights.passed_levels)
 
-    def take_place(self, rank: int, actors: int) -> None:
+    def set_rank(self, rank: int, actors: int) -> None:
         """For the steps since the weights were published, each actor counts as much as this one."""
-        since = self._steps_on_weights * self.plan.layout.envs * actors
+        since = self._steps_on_weights * self.spec.layout.envs * actors
         self.collector.explore(rank, actors, self._published_steps + since)
 
     def step(self, serial: int) -> Experience | None:
@@ -75,7 +75,7 @@ class Worker:
         self.recent_returns.extend(filter(np.isfinite, collected.returns))
         # Not validated here: the learner does that, and counts what it refuses.
         return Experience.model_construct(
-            plan=self.plan.id,
+            plan=self.spec.id,
             actor=self._actor,
             serial=serial,
             updates=self._updates,

@@ -20,7 +20,7 @@ from apex_mesh.common.protocol.layout import Column, Layout
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.wire import Array, BadMessage, Message
 from apex_mesh.common.runs.folder import read_file, write_atomically
-from apex_mesh.replay.paced import PacedReplay
+from apex_mesh.replay.rate_limited import RateLimitedReplay
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 2**23
@@ -50,8 +50,8 @@ def _of_one_env(layout: Layout) -> Layout:
     return layout.model_copy(update={"envs": 1})
 
 
-class Archive:
-    def __init__(self, replay: PacedReplay, folder: Path) -> None:
+class ReplaySnapshot:
+    def __init__(self, replay: RateLimitedReplay, folder: Path) -> None:
         self._replay, self._memory = replay, replay.memory
         self._folder, self._index = folder, folder / "index"
         self._files: dict[str, range] = {}

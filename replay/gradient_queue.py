@@ -8,13 +8,13 @@ import numpy as np
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Array
-from apex_mesh.replay.store import Figures, Sample
+from apex_mesh.replay.store import ReplayStats, Sample
 
 MOST_MESSAGES = 2
 """The rest wait in Redis, where actors see them and pause."""
 
 
-class Inbox:
+class GradientQueue:
     def __init__(self, max_lag: int, counters: Counters) -> None:
         self._max_lag, self._counters = max_lag, counters
         self._messages: deque[Experience] = deque()
@@ -42,10 +42,10 @@ class Inbox:
             if not 0 <= updates - message.updates <= self._max_lag:
                 self._counters.stale_messages += 1
                 return None
-        return Sample(np.empty(0), {}, message.digest, np.ones(1, np.float32))
+        return Sample(np.empty(0), {}, message.gradients, np.ones(1, np.float32))
 
     def update_priorities(self, keys: Array, priorities: Array) -> int:
         return 0
 
-    def figures(self) -> Figures:
-        return Figures()
+    def stats(self) -> ReplayStats:
+        return ReplayStats()

@@ -12,12 +12,12 @@ from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import is_image, refuse_too_large
 from apex_mesh.replay.limiter import RateLimiter
 from apex_mesh.replay.prioritized import PrioritizedReplay
-from apex_mesh.replay.store import Figures, Sample
+from apex_mesh.replay.store import ReplayStats, Sample
 
 log = logging.getLogger(__name__)
 
 
-class PacedReplay:
+class RateLimitedReplay:
     def __init__(
         self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
     ) -> None:
@@ -60,6 +60,6 @@ class PacedReplay:
         with self.lock:
             return self.memory.update_priorities(keys, priorities)
 
-    def figures(self) -> Figures:
+    def stats(self) -> ReplayStats:
         limiter, memory = self.limiter, self.memory
-        return Figures(limiter.warm, memory.size, memory.nbytes, limiter.achieved)
+        return ReplayStats(limiter.warm, memory.size, memory.nbytes, limiter.achieved)
