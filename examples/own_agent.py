@@ -54,7 +54,9 @@ class SoftQ(kit.Agent):
             end_q = end_q.where(batch["end_legal"], -1e9)
         end_value = ((end_q / temperature).softmax(1) * end_q).sum(1, keepdim=True)
         q = self.policy(batch["frames"]).gather(1, batch["action"])
-        error = (batch["reward"] + batch["discount"] * end_value - q)[:, 0]
+        error = kit.td_error(
+            value=q, reward=batch["reward"], discount=batch["discount"], end_value=end_value
+        )[:, 0]
         loss = (batch["weights"] * error.square()).mean()
         return kit.UpdateResult(
             {"loss": loss.detach(), **self.optimizer.step(loss)}, error.detach().abs()

@@ -14,10 +14,11 @@ from apex_mesh.common.nn.heads import Logits, stream
 from apex_mesh.common.nn.optimizer import Optimizer, flat_gradient, trainable
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.actor_critic import entropy, masked_log_softmax, sample_actions
+from apex_mesh.common.rl.actor_critic import masked_log_softmax, sample_actions
 from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.policy_losses import entropy, policy_gradient_loss
 from apex_mesh.common.rl.transitions import RewardSettings
-from apex_mesh.common.rl.windows import push_frame, rows_at, stack_times
+from apex_mesh.common.rl.windows import discounted_returns, push_frame, rows_at, stack_times
 
 METRICS = "loss", "value_loss", "entropy", "value"
 
@@ -27,27 +28,6 @@ class A3cSettings(RewardSettings):
     """The weight of the policy's entropy in the loss."""
     value_weight: NonNegativeFloat = 1.0
     """The weight of the critic's squared error in the loss."""
-
-
-def discounted_returns(
-    *, reward: Array, value: Array, last: Array, terminal: Array, gamma: float
-) -> Array:
-    """G_t = r_(t+1) + gamma G_(t+1), for all but the final row of [envs, rows].
-
-    G_(t+1) is 0 in a terminal row, and the value in a time-out's row and in the final one.
-    """
-    returns = value.copy()
-    for t in reversed(range(reward.shape[1] - 1)):
-        ahead = np.where(last[:, t + 1], value[:, t + 1], returns[:, t + 1])
-        returns[:, t] = reward[:, t + 1] + gamma * ahead * ~terminal[:, t + 1]
-    return returns[:, :-1]
-
-
-def losses(*, returns: Tensor, value: Tensor, log_prob: Tensor) -> tuple[Tensor, Tensor]:
-    """(G - V)^2 and -log pi(a) stop(G - V), for each step."""
-    assert returns.shape == value.shape == log_prob.shape
-    advantage = returns - value
-    return advantage.square(), -log_prob * advantage.detach()
 
 
 class ActorCritic(nn.Module):
@@ -84,8 +64,8 @@ class A3c(Agent[A3cSettings]):
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:
         stack = push_frame(state, step)
-        log_prob, value = self.policy(self.tensor(stack), self.legal(step))
-        action = sample_actions(log_prob.exp().numpy(force=True), context)
+        log_probs, value = self.policy(self.tensor(stack), self.legal(step))
+        action = sample_actions(log_probs.exp().numpy(force=True), context)
         return Decision(action, stack, {"value": value.numpy(force=True)})
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,14 +87,14 @@ class A3c(Agent[A3cSettings]):
         frames = segment["obs"][envs[:, None], stacks[envs, steps]]
         legal = self.tensor(rows[MASK][envs, steps]) if MASK in rows else None
 
-        log_prob, value = self.policy(self.tensor(frames), legal)
+        log_probs, value = self.policy(self.tensor(frames), legal)
         action = self.tensor(rows["action"][envs, steps, None])
-        value_loss, policy_loss = losses(
-            returns=self.tensor(returns[envs, steps]),
-            value=value,
-            log_prob=log_prob.gather(1, action)[:, 0],
+        advantage = self.tensor(returns[envs, steps]) - value
+        value_loss = advantage.square()
+        policy_loss = policy_gradient_loss(
+            log_prob=log_probs.gather(1, action)[:, 0], advantage=advantage
         )
-        spread = entropy(log_prob if settings.entropy_bonus else log_prob.detach())
+        spread = entropy(log_probs if settings.entropy_bonus else log_probs.detach())
         loss = settings.value_weight * value_loss + policy_loss - settings.entropy_bonus * spread
         means = torch.stack([loss, value_loss, spread, value]).sum(1) / max(1, len(envs))
         gradient = flat_gradient(means[0], trainable(self.policy.parameters()))

@@ -5,23 +5,16 @@ first priority from the Q values that they acted on.
 """
 
 import torch
-from torch.nn.functional import huber_loss
 
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.networks import DuelingQ
-from apex_mesh.common.nn.optimizer import Optimizer
-from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
-from apex_mesh.common.rl.q_learning import (
-    LadderSettings,
-    acted_values,
-    double_q_value,
-    epsilon_greedy,
-)
-from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.q_learning import LadderSettings, QAgent, acted_values, epsilon_greedy
+from apex_mesh.common.rl.transitions import ValueSettings
+from apex_mesh.common.rl.value_losses import double_q_value, huber, td_error
 from apex_mesh.common.rl.windows import push_frame
 
 
@@ -29,7 +22,7 @@ class ApexSettings(LadderSettings, ValueSettings):
     pass
 
 
-class Apex(Agent[ApexSettings]):
+class Apex(QAgent[ApexSettings]):
     Settings = ApexSettings
     policy: DuelingQ
 
@@ -52,18 +45,6 @@ class Apex(Agent[ApexSettings]):
         q, end_value = acted_values(segment, returns, self.window.lead)
         return {"priority": abs(returns.reward + returns.discount * end_value - q)}
 
-    def start_learning(self) -> None:
-        self.target = frozen_copy(self.policy)
-        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
-
-    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
-        return transitions(rows, self.window, self.settings)
-
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        if updates % self.settings.target_every == 0:
-            self.policy.torso.fit(batch["frames"])
-            copy_weights(self.policy, into=self.target)
-
     def learn(self, batch: Tensors) -> UpdateResult:
         with torch.no_grad():
             end_value = double_q_value(
@@ -71,11 +52,10 @@ class Apex(Agent[ApexSettings]):
                 valuing_q=self.target(batch["end_frames"]),
                 legal=batch.get("end_legal"),
             )
-            target = batch["reward"] + batch["discount"] * end_value  # [batch, 1]
-        q = self.policy(batch["frames"]).gather(1, batch["action"])
-        loss = (batch["weights"][:, None] * huber_loss(q, target, reduction="none")).mean()
-        metrics = self.optimizer.step(loss)
-        q = q.detach()
-        return UpdateResult(
-            {"loss": loss.detach(), "q": q.mean(), **metrics}, (target - q).abs()[:, 0]
-        )
+        q = self.policy(batch["frames"]).gather(1, batch["action"])  # [batch, 1]
+        error = td_error(
+            value=q, reward=batch["reward"], discount=batch["discount"], end_value=end_value
+        )[:, 0]
+        loss = (batch["weights"] * huber(error)).mean()
+        metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
+        return UpdateResult(metrics, error.detach().abs())

@@ -10,27 +10,24 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import huber_loss
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
-from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.precision import as_float
-from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import (
     LadderSettings,
+    QAgent,
     SequenceSettings,
     acted_values,
-    double_q_value,
     epsilon_greedy,
-    sequence_priority,
 )
+from apex_mesh.common.rl.value_losses import double_q_value, huber, sequence_priority, td_error
 
 
 class DhcSettings(LadderSettings, SequenceSettings):
@@ -181,10 +178,11 @@ def each_member(rows: Arrays, sympathy: float) -> Arrays:
     return own | shared | {"valid": own["present"] & ~shared["last"]}
 
 
-class Dhc(Agent[DhcSettings]):
+class Dhc(QAgent[DhcSettings]):
     Settings = DhcSettings
     handles = "team"
     policy: TeamQ
+    target: TeamQ
 
     def __init__(self, config: Config[DhcSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -238,10 +236,6 @@ class Dhc(Agent[DhcSettings]):
         memory = segment["memory"][:, :: window.stride][:, : priority.shape[1]]
         return {"priority": priority.numpy(), "memory": memory.astype(np.float16)}
 
-    def start_learning(self) -> None:
-        self.target = frozen_copy(self.policy)
-        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
-
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         window, own = self.window, each_member(rows, self.settings.sympathy)
         returns, learned = self.settings.returns(own, window), slice(window.lead, -window.lookahead)
@@ -250,11 +244,9 @@ class Dhc(Agent[DhcSettings]):
         batch |= {"valid": own["valid"][:, learned]}
         return batch | ({"legal": own[MASK]} if MASK in own else {})
 
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        if updates % self.settings.target_every == 0:
-            if self.policy.torso.scaling is not None:
-                self.policy.torso.fit(batch["obs"][batch["present"]])
-            copy_weights(self.policy, into=self.target)
+    def fit_scaling(self, batch: Tensors) -> None:
+        if self.policy.torso.scaling is not None:
+            self.policy.torso.fit(batch["obs"][batch["present"]])
 
     def learn(self, batch: Tensors) -> UpdateResult:
         window, settings, teams = self.window, self.settings, len(batch["first"])
@@ -266,14 +258,16 @@ class Dhc(Agent[DhcSettings]):
             values = double_q_value(
                 choosing_q=choosing_q, valuing_q=target_q, legal=batch.get("legal")
             )
-            target = batch["reward"] + batch["discount"] * values[..., 0].gather(1, batch["end"])
+            end_value = values[..., 0].gather(1, batch["end"])
         q = all_q[:, learned].gather(2, batch["action"][..., None])[..., 0]
-        q, target, valid = (part.reshape(teams, -1) for part in (q, target, batch["valid"]))
+        error = td_error(
+            value=q, reward=batch["reward"], discount=batch["discount"], end_value=end_value
+        )
+        q, error, valid = (part.reshape(teams, -1) for part in (q.detach(), error, batch["valid"]))
         share = valid / valid.sum().clamp(min=1)
-        loss = (batch["weights"][:, None] * share * huber_loss(q, target, reduction="none")).sum()
-        q = q.detach()
+        loss = (batch["weights"][:, None] * share * huber(error)).sum()
         priorities = sequence_priority(
-            error=target - q, valid=valid, max_share=settings.priority_max_share
+            error=error.detach(), valid=valid, max_share=settings.priority_max_share
         )
         metrics = {"loss": loss.detach(), "q": (share * q).sum()}
         return UpdateResult(metrics | self.optimizer.step(loss), priorities)

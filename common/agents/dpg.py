@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import huber_loss
 
 from apex_mesh.common.base.settings import Config, NetworkSettings
 from apex_mesh.common.envs.task import TaskSpec
@@ -19,7 +18,9 @@ from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.actor_critic import CriticSettings
 from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.policy_losses import deterministic_policy_loss
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.value_losses import clipped_double_q_error, huber
 from apex_mesh.common.rl.windows import push_frame
 
 
@@ -57,6 +58,7 @@ class TwinQ(nn.Module):
 class Dpg(Agent[DpgSettings]):
     Settings = DpgSettings
     handles = "Box"
+    picks_frames = True
     policy: FeedForward
     """Gives the action before its tanh."""
 
@@ -104,15 +106,19 @@ class Dpg(Agent[DpgSettings]):
                 noise=settings.target_noise,
                 clip=settings.target_noise_clip,
             )
-            end_value = self.target_critic(end_frames, end_action).amin(0)
-            target = batch["reward"] + batch["discount"] * end_value  # [batch, 1]
-        q = self.critic(frames, batch["action"])
-        errors = huber_loss(q, target.expand_as(q), reduction="none")
-        loss, q = (batch["weights"][:, None] * errors).mean(), q.detach()
+            end_q = self.target_critic(end_frames, end_action)
+        q = self.critic(frames, batch["action"])  # [2, batch, 1]
+        error = clipped_double_q_error(
+            q=q, reward=batch["reward"], discount=batch["discount"], end_q=end_q
+        )[..., 0]
+        loss, q = (batch["weights"] * huber(error)).mean(), q.detach()
         metrics = {"loss": loss.detach(), "q": q.mean(), **self.critic_optimizer.step(loss)}
         if self.phase != "critics":
             raw = self.policy(frames)
-            value = self.critic(frames, raw.tanh())[0].mean()
-            step = self.optimizer.step(settings.saturation_cost * raw.square().mean() - value)
-            metrics["policy_grad_norm"] = step["grad_norm"]
-        return UpdateResult(metrics, (target - q).abs().mean(0)[:, 0])
+            losses = deterministic_policy_loss(
+                q=self.critic(frames, raw.tanh())[0, :, 0],
+                raw_action=raw,
+                saturation_cost=settings.saturation_cost,
+            )
+            metrics["policy_grad_norm"] = self.optimizer.step(losses.mean())["grad_norm"]
+        return UpdateResult(metrics, error.detach().abs().mean(0))

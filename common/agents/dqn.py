@@ -7,13 +7,12 @@ from pydantic import PositiveFloat, PositiveInt
 from apex_mesh.common.base.settings import Config, Share
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.networks import FeedForward
-from apex_mesh.common.nn.optimizer import Optimizer
-from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
-from apex_mesh.common.rl.q_learning import epsilon_greedy, max_q_value
-from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.q_learning import QAgent, epsilon_greedy
+from apex_mesh.common.rl.transitions import ValueSettings
+from apex_mesh.common.rl.value_losses import max_q_value, td_error
 from apex_mesh.common.rl.windows import push_frame
 
 
@@ -26,7 +25,7 @@ class DqnSettings(ValueSettings):
     """Epsilon falls no lower."""
 
 
-class Dqn(Agent[DqnSettings]):
+class Dqn(QAgent[DqnSettings]):
     Settings = DqnSettings
     policy: FeedForward
 
@@ -45,23 +44,13 @@ class Dqn(Agent[DqnSettings]):
         q = self.policy(self.tensor(stack)).numpy(force=True)
         return Decision(epsilon_greedy(q, step.get(MASK), context), stack, {})
 
-    def start_learning(self) -> None:
-        self.target = frozen_copy(self.policy)
-        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
-
-    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
-        return transitions(rows, self.window, self.settings)
-
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        if updates % self.settings.target_every == 0:
-            self.policy.torso.fit(batch["frames"])
-            copy_weights(self.policy, into=self.target)
-
     def learn(self, batch: Tensors) -> UpdateResult:
         with torch.no_grad():
             end_value = max_q_value(self.target(batch["end_frames"]), batch.get("end_legal"))
         q = self.policy(batch["frames"]).gather(1, batch["action"])
-        error = (batch["reward"] + batch["discount"] * end_value - q)[:, 0]
+        error = td_error(
+            value=q, reward=batch["reward"], discount=batch["discount"], end_value=end_value
+        )[:, 0]
         loss = (batch["weights"] * error.square()).mean()
         metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
         return UpdateResult(metrics, error.detach().abs())

@@ -8,7 +8,9 @@ from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Arrays
 from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.q_learning import epsilon_greedy
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.value_losses import double_q_value, huber, max_q_value, td_error
 from apex_mesh.common.rl.windows import push_frame
 
 Lesson = UpdateResult
@@ -31,8 +33,13 @@ __all__ = [
     "ValueSettings",
     "Window",
     "copy_weights",
+    "double_q_value",
+    "epsilon_greedy",
     "flat_gradient",
     "frozen_copy",
+    "huber",
+    "max_q_value",
     "push_frame",
+    "td_error",
     "transitions",
 ]

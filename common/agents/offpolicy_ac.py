@@ -18,17 +18,17 @@ from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.actor_critic import (
-    CriticSettings,
-    entropy,
-    masked_log_softmax,
-    sample_actions,
-)
+from apex_mesh.common.rl.actor_critic import CriticSettings, masked_log_softmax, sample_actions
 from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.policy_losses import (
+    effective_sample_size,
+    entropy,
+    interpolated_policy_loss,
+    truncated_importance_weight,
+)
 from apex_mesh.common.rl.transitions import ReturnSettings, transitions
+from apex_mesh.common.rl.value_losses import td_error
 from apex_mesh.common.rl.windows import push_frame
-
-SMALLEST_PROB = 1e-30
 
 
 class OffPolicyAcSettings(CriticSettings, ReturnSettings):
@@ -54,25 +54,6 @@ class OffPolicyAcSettings(CriticSettings, ReturnSettings):
     """Learning rates and eta fall as `1 / (1 + round * decay)`."""
 
 
-def policy_loss(
-    *,
-    log_pi: Tensor,
-    old_pi: Tensor,
-    action: Tensor,
-    advantage: Tensor,
-    weight: Tensor,
-    eta: Tensor,
-    interpolation: float,
-) -> Tensor:
-    """(1 - lambda) weight (-A log pi(a) - eta H) + lambda CE(pi_old, pi), for each step."""
-    gain = advantage * log_pi.gather(1, action)[:, 0] + eta * entropy(log_pi)
-    return torch.lerp(-weight * gain, -(old_pi * log_pi).sum(1), interpolation)
-
-
-def effective_sample_size(weights: Tensor) -> Tensor:
-    return weights.sum().square() / weights.square().sum().clamp(min=SMALLEST_PROB)
-
-
 class CategoricalPolicy(nn.Module):
     """Frame stacks to the log-probabilities of the actions."""
 
@@ -87,6 +68,7 @@ class CategoricalPolicy(nn.Module):
 
 class OffPolicyAc(Agent[OffPolicyAcSettings]):
     Settings = OffPolicyAcSettings
+    picks_frames = True
     policy: CategoricalPolicy
     decayed: Tensor
 
@@ -163,9 +145,9 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
     def _critic_loss(self, batch: Tensors) -> tuple[Tensor, UpdateResult]:
         with torch.no_grad():
             rho = self._rho(self.policy(batch["frames"], batch.get("legal")), batch)
-            target = batch["reward"] + batch["discount"] * self.old_critic(batch["end_frames"])
+            end_value = self.old_critic(batch["end_frames"])
         value = self.critic(batch["frames"])
-        error = (target - value)[:, 0]
+        error = _td_error(batch, value, end_value)
         loss = (batch["weights"] * rho * error.square()).mean()
         metrics = {"value_loss": loss.detach(), "value": value.detach().mean()}
         return loss, UpdateResult(metrics, error.detach().abs())
@@ -174,13 +156,12 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         frames, legal = batch["frames"], batch.get("legal")
         log_pi = self.policy(frames, legal)
         with torch.no_grad():
-            target = batch["reward"] + batch["discount"] * self.critic(batch["end_frames"])
-            advantage = (target - self.critic(frames))[:, 0]
+            advantage = _td_error(batch, self.critic(frames), self.critic(batch["end_frames"]))
             rho, old_pi = self._rho(log_pi, batch), self.old_policy(frames, legal).exp()
             weight = rho * (-advantage.square()).exp() if self.settings.critic_aware else rho
-        per_step = policy_loss(
-            log_pi=log_pi,
-            old_pi=old_pi,
+        per_step = interpolated_policy_loss(
+            log_probs=log_pi,
+            old_probs=old_pi,
             action=batch["action"],
             advantage=advantage,
             weight=weight,
@@ -199,4 +180,9 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         if not self.settings.importance_weights:
             return torch.ones_like(batch["mu"])
         pi = log_pi.gather(1, batch["action"])[:, 0].exp()
-        return (pi / batch["mu"].clamp(min=SMALLEST_PROB)).clamp_(max=1)
+        return truncated_importance_weight(prob=pi, behaviour_prob=batch["mu"])
+
+
+def _td_error(batch: Tensors, value: Tensor, end_value: Tensor) -> Tensor:
+    reward, discount = batch["reward"], batch["discount"]
+    return td_error(value=value, reward=reward, discount=discount, end_value=end_value)[:, 0]

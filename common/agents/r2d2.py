@@ -15,18 +15,23 @@ from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
-from apex_mesh.common.nn.optimizer import Optimizer
-from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.q_learning import (
     LadderSettings,
+    QAgent,
     SequenceSettings,
     acted_values,
-    double_q_value,
     epsilon_greedy,
+)
+from apex_mesh.common.rl.transitions import ArrayT
+from apex_mesh.common.rl.value_losses import (
+    double_q_value,
     sequence_priority,
+    squash,
+    squashed_td_error,
+    unsquash,
 )
 from apex_mesh.common.rl.windows import push_frame, stack_times
 
@@ -34,23 +39,6 @@ from apex_mesh.common.rl.windows import push_frame, stack_times
 class R2d2Settings(LadderSettings, SequenceSettings):
     rescaling: NonNegativeFloat = 1e-3
     """The linear term of h, the function that squashes values."""
-
-
-def squash(x: Tensor, eps: float) -> Tensor:
-    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + eps x, written without the subtraction."""
-    return x / ((x.abs() + 1).sqrt() + 1) + eps * x
-
-
-def unsquash(y: Tensor, eps: float) -> Tensor:
-    """The inverse of h. It solves for u = sqrt(|x| + 1) - 1 by the root that does not cancel."""
-    b = 1 + 2 * eps
-    u = 2 * y / (b + (b * b + 4 * eps * y.abs()).sqrt())
-    return u * (u.abs() + 2)
-
-
-def squashed_target(*, reward: Tensor, discount: Tensor, end_value: Tensor, eps: float) -> Tensor:
-    """h(R + gamma^m h^-1(Q))."""
-    return squash(reward + discount * unsquash(end_value, eps), eps)
 
 
 class Inputs(NamedTuple):
@@ -106,9 +94,10 @@ class State(NamedTuple):
     memory: Array
 
 
-class R2d2(Agent[R2d2Settings]):
+class R2d2(QAgent[R2d2Settings]):
     Settings = R2d2Settings
     policy: RecurrentQ
+    target: RecurrentQ
 
     def __init__(self, config: Config[R2d2Settings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -129,7 +118,7 @@ class R2d2(Agent[R2d2Settings]):
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: State, context: Context) -> Decision:
-        stack, reward = push_frame(state.stack, step), self._shown(step["reward"])
+        stack, reward = push_frame(state.stack, step), self._reward_input(step["reward"])
         shown = stack, state.last_action, reward, step["first"]
         inputs = Inputs(*(self.tensor(part[:, None]) for part in shown))
         q, memory = (
@@ -141,8 +130,7 @@ class R2d2(Agent[R2d2Settings]):
         )
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
-        reward, drifts = seen["reward"], self.config.env.normalize_rewards
-        seen = seen | {"reward": reward.sign() if drifts else self.settings.shaped(reward)}
+        seen = seen | {"reward": self._reward_input(seen["reward"])}
         q, memory = self.policy(Inputs(*(seen[name][:, None] for name in Inputs._fields)), memory)
         return q[:, 0], memory
 
@@ -151,7 +139,9 @@ class R2d2(Agent[R2d2Settings]):
         values = returns.reward, returns.discount, *acted_values(segment, returns, window.lead)
         reward, discount, q, end_value = map(torch.from_numpy, values)
         eps = self.settings.rescaling
-        error = squashed_target(reward=reward, discount=discount, end_value=end_value, eps=eps) - q
+        error = squashed_td_error(
+            value=q, reward=reward, discount=discount, end_value=end_value, eps=eps
+        )
         valid = torch.from_numpy(~segment["last"][:, window.lead : -window.lookahead])
         priority = sequence_priority(
             error=error.unfold(1, window.steps, window.stride),
@@ -160,10 +150,6 @@ class R2d2(Agent[R2d2Settings]):
         )
         memory = segment["memory"][:, window.history :: window.stride][:, : priority.shape[1]]
         return {"priority": priority.numpy(), "memory": memory}
-
-    def start_learning(self) -> None:
-        self.target = frozen_copy(self.policy)
-        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         """Each frame goes to the device once, with the indices that make stacks of them there."""
@@ -175,7 +161,7 @@ class R2d2(Agent[R2d2Settings]):
             "obs": rows["obs"].reshape(-1, *rows["obs"].shape[2:]),
             "stacks": stacks + window.length * np.arange(count)[:, None, None],
             "last_action": rows["action"][:, window.history - 1 : -1],
-            "shown_reward": self._shown(rows["reward"][:, window.history :]),
+            "shown_reward": self._reward_input(rows["reward"][:, window.history :]),
             "first": rows["first"][:, window.history :],
             "memory": windows["memory"],
             "action": rows["action"][:, learned].astype(np.int64),
@@ -186,10 +172,8 @@ class R2d2(Agent[R2d2Settings]):
         }
         return batch | ({"legal": rows[MASK][:, window.lead :]} if MASK in rows else {})
 
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        if updates % self.settings.target_every == 0:
-            self.policy.torso.fit(batch["obs"][batch["stacks"][:, self.window.burn_in]])
-            copy_weights(self.policy, into=self.target)
+    def fit_scaling(self, batch: Tensors) -> None:
+        self.policy.torso.fit(batch["obs"][batch["stacks"][:, self.window.burn_in]])
 
     def learn(self, batch: Tensors) -> UpdateResult:
         frames, valid, eps = batch["obs"][batch["stacks"]], batch["valid"], self.settings.rescaling
@@ -199,11 +183,15 @@ class R2d2(Agent[R2d2Settings]):
             target_q = self._unroll(self.target, inputs, batch["memory"])
             values = double_q_value(choosing_q=all_q, valuing_q=target_q, legal=batch.get("legal"))
             end_value = values[..., 0].gather(1, batch["end"])
-            target = squashed_target(
-                reward=batch["reward"], discount=batch["discount"], end_value=end_value, eps=eps
-            )
         q = all_q[:, : self.window.steps].gather(2, batch["action"][..., None])[..., 0]
-        error, share = target - q, valid / valid.sum()  # [batch, steps]
+        error = squashed_td_error(
+            value=q,
+            reward=batch["reward"],
+            discount=batch["discount"],
+            end_value=end_value,
+            eps=eps,
+        )
+        share = valid / valid.sum()  # [batch, steps]
         loss = (batch["weights"][:, None] * share * error.square()).sum() / 2
         metrics = {"loss": loss.detach(), "q": (share * unsquash(q.detach(), eps)).sum()}
         priorities = sequence_priority(
@@ -211,10 +199,11 @@ class R2d2(Agent[R2d2Settings]):
         )
         return UpdateResult(metrics | self.optimizer.step(loss), priorities)
 
-    def _shown(self, reward: Array) -> Array:
+    def _reward_input(self, reward: ArrayT) -> ArrayT:
         """Where the rewards' unit drifts, only their sign means the same to every copy."""
-        drifts = self.config.env.normalize_rewards
-        return np.sign(reward) if drifts else self.settings.shaped(reward)
+        if not self.config.env.normalize_rewards:
+            return self.settings.shaped(reward)
+        return reward.sign() if isinstance(reward, Tensor) else np.sign(reward)
 
     def _unroll(self, network: RecurrentQ, inputs: Inputs, memory: Tensor) -> Tensor:
         """The values [batch, steps + lookahead, actions] of the rows after the burn-in."""

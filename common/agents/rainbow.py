@@ -15,14 +15,13 @@ from torch.nn.functional import linear
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
-from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.precision import full_precision
-from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
-from apex_mesh.common.rl.q_learning import best_legal, greedy_action
-from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.q_learning import QAgent, best_legal
+from apex_mesh.common.rl.transitions import ValueSettings
+from apex_mesh.common.rl.value_losses import cross_entropy, greedy_action, project
 from apex_mesh.common.rl.windows import push_frame
 
 
@@ -41,20 +40,6 @@ class RainbowSettings(ValueSettings):
         if self.value_min >= self.value_max:
             raise ValueError(f"value_min ({self.value_min}) must be below value_max")
         return self
-
-
-def project(*, shifted: Tensor, mass: Tensor, low: float, high: float) -> Tensor:
-    """Move `mass` [batch, atoms] from the returns `shifted` onto even atoms from low to high.
-
-    With b a return's position counted in atoms, atom i gets the share max(0, 1 - |b - i|).
-    """
-    top = mass.shape[1] - 1
-    position = ((shifted - low) * (top / (high - low))).clamp_(0, top)
-    # A NaN must spoil the loss, where it is caught, and not index memory.
-    below = position.nan_to_num().clamp_(max=top - 1).long()
-    upper_share = mass * (position - below)
-    projected = torch.zeros_like(mass).scatter_add_(1, below, mass - upper_share)
-    return projected.scatter_add_(1, below + 1, upper_share)
 
 
 class NoisyLinear(nn.Linear):
@@ -117,7 +102,7 @@ class Distributions(nn.Module):
         return (logits.softmax(-1) * self.support).sum(-1)
 
 
-class Rainbow(Agent[RainbowSettings]):
+class Rainbow(QAgent[RainbowSettings]):
     Settings = RainbowSettings
     policy: Distributions
 
@@ -137,18 +122,6 @@ class Rainbow(Agent[RainbowSettings]):
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.policy.mean(self.policy(seen["frames"])), memory
 
-    def start_learning(self) -> None:
-        self.target = frozen_copy(self.policy.train())
-        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
-
-    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
-        return transitions(rows, self.window, self.settings)
-
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        if updates % self.settings.target_every == 0:
-            self.policy.torso.fit(batch["frames"])
-            copy_weights(self.policy, into=self.target)
-
     def learn(self, batch: Tensors) -> UpdateResult:
         policy, settings = self.policy, self.settings
         with torch.no_grad():
@@ -160,14 +133,14 @@ class Rainbow(Agent[RainbowSettings]):
                 high=settings.value_max,
             )
         logits = _of_action(policy(batch["frames"]), batch["action"])  # [batch, atoms]
-        cross_entropy = -(target * logits.log_softmax(1)).sum(1)
-        loss = (batch["weights"] * cross_entropy).mean()
+        losses = cross_entropy(target=target, log_probs=logits.log_softmax(1))
+        loss = (batch["weights"] * losses).mean()
         metrics = {
             "loss": loss.detach(),
             "q": policy.mean(logits.detach()).mean(),
             "edge_mass": (target[:, 0] + target[:, -1]).mean(),
         }
-        return UpdateResult(metrics | self.optimizer.step(loss), cross_entropy.detach())
+        return UpdateResult(metrics | self.optimizer.step(loss), losses.detach())
 
 
 def _of_action(logits: Tensor, action: Tensor) -> Tensor:

@@ -17,14 +17,13 @@ from apex_mesh.common.base.settings import Config, NetworkSettings
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Convolutions, Standardize, image_scaling
 from apex_mesh.common.nn.ensemble import StackedLayers
-from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.precision import as_float
-from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
-from apex_mesh.common.rl.q_learning import max_q_value
+from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.q_learning import QAgent
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.value_losses import max_q_value, td_error
 from apex_mesh.common.rl.windows import push_frame
 
 
@@ -86,7 +85,7 @@ class State(NamedTuple):
     member: Array
 
 
-class Rlsvi(Agent[RlsviSettings]):
+class Rlsvi(QAgent[RlsviSettings]):
     Settings = RlsviSettings
     policy: RandomizedQ
 
@@ -123,28 +122,24 @@ class Rlsvi(Agent[RlsviSettings]):
         shape = len(segment["last"]), self.config.actor.segment, self.members
         return {"noise": torch.randn(shape).numpy()}
 
-    def start_learning(self) -> None:
-        self.target = frozen_copy(self.policy)
-        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
-
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         batch, noise = transitions(rows, self.window, self.settings), windows["noise"]
         owner = np.arange(self.members).repeat(len(noise) // self.members)
         own_noise = np.take_along_axis(noise, owner[:, None], axis=1)
         return batch | {"reward": batch["reward"] + self.settings.noise_variance**0.5 * own_noise}
 
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        if updates % self.settings.target_every == 0:
-            if self.policy.front is not None:
-                self.policy.front.fit(batch["frames"])
-            copy_weights(self.policy, into=self.target)
+    def fit_scaling(self, batch: Tensors) -> None:
+        if self.policy.front is not None:
+            self.policy.front.fit(batch["frames"])
 
     def learn(self, batch: Tensors) -> UpdateResult:
         batch = {name: part.unflatten(0, (self.members, -1)) for name, part in batch.items()}
         with torch.no_grad():
             end_value = max_q_value(self.target(batch["end_frames"]), batch.get("end_legal"))
         q = self.policy(batch["frames"]).gather(2, batch["action"])
-        error = (batch["reward"] + batch["discount"] * end_value - q)[..., 0]  # [members, batch]
+        error = td_error(
+            value=q, reward=batch["reward"], discount=batch["discount"], end_value=end_value
+        )[..., 0]
         loss = (batch["weights"] * error.square()).mean()
         metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
         return UpdateResult(metrics, error.detach().abs().flatten())

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from apex_mesh.common.base.settings import OptimizerSettings
 from apex_mesh.common.nn.precision import full_precision
@@ -79,7 +80,7 @@ class Optimizer(nn.Module):
         rate = self._first_rate if rate_factor is None else self._first_rate * rate_factor
         if settings.milestones:
             rate = rate * settings.milestone_factor ** (self.steps >= self._milestones).sum()
-        rule = self._adam if settings.name in ("adam", "adamw") else self._rmsprop_or_sgd
+        rule = {"sgd": self._sgd, "rmsprop": self._rmsprop}.get(settings.name, self._adam)
         rule(gradient, (norm / settings.max_grad_norm).clamp_(min=1), rate, skip)
         return {"grad_norm": norm, "learning_rate": rate}
 
@@ -105,18 +106,34 @@ class Optimizer(nn.Module):
             maximize=False,
         )
 
-    def _rmsprop_or_sgd(self, gradient: Tensor, excess: Tensor, rate: Tensor, skip: Tensor) -> None:
-        """Written out, as torch's own cannot skip a step without asking the host."""
-        settings, taken = self.settings, 1 - skip
-        momentum, decay = settings.betas
+    def _sgd(self, gradient: Tensor, excess: Tensor, rate: Tensor, skip: Tensor) -> None:
+        momentum = self.settings.betas[0]
+        sgd(
+            params=[self.vector],
+            d_p_list=[gradient],
+            momentum_buffer_list=[self.mean if momentum else None],
+            fused=True,
+            grad_scale=excess,
+            found_inf=skip,
+            weight_decay=self.settings.weight_decay,
+            momentum=momentum,
+            lr=rate,  # type: ignore[arg-type]
+            dampening=0.0,
+            nesterov=False,
+            maximize=False,
+        )
+        self.steps += 1 - skip
+
+    def _rmsprop(self, gradient: Tensor, excess: Tensor, rate: Tensor, skip: Tensor) -> None:
+        """Written out, as torch's centred RMSprop takes the root of a variance that rounding can
+        make negative: in torch 2.13, with the Ape-X paper's values, a constant gradient gave NaN
+        weights at step 262. It also cannot skip a step without asking the host.
+        """
+        settings, taken, decay = self.settings, 1 - skip, self.settings.betas[1]
         gradient = (gradient / excess).nan_to_num_(0.0)
         gradient.add_(self.vector, alpha=settings.weight_decay)
-        if settings.name == "sgd":
-            direction = self.mean.lerp_(gradient.add_(self.mean, alpha=momentum), taken)
-        else:
-            self.mean.lerp_(gradient, taken * (1 - decay))
-            self.square.lerp_(gradient.square(), taken * (1 - decay))
-            variance = self.square.addcmul(self.mean, self.mean, value=-1).clamp_(min=0)
-            direction = gradient / variance.sqrt_().add_(settings.eps)
-        self.vector.addcmul_(direction, rate * taken, value=-1)
+        self.mean.lerp_(gradient, taken * (1 - decay))
+        self.square.lerp_(gradient.square(), taken * (1 - decay))
+        variance = self.square.addcmul(self.mean, self.mean, value=-1).clamp_(min=0)
+        self.vector.addcmul_(gradient / variance.sqrt_().add_(settings.eps), rate * taken, value=-1)
         self.steps += taken

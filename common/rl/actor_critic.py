@@ -33,15 +33,11 @@ def masked_log_softmax(logits: Tensor, legal: Tensor | None) -> Tensor:
     return (logits if legal is None else logits.where(legal, ILLEGAL_LOGIT)).log_softmax(-1)
 
 
-def entropy(log_prob: Tensor) -> Tensor:
-    return -(log_prob.exp() * log_prob).sum(-1)
-
-
 def sample_actions(probs: Array, context: Context) -> Array:
-    """For each env an action by its chance, or the likeliest if the best is asked for."""
+    """For each env an action drawn by its probability, or the likeliest for greedy play."""
     if context.exploration is None:
         return np.asarray(probs.argmax(1))
     sums = probs.cumsum(1)
-    # In (0, total], so that an action of chance 0 is never drawn.
+    # In (0, total], so that an action of probability 0 is never drawn.
     marks = (1 - context.rng.random((len(sums), 1), np.float32)) * sums[:, -1:]
     return np.asarray((sums >= marks).argmax(1))

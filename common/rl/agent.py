@@ -44,6 +44,9 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     handles: ClassVar[ActionKind] = "Discrete"
+    picks_frames: ClassVar[bool] = False
+    """Promises that `assemble` only indexes and reshapes `obs`. For images it then gets a number
+    in place of each, and just those that it picks are decompressed."""
     window: Window
     policy: nn.Module
     """The part that is published to actors and saved as the best policy."""
@@ -127,10 +130,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         """Build what only the learner needs, once `policy` has its device and first weights."""
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
-        """From sampled rows [batch, window length, ...] to just what the device needs.
-
-        Only pick from `obs`: images are still packed, and just those that are picked get unpacked.
-        """
+        """From sampled rows [batch, window length, ...] to just what the device needs."""
         return rows | windows
 
     def before_update(self, batch: Tensors, updates: int) -> None:

@@ -1,18 +1,19 @@
-"""The settings and the maths that value-based agents share."""
+"""What the Q-learning agents share: settings, epsilon-greedy acting and a target network."""
 
-from typing import Self
+from typing import Self, TypeVar, cast
 
 import numpy as np
-import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
-from torch import Tensor
 
 from apex_mesh.common.base.settings import Section, Share
 from apex_mesh.common.envs.task import MASK
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.agent import Context
-from apex_mesh.common.rl.transitions import ValueSettings
+from apex_mesh.common.rl.agent import Agent, Context, Tensors
+from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import Returns, rows_at
 
 
@@ -79,25 +80,25 @@ def acted_values(segment: Arrays, returns: Returns, lead: int) -> tuple[Array, A
     return taken[:, lead : lead + steps], rows_at(best, returns.end)
 
 
-def greedy_action(q: Tensor, legal: Tensor | None) -> Tensor:
-    """`best_legal` on the device, from [..., actions] to [..., 1]."""
-    return (q if legal is None else torch.where(legal, q, -torch.inf)).argmax(-1, keepdim=True)
+ValueSettingsT = TypeVar("ValueSettingsT", bound=ValueSettings)
 
 
-def max_q_value(q: Tensor, legal: Tensor | None) -> Tensor:
-    """The highest legal value, from [..., actions] to [..., 1]."""
-    return q.gather(-1, greedy_action(q, legal))
+class QAgent(Agent[ValueSettingsT]):
+    """An agent with one optimiser, and a `target` that copies its `policy` on a schedule."""
 
+    picks_frames = True
 
-def double_q_value(*, choosing_q: Tensor, valuing_q: Tensor, legal: Tensor | None) -> Tensor:
-    """valuing_q(a*), with a* the legal action of the highest choosing_q.
+    def start_learning(self) -> None:
+        self.target = frozen_copy(self.policy.train())
+        self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
 
-    From [..., actions] to [..., 1].
-    """
-    return valuing_q.gather(-1, greedy_action(choosing_q, legal))
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        return transitions(rows, self.window, self.settings)
 
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        if updates % self.settings.target_every == 0:
+            self.fit_scaling(batch)  # only now, so that both networks scale their inputs alike
+            copy_weights(self.policy, into=self.target)
 
-def sequence_priority(*, error: Tensor, valid: Tensor, max_share: float) -> Tensor:
-    """A mix of the largest and the mean |error| of the valid steps, over the last axis."""
-    size = error.abs() * valid
-    return torch.lerp(size.sum(-1) / valid.sum(-1).clamp(min=1), size.amax(-1), max_share)
+    def fit_scaling(self, batch: Tensors) -> None:
+        cast(Torso, self.policy.torso).fit(batch["frames"])

@@ -64,3 +64,17 @@ def push_frame(stack: Array, step: Arrays) -> Array:
     stack = np.concatenate([stack[:, 1:], newest], axis=1)
     stack[step["first"]] = newest[step["first"]]
     return stack
+
+
+def discounted_returns(
+    *, reward: Array, value: Array, last: Array, terminal: Array, gamma: float
+) -> Array:
+    """G_t = r_(t+1) + gamma G_(t+1), for all but the final row of [envs, rows].
+
+    G_(t+1) is 0 in a terminal row, and the value in a time-out's row and in the final one.
+    """
+    returns = value.copy()
+    for t in reversed(range(reward.shape[1] - 1)):
+        ahead = np.where(last[:, t + 1], value[:, t + 1], returns[:, t + 1])
+        returns[:, t] = reward[:, t + 1] + gamma * ahead * ~terminal[:, t + 1]
+    return returns[:, :-1]

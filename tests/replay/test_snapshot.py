@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from apex_mesh.common.base.errors import RunError
+from apex_mesh.replay import snapshot
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 from apex_mesh.replay.snapshot import ReplaySnapshot
 from support.parts import in_buffer, make_agent, messages_of

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents.a3c import discounted_returns, losses
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.protocol.messages import Experience
@@ -12,29 +11,6 @@ from support.rig import publish
 
 A3C = "agent.name=a3c", "network.hidden=[16]", "learner.publish_every=1"
 WORDLE = "apex/Wordle-v0"
-
-
-def test_returns_stop_at_terminals_and_bootstrap_at_time_outs_and_at_the_segments_end():
-    returns = discounted_returns(
-        reward=np.float32([[99, 1, 2, 0, 4, 0, 8, 16]]),
-        value=np.float32([[99, 99, 99, 99, 10, 99, 99, 20]]),
-        last=np.array([[0, 0, 1, 0, 1, 0, 0, 0]], bool),
-        terminal=np.array([[0, 0, 1, 0, 0, 0, 0, 0]], bool),
-        gamma=0.5,
-    )
-    assert returns[0, [0, 1, 3, 5, 6]].tolist() == [2, 2, 9, 21, 26]
-
-
-def test_the_policys_loss_does_not_train_the_critic_and_shapes_do_not_broadcast():
-    value, log_prob = torch.tensor([1.0, 5.0]), torch.tensor([-1.0, -2.0])
-    returns = torch.tensor([3.0, 4.0])
-    value_loss, policy_loss = losses(
-        returns=returns, value=value.requires_grad_(), log_prob=log_prob
-    )
-    assert (value_loss.tolist(), policy_loss.tolist()) == ([4, 1], [2, -2])
-    assert not policy_loss.requires_grad
-    with pytest.raises(AssertionError):
-        losses(returns=returns, value=value[:, None], log_prob=log_prob)
 
 
 def test_each_gradient_equals_that_of_a_slow_loop_over_its_own_steps(monkeypatch):

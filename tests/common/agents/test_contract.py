@@ -56,7 +56,10 @@ def test_it_acts_learns_publishes_resumes_and_leaves_a_policy(rig, name, on_gpu)
     policy = load_policy(rig.folder / "run")
     assert chosen(policy, 0, {"action_mask": [1, 1, 0]}) == -1
     policy.reset()
-    assert name == "dpg" or chosen(policy, 0, {"action_mask": [0, 1, 0]}) == 0
+    if agent_class(name).handles == "Box":  # it has no mask, and the lower half of its range pays
+        assert 10 <= policy.act(0)[0] < 15
+    else:
+        assert chosen(policy, 0, {"action_mask": [0, 1, 0]}) == 0
 
 
 @every_agent

@@ -3,7 +3,6 @@ from math import exp, log
 import pytest
 import torch
 
-from apex_mesh.common.agents.offpolicy_ac import effective_sample_size, policy_loss
 from support.parts import filled_replay, in_buffer, learn, make_agent, train
 
 AC = "agent.name=offpolicy-ac", "network.hidden=[16]", "replay.batch_size=32"
@@ -15,21 +14,6 @@ def started(*settings, env="Scripted"):
     sample = filled_replay(agent, 2).sample(0)
     agent.start_learning()
     return agent, sample
-
-
-def test_the_policys_loss_on_a_worked_example():
-    loss = policy_loss(
-        log_pi=torch.tensor([[0.25, 0.75]]).log(),
-        old_pi=torch.tensor([[0.5, 0.5]]),
-        action=torch.tensor([[0]]),
-        advantage=torch.tensor([2.0]),
-        weight=torch.tensor([0.5]),
-        eta=torch.tensor(0.1),
-        interpolation=0.2,
-    )
-    entropy, cross = -0.25 * log(0.25) - 0.75 * log(0.75), -0.5 * log(0.25 * 0.75)
-    assert loss.item() == pytest.approx(0.8 * 0.5 * (-2 * log(0.25) - 0.1 * entropy) + 0.2 * cross)
-    assert effective_sample_size(torch.tensor([1.0, 1.0, 0.0, 2.0])).item() == pytest.approx(16 / 6)
 
 
 @pytest.mark.parametrize(

@@ -2,26 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents.r2d2 import squash, unsquash
-from apex_mesh.common.rl.q_learning import sequence_priority
+from apex_mesh.common.rl.value_losses import squash, unsquash
 from support.envs import Scripted
 from support.parts import collect, every_window, filled_replay, learn, make_agent, play, train
 
 R2D2 = "agent.name=r2d2", "network.hidden=[16]", "agent.memory=16", "replay.batch_size=16"
 SHORT = "agent.sequence=6", "agent.stride=3", "agent.burn_in=2", "actor.segment=4", "actor.envs=3"
-
-
-def test_squashing_is_the_papers_and_float32_inverts_it_at_every_scale():
-    x = torch.tensor([sign * 10.0**power for sign in (-1, 1) for power in range(-8, 7)] + [0])
-    exact = x.double().sign() * ((x.double().abs() + 1).sqrt() - 1) + 1e-3 * x.double()
-    torch.testing.assert_close(squash(x, 1e-3), exact.float(), rtol=1e-6, atol=0)
-    torch.testing.assert_close(unsquash(squash(x, 1e-3), 1e-3), x, rtol=1e-6, atol=0)
-
-
-def test_a_priority_mixes_the_largest_and_the_mean_of_the_valid_errors():
-    error, valid = torch.tensor([[1.0, -3.0, 99.0], [5.0] * 3]), torch.tensor([[1, 1, 0], [0] * 3])
-    found = sequence_priority(error=error, valid=valid.bool(), max_share=0.9)
-    assert found.tolist() == pytest.approx([0.9 * 3 + 0.1 * 2, 0])
 
 
 @pytest.mark.parametrize(

@@ -2,37 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.common.agents.rainbow import NoisyLinear, project
+from apex_mesh.common.agents.rainbow import NoisyLinear
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.rl.agent import Context
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.updater import Updater
+from support.oracles import slow_projection
 from support.parts import DEVICES, filled_replay, in_buffer, learn, make_agent
 
 RAINBOW = "agent.name=rainbow", "network.hidden=[16]", "replay.batch_size=32"
-
-
-def slow_projection(shifted, mass, low, high):
-    atoms = len(mass)
-    out = np.zeros(atoms)
-    for value, share in zip(shifted, mass, strict=True):
-        position = (min(max(value, low), high) - low) / (high - low) * (atoms - 1)
-        for i in range(atoms):
-            out[i] += share * max(0, 1 - abs(position - i))
-    return out
-
-
-def test_the_projection_equals_the_formula_also_on_whole_positions_and_past_the_ends():
-    torch.manual_seed(0)
-    mass = torch.randn(40, 11).softmax(1)
-    shifted = torch.cat([4 * torch.randn(20, 11), torch.randint(-7, 8, (20, 11)).float()])
-    found = project(shifted=shifted, mass=mass, low=-5, high=5)
-    expected = [
-        slow_projection(*row, -5, 5) for row in zip(shifted.tolist(), mass.tolist(), strict=True)
-    ]
-    np.testing.assert_allclose(found, expected, atol=1e-6)
-    np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
 
 
 def test_an_update_equals_a_slow_transcription_of_the_paper():

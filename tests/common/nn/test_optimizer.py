@@ -65,3 +65,12 @@ def test_the_loss_scale_saves_small_float16_gradients_and_backs_off_from_large_o
     assert norm(1e-8) == pytest.approx(1e-8, rel=0.01)  # float16 rounds this to 0
     assert [norm(30) for _ in range(4)] == [torch.inf] * 3 + [pytest.approx(30, rel=0.01)]
     assert optimizer.loss_scale.item() == pytest.approx(FIRST_LOSS_SCALE / 8, rel=0.01)
+
+
+def test_rmsprop_stays_finite_under_a_constant_gradient():
+    torch.manual_seed(0)
+    weight, gradient = nn.Parameter(torch.zeros(1000)), torch.randn(1000)
+    optimizer = Optimizer([weight], OptimizerSettings(name="rmsprop", betas=(0, 0.95), eps=1.5e-7))
+    for _ in range(400):
+        optimizer.descend(gradient.clone())
+    assert weight.isfinite().all()

@@ -1,8 +1,9 @@
 import numpy as np
 import torch
 
-from apex_mesh.common.rl.actor_critic import entropy, masked_log_softmax, sample_actions
+from apex_mesh.common.rl.actor_critic import masked_log_softmax, sample_actions
 from apex_mesh.common.rl.agent import Context
+from apex_mesh.common.rl.policy_losses import entropy
 
 
 def test_actions_are_drawn_by_their_chances_and_greedily_in_evaluation():

@@ -1,19 +1,8 @@
 import numpy as np
 import pytest
-import torch
 
 from apex_mesh.common.rl.agent import Context
-from apex_mesh.common.rl.q_learning import double_q_value, epsilon_greedy
-
-
-@pytest.mark.parametrize(("legal", "value"), [(None, 30.0), ([[True, True, False]], 20.0)])
-def test_one_network_chooses_and_the_other_values(legal, value):
-    found = double_q_value(
-        choosing_q=torch.tensor([[1.0, 2.0, 1e6]]),
-        valuing_q=torch.tensor([[999.0, 20.0, 30.0]]),
-        legal=legal and torch.tensor(legal),
-    )
-    assert found.tolist() == [[value]]
+from apex_mesh.common.rl.q_learning import epsilon_greedy
 
 
 @pytest.mark.parametrize("epsilon", [0.0, 0.3, 1.0])

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from apex_mesh.common.rl.windows import n_step_returns, rows_at, stack_frames
+from apex_mesh.common.rl.windows import discounted_returns, n_step_returns, rows_at, stack_frames
 from apex_mesh.replay.prioritized import PrioritizedReplay
 from support.envs import Scripted
 from support.parts import collect, make_agent
@@ -90,3 +90,14 @@ def test_a_lost_life_ends_returns_and_play_goes_on():
     returns = n_step_returns(reward, rows, start=0, n=2, gamma=0.5)
     assert returns.reward.tolist() == [[1, 60, 600]]
     assert returns.discount.tolist() == [[0, 0.25, 0.25]]
+
+
+def test_returns_stop_at_terminals_and_bootstrap_at_time_outs_and_at_the_segments_end():
+    returns = discounted_returns(
+        reward=np.float32([[99, 1, 2, 0, 4, 0, 8, 16]]),
+        value=np.float32([[99, 99, 99, 99, 10, 99, 99, 20]]),
+        last=np.array([[0, 0, 1, 0, 1, 0, 0, 0]], bool),
+        terminal=np.array([[0, 0, 1, 0, 0, 0, 0, 0]], bool),
+        gamma=0.5,
+    )
+    assert returns[0, [0, 1, 3, 5, 6]].tolist() == [2, 2, 9, 21, 26]
