@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import msgpack
 import numpy as np
@@ -12,8 +11,7 @@ import numpy as np
 from apex_mesh.actor.collector import Collector
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.protocol.messages import Experience
-from apex_mesh.common.rl.agent import Agent
-from apex_mesh.learner.job import prepare_job
+from apex_mesh.learner.job import Job, prepare_job
 from apex_mesh.learner.options import Request
 
 STEPS = 32_768
@@ -29,14 +27,14 @@ TASKS = {
 RANDOM_PLAY = "agent.epsilon=1", "network.convolutions=[]", "network.hidden=[1]"
 
 
-def agent_for(task: str, *settings: str) -> Agent[Any]:
-    return prepare_job(Request(assignments=TASKS[task] + settings), "recording").agent
+def job_for(task: str, *settings: str) -> Job:
+    return prepare_job(Request(assignments=TASKS[task] + settings), "recording")
 
 
 def recording(task: str, folder: Path) -> list[Experience]:
     path = folder / f"{task}.recording"
     if not path.exists():
-        agent = agent_for(task, *RANDOM_PLAY, "network.standardize=false")
+        agent = job_for(task, *RANDOM_PLAY, "network.standardize=false").agent
         with closing(make_batch(agent.config.env, agent.task, agent.config.actor.envs)) as envs:
             contents = filter(None, iter(Collector(agent, envs, np.random.default_rng(0)).step, ()))
             blobs = [

@@ -12,21 +12,20 @@ import numpy as np
 import torch
 from cpprb import PrioritizedReplayBuffer
 from harness import Result
-from recordings import agent_for, recording, stream
+from recordings import job_for, recording, stream
 
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
-from apex_mesh.common.envs.curriculum import CurriculumTracker
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
-from apex_mesh.learner.feeder import BatchLoader
+from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.lease import Lease
-from apex_mesh.learner.publisher import Publisher, make_spec
-from apex_mesh.replay.drain import Drain
+from apex_mesh.learner.publishing.publisher import Publisher
+from apex_mesh.learner.training.batches import BatchLoader
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 
 BATCH = 512
@@ -49,7 +48,9 @@ def seconds_per_call(*calls: Callable[[], object]) -> list[float]:
 
 
 def unpaced(task: str) -> tuple[Agent[Any], RateLimitedReplay]:
-    agent = agent_for(task, f"replay.capacity={CAPACITIES[task]}", "replay.samples_per_insert=0")
+    agent = job_for(
+        task, f"replay.capacity={CAPACITIES[task]}", "replay.samples_per_insert=0"
+    ).agent
     return agent, RateLimitedReplay(agent.layout(), agent.config.replay, seed=0)
 
 
@@ -103,17 +104,17 @@ def sampling(task: str, folder: Path) -> Result:
 
 
 def ingest(task: str, folder: Path) -> Result:
-    """The replay thread's own code, on a list that is filled beforehand."""
-    (agent, replay), counters = unpaced(task), Counters()
-    spec, tracker = make_spec(agent), CurriculumTracker({}, agent.config.curriculum)
-    blobs = list(islice(stream(recording(task, folder), spec.id), CAPACITIES[task] // 1024))
+    """The replay thread's own code and the counting, on a list that is filled beforehand."""
+    job = job_for(task, f"replay.capacity={CAPACITIES[task]}", "replay.samples_per_insert=0")
+    blobs = list(islice(stream(recording(task, folder), job.spec.id), CAPACITIES[task] // 1024))
     with private_redis() as (_, url):
-        broker = Broker(Address(url), Stop())
+        broker, counters = Broker(Address(url), Stop()), Counters()
         for blob in blobs:
             broker.push(blob)
-        drain, started = Drain(broker, spec, replay, counters, tracker, {}), time.perf_counter()
+        intake, started = Intake(job, broker, counters, {}), time.perf_counter()
         while broker.queue_length():
-            drain.step()
+            intake.drain.step()
+            intake.count()
         seconds = time.perf_counter() - started
     assert counters.rejected_messages == 0
     return {
@@ -124,21 +125,22 @@ def ingest(task: str, folder: Path) -> Result:
 
 def publishing(task: str, folder: Path) -> Result:
     """The paper's network, beside `torch.save` and `torch.load` through the same Redis."""
-    agent = agent_for(task, "run.preset=paper")
+    job = job_for(task, "run.preset=paper")
+    agent = job.agent
     with private_redis() as (_, url):
         broker = Broker(Address(url), Stop())
-        publisher = Publisher(agent, Lease(broker))
-        snapshot = publisher.snapshot(Counters())
+        publisher = Publisher(job, broker, Lease(broker), Counters())
+        snapshot = publisher.copy(Counters())
 
         def save() -> None:
             torch.save(agent.policy.state_dict(), file := io.BytesIO())
             broker.call(lambda client: client.set(broker.key("evaluation"), file.getvalue()))
 
         calls = {
-            "Pause in the updates, ms": lambda: publisher.snapshot(Counters()),
+            "Pause in the updates, ms": lambda: publisher.copy(Counters()),
             "Publish": lambda: publisher.publish(snapshot),
             "torch.save": save,
-            "Fetch": lambda: load_published(agent, broker.get("params") or b"", publisher.spec),
+            "Fetch": lambda: load_published(agent, broker.get("params") or b"", job.spec),
             "torch.load": lambda: agent.policy.load_state_dict(
                 torch.load(io.BytesIO(broker.get("evaluation") or b""))
             ),

@@ -1,1 +1,1 @@
-"""The process that trains the network and publishes its weights."""
+"""`loop.py` runs five parts: taking in, training, publishing, saving, reporting."""

@@ -29,9 +29,9 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
 
     from apex_mesh.common.protocol.broker import Broker
     from apex_mesh.common.protocol.status import figure
-    from apex_mesh.learner.checkpoints import occupy
     from apex_mesh.learner.job import prepare_job
     from apex_mesh.learner.loop import Learner
+    from apex_mesh.learner.saving.checkpoints import occupy
     from apex_mesh.replay.footprint import describe_need
 
     job = prepare_job(request, address.run)

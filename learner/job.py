@@ -4,6 +4,7 @@ import re
 import reprlib
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,20 @@ from apex_mesh.common.envs.isolated import open_env, refuses_a_twin
 from apex_mesh.common.envs.make import with_files_read
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.presets import automatic_preset, named_preset
+from apex_mesh.common.runs.spec import make_spec
 from apex_mesh.common.runs.validation import parse_config
-from apex_mesh.learner.checkpoints import checkpoint_paths
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 
 FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
+FREE_ON_RESUME = ("env.isolate",)
+"""Exceptions to those: they change how envs are run, and not what they show."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Job:
     """With its first weights, on the CPU."""
     folder: RunFolder
     device: torch.device
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        return make_spec(self.agent)
 
     @property
     def prefetch(self) -> int:
@@ -52,7 +60,7 @@ class Job:
 def prepare_job(request: Request, run_name: str) -> Job:
     asked = asked_settings(request)
     folder = RunFolder(request.run_dir or default_folder(asked, run_name))
-    used = checkpoint_paths(folder) or folder.best.exists()
+    used = folder.checkpoint_paths() or folder.best.exists()
     config, task = _resume(asked, folder) if used else fresh_config(*meet_env(asked))
     device = choose_device(config.run.device)
     if config.learner.tensorboard:
@@ -60,7 +68,7 @@ def prepare_job(request: Request, run_name: str) -> Job:
     torch.manual_seed(config.run.seed)
     agent = agent_class(config.agent.name)(config, task)
     _check_sizes(config, agent.layout())
-    if config.run.init_from and not checkpoint_paths(folder):
+    if config.run.init_from and not folder.checkpoint_paths():
         _take_first_weights(agent, RunFolder(Path(config.run.init_from)))
     return Job(config, agent, folder, device)
 
@@ -132,7 +140,7 @@ def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             _refuse_change(folder, f"{key}.{name}", old.get(name), new.get(name))
-    elif old != new and key != "env.isolate":
+    elif old != new and key not in FREE_ON_RESUME:
         raise ConfigError(
             f"{folder.path} holds a different run: its {key} is {reprlib.repr(old)}, not "
             f"{reprlib.repr(new)}. Give another --run-dir."

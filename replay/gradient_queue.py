@@ -6,7 +6,6 @@ from collections import deque
 import numpy as np
 
 from apex_mesh.common.protocol.messages import Experience
-from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.store import ReplayStats, Sample
 
@@ -15,8 +14,9 @@ MOST_MESSAGES = 2
 
 
 class GradientQueue:
-    def __init__(self, max_lag: int, counters: Counters) -> None:
-        self._max_lag, self._counters = max_lag, counters
+    def __init__(self, max_lag: int) -> None:
+        self._max_lag = max_lag
+        self.stale_messages = self.rejected_priorities = 0
         self._messages: deque[Experience] = deque()
         self._changed = threading.Condition()
 
@@ -40,12 +40,12 @@ class GradientQueue:
             self._changed.notify_all()
             # After a resume, the weights that an actor holds may come from a lost future.
             if not 0 <= updates - message.updates <= self._max_lag:
-                self._counters.stale_messages += 1
+                self.stale_messages += 1
                 return None
         return Sample(np.empty(0), {}, message.gradients, np.ones(1, np.float32))
 
-    def update_priorities(self, keys: Array, priorities: Array) -> int:
-        return 0
+    def update_priorities(self, keys: Array, priorities: Array) -> None:
+        """Gradients have none."""
 
     def stats(self) -> ReplayStats:
         return ReplayStats()

@@ -29,6 +29,7 @@ class RateLimitedReplay:
             message=layout.envs * layout.segment_steps,
         )
         self.lock = threading.Condition()
+        self.stale_messages = self.rejected_priorities = 0
         self._size_unknown = is_image(layout.rows["obs"])
 
     def wait_for_room(self, seconds: float) -> int:
@@ -56,9 +57,9 @@ class RateLimitedReplay:
                 self.lock.notify_all()
             return self.memory.sample(updates)
 
-    def update_priorities(self, keys: Array, priorities: Array) -> int:
+    def update_priorities(self, keys: Array, priorities: Array) -> None:
         with self.lock:
-            return self.memory.update_priorities(keys, priorities)
+            self.rejected_priorities += self.memory.update_priorities(keys, priorities)
 
     def stats(self) -> ReplayStats:
         limiter, memory = self.limiter, self.memory

@@ -25,6 +25,11 @@ class ReplayStats(NamedTuple):
 
 
 class Store(Protocol):
+    """Any thread may call it. It writes its two totals under its own lock."""
+
+    stale_messages: int
+    rejected_priorities: int
+
     def wait_for_room(self, seconds: float) -> int:
         """How many messages may come in now."""
 
@@ -35,7 +40,6 @@ class Store(Protocol):
     def sample(self, updates: int, seconds: float) -> Sample | None:
         """A batch, if there is one within `seconds`."""
 
-    def update_priorities(self, keys: Array, priorities: Array) -> int:
-        """Returns how many were refused as unsound."""
+    def update_priorities(self, keys: Array, priorities: Array) -> None: ...
 
     def stats(self) -> ReplayStats: ...

@@ -14,7 +14,7 @@ from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.status import Status
 from support.commands import free_port, read_metrics, read_summary
 from support.parts import wait_until
-from support.rig import Rig
+from support.rig import Rig, take_in
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_a_full_redis_is_drained_and_the_run_goes_on(tmp_path):
             redis.Redis.from_url(url).rpush("anything", "x")
         learner.lease.renew()
         while rig.queue_length():
-            learner.drain.step() if learner.replay.limiter.messages_wanted() else learner.step()
+            take_in(learner) if learner.intake.store.limiter.messages_wanted() else learner.step()
         rig.send_one(actor)
         assert (learner.counters.lost_messages, rig.queue_length()) == (0, 1)
 

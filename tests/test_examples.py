@@ -56,7 +56,7 @@ def test_a_producer_without_the_package_teaches_a_learner(commands, as_written, 
 
 def test_wordle_shows_the_guesses_for_a_word(rig):
     settings = "agent.name=a3c", "learner.publish_every=1", "env.kwargs.words=['crane']"
-    rig.learner(*settings, env="apex/Wordle-v0").steward.save()
+    rig.learner(*settings, env="apex/Wordle-v0").save()
     main, run = runpy.run_path(EXAMPLES / "wordle.py")["main"], str(rig.folder / "run")
     assert re.sub(r"\s", "", CliRunner().invoke(main, [run, "Crane"]).output) == "CRANEFoundit."
     assert "not among" in CliRunner().invoke(main, [run, "other"]).output

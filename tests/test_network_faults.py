@@ -10,7 +10,7 @@ import pytest
 from apex_mesh.common.protocol import broker
 from support.parts import wait_until
 from support.proxy import Proxy
-from support.rig import Rig, run_with_actor
+from support.rig import Rig, run_with_actor, take_in
 
 
 @pytest.fixture
@@ -26,9 +26,9 @@ def test_a_push_whose_reply_is_lost_is_stored_once(rig, proxy):
     proxy.drop_reply_to = b"RPUSH"
     rig.send_one(actor)
     assert rig.queue_length() == 2
-    learner.drain.step()
+    take_in(learner)
     assert learner.counters.duplicate_messages == 1
-    assert 0 < learner.replay.memory.size <= 16
+    assert 0 < learner.intake.store.memory.size <= 16
 
 
 def test_a_pop_whose_reply_is_lost_is_counted(rig, proxy):
@@ -36,7 +36,7 @@ def test_a_pop_whose_reply_is_lost_is_counted(rig, proxy):
     for fault in None, b"LPOP", None:
         rig.send_one(actor)
         proxy.drop_reply_to = fault
-        learner.drain.step()
+        take_in(learner)
     assert (learner.counters.lost_messages, learner.counters.duplicate_messages) == (1, 0)
 
 
@@ -63,7 +63,7 @@ def test_an_idle_spell_longer_than_the_sockets_limit_is_no_fault(rig, caplog, mo
     monkeypatch.setattr(broker, "SOCKET_SECONDS", 1.5)
     learner, end = rig.learner(), time.monotonic() + 2
     while time.monotonic() < end:
-        learner.drain.step()
+        take_in(learner)
     rig.train(learner, rig.actor(), until=lambda: learner.counters.updates)
     assert "Waiting for Redis" not in caplog.text
 

@@ -23,7 +23,7 @@ def test_it_opens_and_resumes_whole(rig, old, caplog):
 
     goal = {"stop.max_updates": before["updates"] + 10}
     learner = rig.learner_for(prepare_job(Request(folder, flags=goal), rig.address.run))
-    assert learner.replay.stats().size == before["replay_size"] > 0
+    assert learner.intake.store.stats().size == before["replay_size"] > 0
     assert learner.agent.optimizer.steps == learner.counters.updates == before["updates"]
     assert "WARNING" not in caplog.text
     status = run_with_actor(rig, learner)

@@ -13,8 +13,8 @@ from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.protocol.layout import Column
 from apex_mesh.common.rl.agent import Agent, Context
-from apex_mesh.learner.feeder import BatchBuffer, batch_columns
-from apex_mesh.learner.updater import Updater
+from apex_mesh.learner.training.batches import BatchBuffer, batch_columns
+from apex_mesh.learner.training.updater import Updater
 
 MESSAGE_SECONDS, EVALUATION_SECONDS = 2, 30
 """Longer ones leave the learner idle, or the run without a recent score."""

@@ -58,6 +58,10 @@ class RunFolder:
     def best(self) -> Path:
         return self.checkpoints / "best.policy"
 
+    def checkpoint_paths(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.checkpoints.glob("[0-9]" * 8 + ".checkpoint"))
+
     def best_policy(self) -> SavedPolicy:
         if not self.best.is_file():
             raise ConfigError(f"{self.path} holds no saved policy: there is no {self.best}.")

@@ -1,4 +1,7 @@
-"""How a process other than the learner gets a run's agent and weights from Redis."""
+"""A run's specification: how the learner makes it, and how other processes build on it."""
+
+import hashlib
+
 
 from collections.abc import Collection
 from typing import Any
@@ -51,3 +54,18 @@ def load_published(agent: Agent[Any], blob: bytes, spec: RunSpec | None = None) 
         raise BadMessage("they belong to another task or other settings")
     load_weights(agent.policy, weights.state_dict)
     return weights
+
+
+def make_spec(agent: Agent[Any]) -> RunSpec:
+    """Leaves out what only the learner acts on, so changing that does not restart any env."""
+    tables = agent.config.to_tables()
+    config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
+    config["curriculum"] = {key: tables["curriculum"][key] for key in ("enabled", "review")}
+    config["evaluation"] = {
+        key: value
+        for key, value in tables["evaluation"].items()
+        if key in ("episodes", "envs", "max_steps", "seed")
+    }
+    config["run"] = {"seed": agent.config.run.seed}
+    draft = RunSpec(id="draft", config=config, task=agent.task.to_data(), layout=agent.layout())
+    return draft.model_copy(update={"id": hashlib.sha256(draft.encode()).hexdigest()[:16]})

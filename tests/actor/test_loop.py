@@ -58,7 +58,7 @@ def test_bad_weights_are_refused_and_counted_and_the_old_ones_kept(rig, caplog, 
     learner, actor = rig.learner(GREEDY), rig.actor()
     publish_preference(learner, 1, updates=1)
     assert newest_actions(rig, actor) == {1}
-    weights = learner.publisher.weights(learner.publisher.snapshot(Counters(updates=2)))
+    weights = learner.publisher.weights(learner.publisher.copy(Counters(updates=2)))
     bias = {"nan": [np.nan, 0, 0], "shape": [1e5], "huge": np.zeros(10**6)}.get(fault, [])
     weights.state_dict[list(weights.state_dict)[-1]] = np.float32(bias)
     blob = {"junk": b"junk", "pickle": pickle.dumps(weights)}.get(fault, weights.encode())

@@ -10,7 +10,7 @@ from apex_mesh.cli.evaluate import confidence_interval
 
 
 def test_it_reports_steps_and_success_and_takes_other_settings(rig):
-    rig.learner("env.kwargs.succeeds=true", env="Constant").steward.save()
+    rig.learner("env.kwargs.succeeds=true", env="Constant").save()
 
     def evaluate(*options):
         return CliRunner().invoke(main, ["eval", str(rig.folder / "run"), *options]).output
@@ -32,7 +32,7 @@ def test_the_interval_is_students(count, t):
 
 
 def film(rig, env, name, *settings):
-    rig.learner(*settings, env=env).steward.save()
+    rig.learner(*settings, env=env).save()
     options = "--episodes=1", f"--video={rig.folder / name}"
     return CliRunner().invoke(main, ["eval", str(rig.folder / "run"), *options])
 

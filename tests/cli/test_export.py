@@ -35,7 +35,7 @@ def export(rig, monkeypatch):
     monkeypatch.setattr(command, "CHECKED_STEPS", 40)
 
     def export(env, *settings, outputs=("policy.pt2",)):
-        rig.learner(*settings, env=env).steward.save()
+        rig.learner(*settings, env=env).save()
         for output in outputs:
             options = [str(rig.folder / "run"), f"--output={rig.folder / output}"]
             result = CliRunner().invoke(main, ["export", *options], catch_exceptions=False)

@@ -70,7 +70,7 @@ def test_cuda_is_chosen_when_present(monkeypatch, gpus, device):
 
 
 def test_a_resumed_run_keeps_its_settings_but_not_its_stop_conditions(rig):
-    rig.learner("replay.alpha=0.3", "stop.max_steps=5").steward.save()
+    rig.learner("replay.alpha=0.3", "stop.max_steps=5").save()
     config = prepare("agent.gamma=0.5", folder=rig.folder / "run").config
     assert (config.env.id, config.replay.alpha) == ("support.envs:Scripted", 0.3)
     assert (config.agent.gamma, config.stop.max_steps) == (0.5, None)
@@ -88,7 +88,7 @@ def test_a_resumed_run_keeps_its_settings_but_not_its_stop_conditions(rig):
     ],
 )
 def test_a_different_task_in_a_used_folder_is_refused(rig, change):
-    rig.learner(env="Constant").steward.save()
+    rig.learner(env="Constant").save()
     with pytest.raises(ConfigError, match=f"different run: its {change.partition('=')[0]} is"):
         prepare(change, folder=rig.folder / "run")
 
@@ -96,7 +96,7 @@ def test_a_different_task_in_a_used_folder_is_refused(rig, change):
 def test_init_from_takes_the_weights_and_nothing_else(rig):
     source = rig.learner()
     source.counters.updates = 40
-    source.steward.save()
+    source.save()
     start = f"run.init_from={rig.folder / 'run'}"
     learner = rig.learner(start, "run.seed=1", folder="second", opened=False)
     for network in learner.agent.policy, learner.agent.target:
@@ -107,7 +107,7 @@ def test_init_from_takes_the_weights_and_nothing_else(rig):
 
 
 def test_a_folder_with_a_policy_but_no_checkpoint_yet_is_in_use(rig):
-    rig.learner().steward.save()
+    rig.learner().save()
     (rig.folder / "run/checkpoints/00000001.checkpoint").unlink()
     with pytest.raises(ConfigError, match="different run"):
         prepare("env.id=Acrobot-v1", folder=rig.folder / "run")

@@ -8,12 +8,14 @@ from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.protocol.messages import Score, Weights
 from apex_mesh.common.runs.folder import RunFolder
-from apex_mesh.learner import lease, saver
-from apex_mesh.learner.checkpoints import checkpoint_paths, load_checkpoint, save_checkpoint
-from apex_mesh.learner.metrics import MAX_SKIPS_IN_A_ROW, find_bottleneck
+from apex_mesh.learner import lease
+from apex_mesh.learner.reporting.status import find_bottleneck
+from apex_mesh.learner.saving import saver
+from apex_mesh.learner.saving.checkpoints import load_checkpoint, save_checkpoint
+from apex_mesh.learner.training.trainer import MAX_SKIPS_IN_A_ROW
 from support.commands import read_metrics, read_summary
 from support.parts import DEVICES, needs_gpu, wait_until
-from support.rig import publish, run_with_actor
+from support.rig import publish, run_with_actor, take_in
 
 
 def published(rig, key="params"):
@@ -34,12 +36,12 @@ def test_weights_are_published_from_the_start_and_then_on_schedule(rig):
 def test_after_a_resume_the_ratio_holds_and_only_an_unsaved_replay_warms_up(rig, save, warm_up):
     first, actor = rig.learner(f"replay.save={save}"), rig.actor()
     rig.train(first, actor, until=lambda: first.counters.updates == 50)
-    first.steward.save()
+    first.save()
     first.lease.release({})
     second = rig.learner()
     assert second.counters == first.counters
     assert second.agent.optimizer.steps == 50
-    assert second.replay.memory.size == (0 if warm_up else first.counters.env_steps)
+    assert second.intake.store.memory.size == (0 if warm_up else first.counters.env_steps)
     rig.train(second, actor, until=lambda: second.counters.updates == 150)
     new_steps = second.counters.env_steps - first.counters.env_steps
     assert 100 * 16 / (new_steps - warm_up) == pytest.approx(4, rel=0.05)
@@ -49,15 +51,15 @@ def test_what_a_killed_learner_took_in_since_its_checkpoint_is_counted_as_lost(r
     first, actor = rig.learner("replay.samples_per_insert=0"), rig.actor()
     for messages in range(3):
         rig.send_one(actor)
-        first.drain.step()
+        take_in(first)
         if messages == 0:
-            first.steward.save()
+            first.save()
     first.lease.release({})
     second = rig.learner("replay.warmup=1", "replay.samples_per_insert=0")
     second.step()
     assert second.counters.train_seconds > 0, "it learns from the saved replay, so time passes"
     rig.send_one(actor)
-    second.drain.step()
+    take_in(second)
     assert second.counters.lost_messages == 2
 
 
@@ -66,10 +68,10 @@ def test_updates_go_on_while_a_save_waits_for_the_disk(rig, monkeypatch):
     monkeypatch.setattr(saver, "save_checkpoint", lambda *a: disk.wait() and save_checkpoint(*a))
     try:
         rig.train(learner, actor, until=lambda: learner.counters.updates == 50)
-        assert not checkpoint_paths(RunFolder(rig.folder / "run"))
+        assert not RunFolder(rig.folder / "run").checkpoint_paths()
     finally:
         disk.set()
-    learner.steward.save()
+    learner.save()
     assert load_checkpoint(RunFolder(rig.folder / "run")).counters.updates == 50
 
 
@@ -127,12 +129,12 @@ def test_each_stop_condition_finishes_the_run(rig, limit, counter, slack):
 
 def test_a_dead_drain_thread_ends_the_run_with_its_error(rig, monkeypatch):
     learner = rig.learner(opened=False)
-    wait_for_room = learner.replay.wait_for_room
+    wait_for_room = learner.intake.store.wait_for_room
 
     def fail_later(seconds):
         return wait_for_room(seconds) if learner.counters.updates < 10 else 1 / 0
 
-    monkeypatch.setattr(learner.replay, "wait_for_room", fail_later)
+    monkeypatch.setattr(learner.intake.store, "wait_for_room", fail_later)
     with pytest.raises(ZeroDivisionError):
         run_with_actor(rig, learner)
     assert load_checkpoint(RunFolder(rig.folder / "run")).counters.updates >= 10
@@ -146,7 +148,7 @@ def test_a_time_limit_ends_a_run_whose_messages_are_all_refused(rig):
     status = run_with_actor(rig, rig.learner(*settings, env="Constant", opened=False))
     assert (status.state, status.env_steps, status.lost_messages) == ("finished", 0, 0)
     assert status.rejected_messages > 0
-    assert checkpoint_paths(RunFolder(rig.folder / "run")) == []
+    assert RunFolder(rig.folder / "run").checkpoint_paths() == []
 
 
 def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
@@ -157,7 +159,7 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
         with pytest.raises(RunError, match="diverged"):
             write()
     assert published(rig).updates == 0
-    assert checkpoint_paths(RunFolder(rig.folder / "run")) == []
+    assert RunFolder(rig.folder / "run").checkpoint_paths() == []
 
 
 def test_one_learner_at_a_time_writes(rig, monkeypatch):
@@ -189,8 +191,8 @@ def test_checkpoints_are_written_while_it_runs(rig):
     learner = rig.learner("learner.checkpoint_seconds=0.01", "learner.checkpoints_kept=2")
     folder = RunFolder(rig.folder / "run")
     wait_until(lambda: learner.step() or (folder.checkpoints / "00000003.checkpoint").exists())
-    learner.steward.save()
-    assert len(checkpoint_paths(folder)) == 2
+    learner.save()
+    assert len(folder.checkpoint_paths()) == 2
 
 
 @pytest.mark.parametrize(
@@ -229,7 +231,7 @@ def test_with_prefetching_it_learns_publishes_saves_and_holds_the_ratio(rig, dev
     assert status.samples_per_insert == pytest.approx(4, rel=0.1)
     saved = load_checkpoint(RunFolder(rig.folder / "run"))
     assert saved.agent["optimizer.steps"] == saved.counters.updates == status.updates
-    assert int(checkpoint_paths(RunFolder(rig.folder / "run"))[-1].stem) > 1
+    assert int(RunFolder(rig.folder / "run").checkpoint_paths()[-1].stem) > 1
 
 
 @needs_gpu

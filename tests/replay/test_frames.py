@@ -2,6 +2,7 @@ import gc
 
 import numpy as np
 import pytest
+import torch
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import ReplaySettings
@@ -9,6 +10,7 @@ from apex_mesh.common.protocol.layout import Column, Layout, Window
 from apex_mesh.replay import footprint
 from apex_mesh.replay.frames import pack, unpack
 from apex_mesh.replay.prioritized import PrioritizedReplay
+from support.parts import filled_replay, in_buffer, make_agent
 
 
 def film(rng, shape, changed, segments=3, rows=20):
@@ -86,7 +88,7 @@ def test_images_that_prove_too_large_end_the_run_after_the_warm_up(rig, monkeypa
     learner, actor = rig.learner("replay.capacity=100_000", env="Picture"), rig.actor()
     with pytest.raises(ConfigError, match=r"would take 5\d\d\.\d MB"):
         rig.train(learner, actor, until=lambda: learner.counters.updates)
-    learner.steward.save()
+    learner.save()
     learner.lease.release({})
     with pytest.raises(ConfigError, match="would take"):
         rig.train(rig.learner(env="Picture"), actor, until=lambda: False)
@@ -98,3 +100,17 @@ def test_what_moves_is_stored_only_where_it_is():
     block, places = pack(frames, compress=True)
     assert block.words.nbytes == pytest.approx(7056 + 64 * (112 + 8), abs=16)
     np.testing.assert_array_equal(unpacked(places, (7056,)), frames)
+
+
+@pytest.mark.parametrize("picks", [False, True])
+def test_an_agent_sees_images_or_their_numbers_and_never_an_address(picks):
+    agent, seen = make_agent("Picture", "network.frames=2", "replay.batch_size=8"), []
+    sample, own = filled_replay(agent, 1).sample(0), agent.assemble
+    expected = in_buffer(agent, sample).batch
+    agent.picks_frames = picks
+    agent.assemble = lambda rows, windows: seen.append(rows["obs"]) or own(rows, windows)
+    torch.testing.assert_close(in_buffer(agent, sample).batch, expected, rtol=0, atol=0)
+    if picks:
+        assert seen[0]["frame"].ravel().tolist() == list(range(8 * 5))
+    else:
+        assert (seen[0].dtype, seen[0].shape) == (np.uint8, (8, 5, 36, 36, 3))

@@ -15,7 +15,7 @@ from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.validation import parse_config
-from apex_mesh.learner.feeder import BatchBuffer, batch_columns
+from apex_mesh.learner.training.batches import BatchBuffer, assemble, batch_columns
 from apex_mesh.replay.prioritized import PrioritizedReplay
 from apex_mesh.replay.store import Sample
 
@@ -68,7 +68,7 @@ def filled_replay(agent, messages):
 
 
 def in_buffer(agent, sample):
-    arrays = agent.assemble(sample.rows, sample.windows) | {"weights": sample.weights}
+    arrays = assemble(agent, sample)
     buffer = BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
     buffer.fill(sample.keys, arrays)
     return buffer

@@ -7,10 +7,10 @@ from apex_mesh.actor.loop import Actor
 from apex_mesh.common.base.process import Stop, Stopped
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.status import Counters
-from apex_mesh.learner.checkpoints import occupy
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.loop import Learner
 from apex_mesh.learner.options import Request
+from apex_mesh.learner.saving.checkpoints import occupy
 from support.parts import env_id
 
 SMALL = (
@@ -26,8 +26,13 @@ SMALL = (
 )
 
 
+def take_in(learner):
+    learner.intake.drain.step()
+    learner.intake.count()
+
+
 def publish(learner, updates):
-    learner.publisher.publish(learner.publisher.snapshot(Counters(updates=updates)))
+    learner.publisher.publish(learner.publisher.copy(Counters(updates=updates)))
 
 
 def run_with_actor(rig, learner):
@@ -90,9 +95,9 @@ class Rig:
         for _ in range(20_000):
             if until():
                 return
-            if learner.replay.can_sample():
+            if learner.intake.store.can_sample():
                 learner.step()
             else:
                 self.send_one(actor)
-                learner.drain.step()
+                take_in(learner)
         raise AssertionError("training never got there")

@@ -7,7 +7,7 @@ from apex_mesh.common.policy import load_policy
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.weights import load_weights
 from support.parts import collect, make_agent, play, train
-from support.rig import publish
+from support.rig import publish, take_in
 
 A3C = "agent.name=a3c", "network.hidden=[16]", "learner.publish_every=1"
 WORDLE = "apex/Wordle-v0"
@@ -54,7 +54,7 @@ def test_a_stale_gradient_is_dropped_and_counted(rig, updates, stale):
     publish(learner, updates=5)
     rig.send_one(rig.actor())
     learner.counters.updates, before = updates, learner.agent.optimizer.vector.clone()
-    learner.drain.step()
+    take_in(learner)
     for _ in range(2):  # it is used once at most
         learner.step()
     counters = learner.counters
@@ -78,7 +78,7 @@ def test_a_gradient_that_is_not_finite_is_refused_and_many_end_the_run(rig):
 def test_games_and_wins_are_counted_and_a_policy_that_often_loses_is_still_saved(rig):
     learner = rig.learner(*A3C, "env.kwargs.words=20", "evaluation.every=1", env=WORDLE)
     rig.train(learner, rig.actor(), until=lambda: learner.counters.updates >= 30)
-    learner.steward.save()
+    learner.save()
     assert 0 < learner.counters.successes < learner.counters.episodes
     policy = load_policy(rig.folder / "run")
     assert policy.act(*policy.make_env().reset()) in range(20)

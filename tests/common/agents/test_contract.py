@@ -11,7 +11,7 @@ from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.runs.presets import presets_of
 from apex_mesh.common.runs.validation import parse_config
-from apex_mesh.learner.updater import Updater
+from apex_mesh.learner.training.updater import Updater
 from support.agents import PIXELS, SMALL, VALUE_BASED, every_agent, small
 from support.envs import Dial, Team
 from support.parts import (
@@ -77,7 +77,7 @@ def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(rig, name, optimizer)
         return learner.agent.state_dict()
 
     run(first, range(13))
-    first.steward.save()
+    first.save()
     unbroken = run(first, range(13, 26))
     resumed = run(rig.learner("run.seed=1", *settings, env=env, opened=False), range(13, 26))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)

@@ -105,7 +105,7 @@ def test_members_learn_to_tell_each_other_what_they_see(rounds, least, most):
 
 def test_a_policy_from_a_small_team_runs_a_larger_one_on_a_larger_map(rig):
     learner = rig.learner(*DHC, "env.kwargs.agents=2", "env.kwargs.size=10", env=PATHS)
-    learner.steward.save()
+    learner.save()
     policy = load_policy(rig.folder / "run", env_kwargs={"agents": 16, "size": 40})
     env = policy.make_env()
     action = policy.act(*env.reset(seed=0))

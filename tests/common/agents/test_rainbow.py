@@ -7,7 +7,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.rl.agent import Context
 from apex_mesh.learner.cuda import Download
-from apex_mesh.learner.updater import Updater
+from apex_mesh.learner.training.updater import Updater
 from support.oracles import slow_projection
 from support.parts import DEVICES, filled_replay, in_buffer, learn, make_agent
 

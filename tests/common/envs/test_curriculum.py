@@ -45,7 +45,7 @@ def test_it_advances_with_a_single_actor_and_survives_a_resume(rig, envs):
     settings = *QUICK, f"actor.envs={envs}"
     learner, actor = rig.learner(*settings, env="Levelled"), rig.actor()
     rig.train(learner, actor, until=lambda: "c" in learner.counters.passed_levels)
-    learner.steward.save()
+    learner.save()
     learner.lease.release({"experience": ""})
 
     resumed = rig.learner(*settings, env="Levelled")

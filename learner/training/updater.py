@@ -12,7 +12,7 @@ from torch import Tensor
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.cuda import Download, Graphed
-from apex_mesh.learner.feeder import BatchBuffer
+from apex_mesh.learner.training.batches import BatchBuffer
 
 
 class Outcome(NamedTuple):

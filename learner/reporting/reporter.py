@@ -9,24 +9,24 @@ from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import Counters, State, Status
 from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.learner.job import Job
-from apex_mesh.learner.journal import Journal
 from apex_mesh.learner.lease import Lease, Values
-from apex_mesh.learner.metrics import Metrics
+from apex_mesh.learner.reporting.history import MetricsLog
+from apex_mesh.learner.reporting.status import Monitor
 
 log, progress = logging.getLogger(__name__), logging.getLogger("apex_mesh.progress")
 
 
 class Reporter:
-    def __init__(self, job: Job, broker: Broker, lease: Lease, metrics: Metrics) -> None:
-        self._folder, self._broker, self._lease, self._metrics = job.folder, broker, lease, metrics
-        self._journal = Journal(job)
+    def __init__(self, job: Job, broker: Broker, lease: Lease, monitor: Monitor) -> None:
+        self._folder, self._broker, self._lease, self._monitor = job.folder, broker, lease, monitor
+        self._metrics_log = MetricsLog(job)
         self._reports, self._histories, self._log_lines = Timer(0.5), Timer(1.0), Timer(5.0)
         self._heartbeats: list[Heartbeat] = []
         self._queue_length = 0
         self.latest: Status | None = None
 
     def open(self, counters: Counters) -> None:
-        self._journal.open(counters)
+        self._metrics_log.open(counters)
 
     def step(self, scored: bool) -> None:
         """Report if it is time, or if an evaluation has just been `scored`."""
@@ -34,7 +34,7 @@ class Reporter:
             return
         self.look_at_fleet()
         self.latest = status = self._status("running")
-        self._journal.add(status, notable=scored)
+        self._metrics_log.add(status, notable=scored)
         self._lease.write(self._values(status, with_history=self._histories.due()))
         if self._log_lines.due():
             progress.info("  ".join(f"{name} {value}" for name, value in status.headline().items()))
@@ -56,15 +56,15 @@ class Reporter:
     def close(self, state: State) -> tuple[Status, Values]:
         """The last status, and what to leave in Redis for readers that come later."""
         status = self.summarise(state)
-        self._journal.add(status, notable=True)
-        self._journal.close()
+        self._metrics_log.add(status, notable=True)
+        self._metrics_log.close()
         return status, self._values(status, with_history=True)
 
     def _status(self, state: State) -> Status:
-        return self._metrics.status(state, self._heartbeats, self._queue_length)
+        return self._monitor.status(state, self._heartbeats, self._queue_length)
 
     def _values(self, status: Status, with_history: bool) -> Values:
         values: Values = {"status": status.model_dump_json()}
         if with_history:
-            values["history"] = self._journal.history().encode()
+            values["history"] = self._metrics_log.history().encode()
         return values

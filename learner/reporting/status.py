@@ -1,23 +1,18 @@
 """Measures a run, and says what limits it."""
 
-import math
-from collections import deque
 from collections.abc import Iterable
 from statistics import fmean
 
-from apex_mesh.common.base.errors import diverged
 from apex_mesh.common.base.process import Meter
 from apex_mesh.common.envs.curriculum import frontier
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
-from apex_mesh.learner.evaluations import Evaluations
-from apex_mesh.learner.feeder import BatchLoader
+from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
-from apex_mesh.replay.drain import Drain
-from apex_mesh.replay.store import Store
+from apex_mesh.learner.publishing.publisher import Publisher
+from apex_mesh.learner.training.trainer import Trainer
 
 NOTABLE_WAIT = 0.2
-MAX_SKIPS_IN_A_ROW = 100
 
 
 def find_bottleneck(actors: int, warm: bool, learner_wait: float, actors_wait: float) -> Bottleneck:
@@ -31,45 +26,27 @@ def find_bottleneck(actors: int, warm: bool, learner_wait: float, actors_wait: f
     return "actors" if learner_wait > actors_wait else "learner"
 
 
-class Metrics:
-    def __init__(
-        self,
-        job: Job,
-        counters: Counters,
-        replay: Store,
-        drain: Drain,
-        loader: BatchLoader,
-        evaluations: Evaluations,
-    ) -> None:
-        self._job, self._counters, self._replay = job, counters, replay
-        self._drain, self._loader, self._evaluations = drain, loader, evaluations
-        self._meter = Meter()
-        self._recorded: deque[dict[str, float]] = deque()
-        self._agent_metrics: dict[str, float] = {}
-        self._skips_in_a_row = 0
+class Monitor:
+    """Reads the other parts, and owns only the rate meter. The reporter calls it."""
 
-    def record(self, metrics: dict[str, float]) -> None:
-        """Take note of one update. Another thread may be in `status`."""
-        if all(map(math.isfinite, metrics.values())):
-            self._recorded.append(metrics)
-            self._skips_in_a_row = 0
-            return
-        self._counters.skipped_updates += 1
-        self._skips_in_a_row += 1
-        if self._skips_in_a_row >= MAX_SKIPS_IN_A_ROW:
-            raise diverged(f"{MAX_SKIPS_IN_A_ROW} gradients in a row were not finite")
+    def __init__(
+        self, job: Job, counters: Counters, intake: Intake, trainer: Trainer, publisher: Publisher
+    ) -> None:
+        self._job, self._counters, self._intake = job, counters, intake
+        self._trainer, self._evaluations = trainer, publisher.evaluations
+        self._meter = Meter()
 
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
-        counters, config, lags = self._counters, self._job.config, self._drain.weight_lags
+        counters, config, lags = self._counters, self._job.config, self._intake.weight_lags
         steps_per_second, updates_per_second, waiting, batch_waiting = self._meter.rates(
-            counters.env_steps, counters.updates, self._loader.starved, self._loader.waited
+            counters.env_steps,
+            counters.updates,
+            self._trainer.loader.starved,
+            self._trainer.loader.waited,
         )
-        recorded = [self._recorded.popleft() for _ in range(len(self._recorded))]
-        for name in dict.fromkeys(name for metrics in recorded for name in metrics):
-            self._agent_metrics[name] = fmean(m[name] for m in recorded if name in m)
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
-        replay, score = self._replay.stats(), self._evaluations.latest
+        replay, score = self._intake.store.stats(), self._evaluations.latest
         levels = self._job.agent.task.levels if config.curriculum.enabled else {}
         return Status(
             **dict(counters),
@@ -85,9 +62,9 @@ class Metrics:
             samples_per_insert=replay.samples_per_insert,
             queue_length=queue_length,
             weight_lag=_mean(a.weight_lag for a in fleet if a.weight_lag is not None),
-            train_return=_mean(self._drain.recent_returns),
+            train_return=_mean(self._intake.recent_returns),
             eval_return=_mean(score.returns if score else ()),
-            train_success=_mean(self._drain.recent_successes),
+            train_success=_mean(self._intake.recent_successes),
             eval_success=_mean(score.successes if score else ()),
             eval_steps=_mean(score.steps if score else ()),
             levels=frontier(levels, counters.passed_levels),
@@ -97,7 +74,7 @@ class Metrics:
             batch_waiting=min(1.0, batch_waiting),
             actors_waiting=actors_waiting,
             bottleneck=find_bottleneck(len(fleet), replay.warm, waiting, actors_waiting),
-            agent_metrics=self._agent_metrics,
+            agent_metrics=self._trainer.agent_metrics(),
             fleet=fleet,
         )
 

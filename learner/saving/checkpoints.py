@@ -4,7 +4,6 @@ import fcntl
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,13 +30,8 @@ class Checkpoint(Message):
     """The number of the next message from each recent actor."""
 
 
-def checkpoint_paths(folder: RunFolder) -> list[Path]:
-    """Oldest first."""
-    return sorted(folder.checkpoints.glob("[0-9]" * 8 + ".checkpoint"))
-
-
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, kept: int) -> None:
-    older = checkpoint_paths(folder)
+    older = folder.checkpoint_paths()
     number = int(older[-1].stem) + 1 if older else 1
     path = folder.checkpoints / f"{number:08}.checkpoint"
     write_atomically(path, checkpoint.encode())
@@ -47,7 +41,7 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, kept: int) -> Non
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     """The newest that is whole, or None in a new folder."""
-    paths = checkpoint_paths(folder)
+    paths = folder.checkpoint_paths()
     for path in reversed(paths):
         try:
             return read_file(Checkpoint, path)

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.runs.spec import make_spec
 from support.parts import collect
+from support.rig import take_in
 
 
 @pytest.fixture
@@ -18,7 +20,7 @@ def learner(rig):
 
 def message(learner, serial=0, **changes):
     content = collect(learner.agent, 1)[0]._asdict()
-    header = {"plan": learner.publisher.spec.id, "actor": "a", "serial": serial, "updates": 0}
+    header = {"plan": make_spec(learner.agent).id, "actor": "a", "serial": serial, "updates": 0}
     return Experience.model_construct(**header | content | changes)
 
 
@@ -54,16 +56,20 @@ def test_a_bad_message_is_refused_whole_and_counted(rig, learner, spoil):
     bad = message(learner)
     spoil(bad)
     rig.broker.push(bad.encode())
-    learner.drain.step()
+    take_in(learner)
     counters = learner.counters
-    assert (counters.rejected_messages, counters.env_steps, learner.replay.memory.size) == (1, 0, 0)
+    assert (counters.rejected_messages, counters.env_steps, learner.intake.store.memory.size) == (
+        1,
+        0,
+        0,
+    )
 
 
 def test_good_messages_pass_among_bad_ones_which_are_logged_once(rig, learner, caplog):
     good, foreign = message(learner, windows={}), message(learner, plan="other")
     for blob in b"junk", pickle.dumps(1), good.encode(), foreign.encode():
         rig.broker.push(blob)
-    learner.drain.step()
+    take_in(learner)
     assert learner.counters.rejected_messages == 3
     assert learner.counters.env_steps == (~good.rows["last"][:, :8]).sum()
     assert learner.counters.episodes == len(good.returns) > 0
@@ -73,7 +79,7 @@ def test_good_messages_pass_among_bad_ones_which_are_logged_once(rig, learner, c
 def test_repeats_are_dropped_and_gaps_counted(rig, learner):
     for serial in 5, 6, 6, 9:
         rig.broker.push(message(learner, serial, returns=[1.0]).encode())
-    learner.drain.step()
+    take_in(learner)
     counters = learner.counters
     assert (counters.episodes, counters.duplicate_messages, counters.lost_messages) == (3, 1, 2)
 
@@ -82,10 +88,10 @@ def test_it_leaves_messages_in_redis_while_the_learner_is_behind(rig):
     learner = rig.learner()
     for serial in range(20):
         rig.broker.push(message(learner, serial).encode())
-    while learner.replay.limiter.messages_wanted():
-        learner.drain.step()
+    while learner.intake.store.limiter.messages_wanted():
+        take_in(learner)
     waiting = rig.queue_length()
-    learner.drain.step()
+    take_in(learner)
     assert rig.queue_length() == waiting > 10
 
 
@@ -93,14 +99,14 @@ def test_a_continuous_action_out_of_range_is_refused(rig):
     learner = rig.learner("agent.name=dpg", env="Target")
     poison("rows", "action", 1.01)(bad := message(learner))
     rig.broker.push(bad.encode())
-    learner.drain.step()
+    take_in(learner)
     assert learner.counters.rejected_messages == 1
 
 
 def test_a_small_frame_that_claims_to_be_huge_is_refused(rig, learner, caplog):
     header = lz4.frame.LZ4FrameCompressor().begin(source_size=2**40)
     rig.broker.push(header + message(learner).encode()[len(header) :])
-    learner.drain.step()
+    take_in(learner)
     assert "1,099,511,627,776 bytes" in caplog.text
 
 
@@ -129,17 +135,17 @@ def test_fuzzed_messages_are_counted_or_harmless(rig, learner):
             fuzzed[rng.randrange(len(fuzzed))] = rng.randrange(256)
         rig.broker.push(lz4.frame.compress(fuzzed))
     while rig.queue_length():
-        learner.drain.step()
+        take_in(learner)
     assert 2000 < learner.counters.rejected_messages < 3000
-    sample = learner.replay.memory.sample(0)
+    sample = learner.intake.store.memory.sample(0)
     assert all(np.isfinite(array).all() for array in [sample.weights, *sample.rows.values()])
     assert learner.counters.model_dump_json()
-    learner.steward.save()
+    learner.save()
 
 
 def test_actors_that_are_long_gone_are_forgotten(rig, learner, monkeypatch):
     monkeypatch.setattr("apex_mesh.replay.drain.MOST_ACTORS", 2)
     for serial, actor in enumerate("abac"):
         rig.broker.push(message(learner, serial, actor=actor).encode())
-    learner.drain.step()
-    assert learner.drain.weight_lags.keys() == {"a", "c"}
+    take_in(learner)
+    assert learner.intake.weight_lags.keys() == {"a", "c"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from apex_mesh.learner.updater import Updater
+from apex_mesh.learner.training.updater import Updater
 from support.parts import DEVICES, filled_replay, in_buffer, make_agent, needs_gpu
 
 PIXELS = "network.convolutions=[[8, 6, 6]]", "network.frames=2", "agent.gamma=0"

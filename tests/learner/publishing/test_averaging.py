@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from apex_mesh.common.protocol.messages import Weights
-from apex_mesh.learner.averaging import WeightAverage
+from apex_mesh.learner.publishing.averaging import WeightAverage
 
 
 def weights(updates, value):

@@ -15,10 +15,26 @@ from apex_mesh.common.rl.rewards import in_unit
 from apex_mesh.learner.cuda import Upload
 from apex_mesh.replay.footprint import FRAME_POINTER
 from apex_mesh.replay.frames import unpack
-from apex_mesh.replay.store import Store
+from apex_mesh.replay.store import Sample, Store
 
 WAIT_SECONDS = 0.01
 _ALIGNMENT = 256
+_FRAME_NUMBER = np.dtype([("frame", np.int64)])
+
+
+def assemble(agent: Agent[Any], sample: Sample, reward_unit: float = 1.0) -> Arrays:
+    """The agent's batch. Pointers to compressed frames stay on this side of its method."""
+    rows, weights = in_unit(sample.rows, reward_unit), {"weights": sample.weights}
+    if "obs" not in rows or (pointers := rows["obs"]).dtype != FRAME_POINTER:
+        return agent.assemble(rows, sample.windows) | weights
+    if agent.picks_frames:
+        obs = np.arange(pointers.size).view(_FRAME_NUMBER).reshape(pointers.shape)
+    else:
+        unpack(pointers, obs := agent.task.observation.zeros(*pointers.shape))
+    return weights | {
+        name: pointers.take(array["frame"]) if array.dtype == _FRAME_NUMBER else array
+        for name, array in agent.assemble(rows | {"obs": obs}, sample.windows).items()
+    }
 
 
 class BatchBuffer:
@@ -86,14 +102,13 @@ class BatchLoader:
         except Empty:
             return
         if buffer and buffer.priorities is not None:
-            if refused := self._replay.update_priorities(buffer.keys, buffer.priorities):
-                self._counters.rejected_priorities += refused
+            self._replay.update_priorities(buffer.keys, buffer.priorities)
             buffer.priorities = None
         if (sample := self._replay.sample(self._counters.updates, WAIT_SECONDS)) is None:
             self._free.put(buffer)
             return
-        agent, rows = self._agent, in_unit(sample.rows, self._counters.reward_unit)
-        arrays = agent.assemble(rows, sample.windows) | {"weights": sample.weights}
+        agent = self._agent
+        arrays = assemble(agent, sample, self._counters.reward_unit)
         buffer = buffer or BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
         buffer.fill(sample.keys, arrays)
         self._ready.put(buffer)

@@ -11,9 +11,9 @@ from apex_mesh.common.protocol.messages import Score, Weights
 from apex_mesh.common.protocol.status import Status
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.runs.folder import SavedPolicy, write_atomically
-from apex_mesh.learner.averaging import WeightAverage
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease
+from apex_mesh.learner.publishing.averaging import WeightAverage
 
 log = logging.getLogger(__name__)
 FREE_SECONDS = 10
@@ -67,10 +67,9 @@ class Evaluations:
             self._lease.write({"evaluation:version": "", "evaluation:score": ""})
         return scored
 
-    def save_if_unscored(self, newest: Weights) -> None:
+    def save_if_unscored(self) -> None:
         """So that even a run too short for any evaluation leaves a policy."""
         if self.best is None:
-            self._average.add(newest)
             self._save(self._average.weights, None)
 
     def _is_time(self, status: Status | None) -> bool:

@@ -3,7 +3,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from apex_mesh.common.protocol.messages import History
 from apex_mesh.common.protocol.status import ActorStatus, Status
-from apex_mesh.learner.journal import MOST_ACTORS, MOST_POINTS, Curves
+from apex_mesh.learner.reporting.history import MOST_ACTORS, MOST_POINTS, Curves
 from support.commands import read_metrics
 from support.parts import wait_until
 from support.rig import run_with_actor
@@ -31,7 +31,7 @@ def test_a_resumed_run_keeps_its_past_up_to_the_checkpoint(rig):
 
     first, actor = rig.learner(), rig.actor()
     saved = train_for_rows(first, 2)
-    first.steward.save()
+    first.save()
     train_for_rows(first, len(saved) + 2)
     with (rig.folder / "run/metrics.jsonl").open("a") as file:
         file.write('{"env_steps": 1')  # and here it is killed

@@ -7,9 +7,8 @@ import pytest
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.runs.folder import RunFolder
-from apex_mesh.learner.checkpoints import (
+from apex_mesh.learner.saving.checkpoints import (
     Checkpoint,
-    checkpoint_paths,
     load_checkpoint,
     occupy,
     save_checkpoint,
@@ -30,7 +29,7 @@ def test_only_the_newest_few_stay(folder):
     assert load_checkpoint(folder) is None
     for updates in range(12):
         save(folder, updates)
-    assert [int(path.stem) for path in checkpoint_paths(folder)] == [10, 11, 12]
+    assert [int(path.stem) for path in folder.checkpoint_paths()] == [10, 11, 12]
     assert load_checkpoint(folder).counters.updates == 11
 
 
@@ -50,7 +49,7 @@ def test_a_failed_save_leaves_the_last_good_one(folder, monkeypatch, stage):
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, caplog):
     save(folder, 1)
     save(folder, 2)
-    older, newer = checkpoint_paths(folder)
+    older, newer = folder.checkpoint_paths()
     newer.write_bytes(newer.read_bytes()[:-3])
     assert load_checkpoint(folder).counters.updates == 1
     assert newer.name in caplog.text

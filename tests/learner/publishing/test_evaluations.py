@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from apex_mesh.common.base.settings import EvaluationSettings
-from apex_mesh.learner.evaluations import first_is_affordable
+from apex_mesh.learner.publishing.evaluations import first_is_affordable
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def _seconds(point: dict[str, float]) -> float:
     return point["train_seconds"]
 
 
-class Journal:
+class MetricsLog:
     def __init__(self, job: Job) -> None:
         self._job, self._path = job, job.folder.metrics
         self._curves = Curves()

@@ -1,0 +1,94 @@
+"""Takes experience in, and counts what has arrived."""
+
+import logging
+from collections import deque
+
+from apex_mesh.common.base.errors import diverged
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.envs.curriculum import CurriculumTracker
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.wire import BadMessage, NotFinite
+from apex_mesh.common.rl.rewards import count_rewards
+from apex_mesh.learner.job import Job
+from apex_mesh.replay.drain import Drain
+from apex_mesh.replay.gradient_queue import GradientQueue
+from apex_mesh.replay.rate_limited import RateLimitedReplay
+from apex_mesh.replay.store import Store
+
+log = logging.getLogger(__name__)
+MOST_BAD_GRADIENTS = 100
+
+
+class Intake:
+    """Owns the store, the drain that fills it, and every counter that is about experience.
+
+    The replay thread repeats `drain.step`. Only the training thread calls `count`.
+    """
+
+    def __init__(
+        self, job: Job, broker: Broker, counters: Counters, serials: dict[str, int]
+    ) -> None:
+        self._config, self._layout, self._counters = job.config, job.spec.layout, counters
+        self.store: Store = GradientQueue(job.config.learner.max_lag)
+        if not self._layout.gradients:
+            seed = job.config.run.seed + counters.updates
+            self.store = RateLimitedReplay(self._layout, job.config.replay, seed, job.agent.batches)
+        self.store.stale_messages = counters.stale_messages
+        self.store.rejected_priorities = counters.rejected_priorities
+        self.drain = Drain(broker, job.spec, self.store, serials)
+        self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
+        self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0
+        self.has_begun = False
+        """Whether any message for this run has come, even a faulty one."""
+        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.recent_successes: deque[bool] = deque(maxlen=200)
+        self.weight_lags: dict[str, int] = {}
+        """For each actor, how many updates old the weights of its latest message were."""
+
+    def count(self) -> None:
+        """Bring the counters up to date with the drain's receipts."""
+        counters, receipts = self._counters, self.drain.receipts
+        for _ in range(len(receipts)):
+            stored, error, lost, ours = receipts.popleft()
+            self.has_begun |= ours
+            counters.lost_messages += lost
+            if stored:
+                self._count_experience(stored)
+            elif error:
+                self._count_refusal(error)
+            else:
+                counters.duplicate_messages += 1
+        counters.stale_messages = self.store.stale_messages
+        counters.rejected_priorities = self.store.rejected_priorities
+
+    def _count_experience(self, message: Experience) -> None:
+        counters, self._bad_gradients = self._counters, 0
+        counters.env_steps += int(self._layout.transitions(message.rows["last"]).sum())
+        if self._config.env.normalize_rewards:
+            rewards = message.rows.get("rewards", message.rows["reward"])
+            count_rewards(counters, rewards[:, -self._layout.segment_steps :])
+        counters.episodes += len(message.returns)
+        counters.successes += sum(message.successes)
+        self.recent_returns.extend(message.returns)
+        self.recent_successes.extend(message.successes)
+        self.weight_lags[message.actor] = max(0, counters.updates - message.updates)
+        if len(self.weight_lags) > len(self.drain.serials):
+            self.weight_lags = {
+                a: n for a, n in self.weight_lags.items() if a in self.drain.serials
+            }
+        if message.results:
+            for level in self._curriculum.newly_passed(message.results, counters.passed_levels):
+                log.info("Passed the level %r.", level)
+                counters.passed_levels += (level,)
+
+    def _count_refusal(self, error: BadMessage) -> None:
+        self._counters.rejected_messages += 1
+        self._bad_gradients += isinstance(error, NotFinite) and bool(self._layout.gradients)
+        if self._bad_gradients >= MOST_BAD_GRADIENTS:
+            raise diverged(f"{MOST_BAD_GRADIENTS} gradients in a row were not finite")
+        if self._complaints.due():
+            log.warning(
+                "Refused a message (%d so far): %s.", self._counters.rejected_messages, error
+            )

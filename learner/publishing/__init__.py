@@ -1,0 +1,1 @@
+"""Weights for the actors, to act on and to evaluate."""

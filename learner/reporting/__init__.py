@@ -1,0 +1,1 @@
+"""The run's status, and its history."""

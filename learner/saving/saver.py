@@ -1,0 +1,64 @@
+"""Saves a run's progress: a checkpoint and then the replay."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.weights import require_finite
+from apex_mesh.learner.cuda import Download, generator
+from apex_mesh.learner.job import Job
+from apex_mesh.learner.saving.checkpoints import Checkpoint, save_checkpoint
+from apex_mesh.replay.rate_limited import RateLimitedReplay
+from apex_mesh.replay.snapshot import ReplaySnapshot
+from apex_mesh.replay.store import Store
+
+
+class Saver:
+    """Owns the checkpoints, the replay's snapshot, and the thread that writes them.
+
+    The training thread calls `offer`, which only starts a copy of the agent. `step` is a periodic
+    task.
+    """
+
+    def __init__(
+        self, job: Job, counters: Counters, store: Store, serials: Mapping[str, int]
+    ) -> None:
+        """A resumed run's `store` is filled from the snapshot."""
+        self._job, self._counters, self._serials = job, counters, serials
+        self._snapshot: ReplaySnapshot | None = None
+        if isinstance(store, RateLimitedReplay) and job.config.replay.save:
+            self._snapshot = ReplaySnapshot(store, job.folder.replay)
+            if counters.env_steps:
+                self._snapshot.load()
+        self._thread = ThreadPoolExecutor(1, "saver")
+        self._timer = Timer(job.config.learner.checkpoint_seconds)
+        self._writing: Future[None] | None = None
+
+    def offer(self) -> None:
+        if self._writing is None and self._timer.due():
+            self._writing = self._start()
+
+    def step(self) -> bool:
+        """Returns whether a save has just ended, and raises if it failed."""
+        if self._writing is None or not self._writing.done():
+            return False
+        self._writing.result()
+        self._writing = None
+        return True
+
+    def save(self) -> None:
+        """Save now, after any save that is under way."""
+        self._start().result()
+
+    def _start(self) -> Future[None]:
+        agent, counters = self._job.agent, self._counters.model_copy()
+        random = {agent.device.type: generator(agent.device).get_state().numpy()}
+        rest = Checkpoint(counters=counters, agent={}, random=random, serials=dict(self._serials))
+        return self._thread.submit(self._write, Download(agent.state_dict()), rest)
+
+    def _write(self, agent: Download, rest: Checkpoint) -> None:
+        checkpoint = rest.model_copy(update={"agent": require_finite(agent.arrays())})
+        save_checkpoint(self._job.folder, checkpoint, self._job.config.learner.checkpoints_kept)
+        if self._snapshot:
+            self._snapshot.save()

@@ -1,0 +1,1 @@
+"""From samples of the replay to updates of the agent."""
