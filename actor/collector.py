@@ -14,6 +14,8 @@ from apex_mesh.common.rl.rewards import in_unit
 
 
 class Collected(NamedTuple):
+    """The part of an Experience message that comes from the envs."""
+
     rows: Arrays
     windows: Arrays
     gradients: Arrays
@@ -31,6 +33,8 @@ def ladder_positions(rank: int, actors: int, envs: int) -> Array:
 
 
 class Collector:
+    """Owns the training envs' episodes and the agent's acting state. The acting thread calls it."""
+
     def __init__(self, agent: Agent[Any], envs: EnvBatch, rng: np.random.Generator) -> None:
         self._agent, self._envs, self._layout = agent, envs, agent.layout()
         self._writer = SegmentWriter(self._layout)

@@ -36,6 +36,10 @@ if redis.call('GET', KEYS[3]) == ARGV[2] then redis.call('SET', KEYS[2], ARGV[3]
 
 
 class Evaluator:
+    """Owns the evaluation envs and a second agent. The acting thread calls `take`, and the
+    heartbeat thread `keep_lease`.
+    """
+
     def __init__(
         self, broker: Broker, actor: str, agent: Agent[Any], rng: np.random.Generator
     ) -> None:

@@ -10,6 +10,10 @@ from apex_mesh.common.envs.interface import EnvBatch
 
 
 class LevelSampler:
+    """Owns the level of each training env, and the results not yet sent. The acting thread calls
+    it.
+    """
+
     def __init__(
         self, levels: Levels, review: float, envs: EnvBatch, rng: np.random.Generator
     ) -> None:

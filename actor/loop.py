@@ -22,6 +22,10 @@ HEARTBEAT_SECONDS = 0.5
 
 
 class Actor:
+    """Owns the process's id, its runner and its heartbeat thread. The thread that calls `run` is
+    the acting thread.
+    """
+
     def __init__(
         self, broker: Broker, stop: Stop, imports: Collection[str], old_mark: str | None
     ) -> None:

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
+    """Owns the agent, the collector and the evaluator of one run. The acting thread calls it."""
+
     def __init__(self, broker: Broker, actor: str, spec: RunSpec, imports: Collection[str]) -> None:
         self._broker, self._actor, self.spec = broker, actor, spec
         self.agent = build_agent(spec, imports)

@@ -7,6 +7,8 @@ from apex_mesh.common.protocol.wire import Arrays
 
 
 class SegmentWriter:
+    """Owns the rows of the segments under way. The acting thread calls it."""
+
     def __init__(self, layout: Layout) -> None:
         self._rows, self._advance = layout.segment_rows, layout.segment_steps
         self._filled = layout.window.lead

@@ -12,7 +12,9 @@ log = logging.getLogger(__name__)
 
 
 class Watchdog:
-    """Times the block of a `with`, or the part of it since the last `restart`."""
+    """Times the block of a `with`, or the part of it since the last `restart`. The acting thread
+    sets it, and the heartbeat thread calls `check`.
+    """
 
     def __init__(self) -> None:
         self.limit = ActorSettings().hung_seconds

@@ -9,49 +9,27 @@ import json
 import random
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 import click
 from harness import Result, fresh_return, learning_curve, markdown, read_summary
-from live_run import redis_command, role, running, wait_for
+from live_run import Roles, wait_for
 from matplotlib.figure import Figure
-
-from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.base.process import Stop
-from apex_mesh.common.protocol.broker import Broker, Key
-from apex_mesh.common.protocol.status import Status
 
 ROLES = "actor", "Redis", "learner"
 QUEUED_STEPS = 3072
 """More than can wait in Redis, so the actor too must be working."""
 
 
-class Run:
+class Run(Roles):
     """One of each role, so that nothing goes on until a victim is back."""
 
     def __init__(self, folder: Path, options: list[str], stack: ExitStack) -> None:
-        server, address = redis_command()
-        own = f"--run-dir={folder}", "--no-progress", "--set=learner.checkpoint_seconds=0.5"
-        self._commands = {
-            "Redis": server,
-            "actor": role("actor", address),
-            "learner": role("learner", address, *own, *options),
-        }
-        self._start = lambda name: stack.enter_context(running(*self._commands[name]))
-        self.processes = {name: self._start(name) for name in self._commands}
-        self._broker = Broker(address, Stop(), patient=False)
+        own = f"--run-dir={folder}", "--set=learner.checkpoint_seconds=0.5"
+        super().__init__(stack, [*own, *options], ["actor"])
         self._wait_for_progress()
-
-    def _read(self, key: Key) -> bytes | None:
-        assert all(process.poll() is None for process in self.processes.values()), "a role gave up"
-        with suppress(RunError):
-            return self._broker.get(key)
-        return None
-
-    def status(self) -> Status:
-        return Status.model_validate_json(wait_for(lambda: self._read("status")))
 
     def _wait_for_progress(self) -> None:
         first = self.status()
@@ -64,14 +42,14 @@ class Run:
 
     def kill(self, name: str, away: float) -> Result:
         """The recovery is the time from its new start until steps and updates are seen to rise."""
-        learner, seconds = self._read("learner"), self.status().train_seconds
+        learner, seconds = self.read("learner"), self.status().train_seconds
         self.processes[name].kill()
         self.processes[name].wait()
         time.sleep(away)
         started = time.monotonic()
-        self.processes[name] = self._start(name)
+        self.start(name)
         if name == "learner":
-            wait_for(lambda: self._read("learner") not in (None, learner))
+            wait_for(lambda: self.read("learner") not in (None, learner))
         self._wait_for_progress()
         return {"role": name, "at": seconds, "recovery": round(time.monotonic() - started, 1)}
 

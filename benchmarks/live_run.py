@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,9 +14,10 @@ import psutil
 from harness import HERE
 
 from apex_mesh.cli.private_redis import find_server
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
-from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.broker import Broker, Key
 from apex_mesh.common.protocol.status import Status
 from apex_mesh.common.runs.spec import fetch_spec
 
@@ -53,6 +54,33 @@ def redis_command() -> tuple[list[object], Address]:
         port = probe.getsockname()[1]
     command = [find_server(), "--port", port, "--bind", "127.0.0.1", "--save", ""]
     return command, Address(f"redis://127.0.0.1:{port}")
+
+
+class Roles:
+    """Redis, a learner and actors, as processes that may be killed and started again by name."""
+
+    def __init__(self, stack: ExitStack, learner_options: Iterable[str], actors: list[str]) -> None:
+        server, address = redis_command()
+        self._stack, self.processes = stack, {}
+        self._commands = {
+            "Redis": server,
+            "learner": role("learner", address, "--no-progress", *learner_options),
+        } | dict.fromkeys(actors, role("actor", address))
+        for name in self._commands:
+            self.start(name)
+        self.broker = Broker(address, Stop(), patient=False)
+
+    def start(self, name: str) -> None:
+        self.processes[name] = self._stack.enter_context(running(*self._commands[name]))
+
+    def read(self, key: Key) -> bytes | None:
+        assert all(process.poll() is None for process in self.processes.values()), "a role gave up"
+        with suppress(RunError):
+            return self.broker.get(key)
+        return None
+
+    def status(self) -> Status:
+        return Status.model_validate_json(wait_for(lambda: self.read("status")))
 
 
 @dataclass(frozen=True)

@@ -12,43 +12,31 @@ from statistics import fmean
 
 import click
 from harness import Result, markdown
-from live_run import redis_command, role, running, wait_for
-
-from apex_mesh.common.base.process import Stop
-from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.status import Status
+from live_run import Roles, wait_for
 
 CAPACITY, FROZEN_SECONDS, EVERY_SECONDS = 100_000, 120, 10
-TASK = "--env=MinAtar/Breakout-v1", f"--set=replay.capacity={CAPACITY}", "--no-progress"
+TASK = "--env=MinAtar/Breakout-v1", f"--set=replay.capacity={CAPACITY}"
 
 
 def soak(seconds: int) -> Result:
     """Resident megabytes of each process, every 10 s."""
-    server, address = redis_command()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        commands = {
-            "Redis": server,
-            "learner": role("learner", address, f"--run-dir={folder}", *TASK),
-        } | {f"actor {number}": role("actor", address) for number in (1, 2)}
-        processes = {name: stack.enter_context(running(*c)) for name, c in commands.items()}
-        broker, sizes = Broker(address, Stop()), {name: [] for name in processes}
-
-        def status() -> Status:
-            return Status.model_validate_json(wait_for(lambda: broker.get("status")))
+        run = Roles(stack, [f"--run-dir={folder}", *TASK], ["actor 1", "actor 2"])
+        sizes = {name: [] for name in run.processes}
 
         def watch(duration: int) -> None:
             for _ in range(duration // EVERY_SECONDS):
                 time.sleep(EVERY_SECONDS)
-                for name, process in processes.items():
+                for name, process in run.processes.items():
                     assert process.poll() is None, f"{name} has ended"
                     sizes[name].append(round(process.memory_info().rss / 1e6, 1))
 
-        wait_for(lambda: status().env_steps > 2 * CAPACITY)
+        wait_for(lambda: run.status().env_steps > 2 * CAPACITY)
         watch(seconds)
-        totals = status().model_dump(include={"env_steps", "updates"})
-        processes["learner"].suspend()
+        totals = run.status().model_dump(include={"env_steps", "updates"})
+        run.processes["learner"].suspend()
         watch(FROZEN_SECONDS)
-        return totals | {"queued": broker.queue_length(), "megabytes": sizes}
+        return totals | {"queued": run.broker.queue_length(), "megabytes": sizes}
 
 
 @click.command(help=__doc__)

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import click
@@ -22,6 +24,17 @@ changes_option = click.option(
     help="Change a setting, such as env.kwargs.agents=16. Repeatable.",
 )
 FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@contextmanager
+def _playing_an_env() -> Iterator[int]:
+    """What an env prints stays out of a command's result. Gives the threads that torch had."""
+    import torch
+
+    all_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with redirect_stdout(sys.stderr):
+        yield all_threads
 
 
 @click.group("apex")
@@ -118,7 +131,7 @@ def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
 @option("--video", type=FILE, help="Also film one episode, to a .gif or .mp4 file.")
 @changes_option
 @json_option
-def evaluate(
+def score_policy(
     run_dir: Path,
     episodes: int,
     seed: int,
@@ -127,10 +140,13 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Score a run's best policy on fresh episodes."""
-    from apex_mesh.cli.evaluate import describe, score_run
+    from apex_mesh.cli.evaluate import describe, evaluate
     from apex_mesh.common.base.tables import parse_assignments
 
-    score = score_run(run_dir, episodes, seed, parse_assignments(assignments), video)
+    with _playing_an_env():
+        score = evaluate(run_dir, episodes, seed, parse_assignments(assignments), video)
+    if video:
+        click.echo(f"Wrote {video}.", err=True)
     click.echo(json.dumps(score) if as_json else describe(score))
 
 
@@ -145,7 +161,9 @@ def export(run_dir: Path, output: Path, assignments: tuple[str, ...]) -> None:
     from apex_mesh.cli.export.command import export_policy
     from apex_mesh.common.base.tables import parse_assignments
 
-    click.echo(export_policy(run_dir, output, parse_assignments(assignments)))
+    with _playing_an_env():
+        description = export_policy(run_dir, output, parse_assignments(assignments))
+    click.echo(description)
 
 
 @main.command()
@@ -156,7 +174,8 @@ def check(request: Request, steps: int, as_json: bool) -> None:
     """Try an env, report its faults, and suggest how to train on it."""
     from apex_mesh.cli.check.command import check_env
 
-    report = check_env(request, steps)
+    with _playing_an_env() as all_threads:
+        report = check_env(request, steps, all_threads)
     click.echo(report.model_dump_json() if as_json else "\n".join(report.lines()))
     sys.exit(1 if report.faults else 0)
 

@@ -26,6 +26,8 @@ def python_module(name: str, *arguments: str) -> list[str]:
 
 
 class Child:
+    """Owns a process group, and a thread that relays its output. The main thread calls it."""
+
     def __init__(
         self,
         command: Sequence[str],

@@ -1,36 +1,44 @@
-"""`apex eval`."""
+"""`apex eval`, and `evaluate` for programs."""
 
-import sys
-from collections.abc import Sequence
-from contextlib import closing, redirect_stdout
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from os import PathLike
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-import torch
+from scipy.special import stdtrit
 
 from apex_mesh.cli.video import film
-from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.tables import merge, nest
 from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.policy import load_agent
 from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.folder import RunFolder
 
 
-def score_run(
-    run_dir: Path, episodes: int, seed: int, changes: Tables, video: Path | None
+def evaluate(
+    run_dir: str | PathLike[str],
+    episodes: int = 20,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    video: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    torch.set_num_threads(1)
-    with redirect_stdout(sys.stderr):  # an env may print
-        agent = load_agent(RunFolder(run_dir), changes)
-        if video:
-            film(agent, seed, video)
-            print(f"Wrote {video}.")
-        env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
-        with closing(make_batch(env, agent.task, size)) as envs:
-            returns, steps, successes = play_episodes(agent, envs, episodes, seed)
+    """Score a run's best policy, and return what `apex eval --json` prints.
+
+    `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own.
+    """
+    if episodes < 1 or seed < 0:
+        raise ConfigError(f"episodes must be 1 or more and seed 0 or more, not {episodes}, {seed}.")
+    changes = merge(*(nest(key, value) for key, value in (settings or {}).items()))
+    agent = load_agent(RunFolder(Path(run_dir)), changes)
+    if video:
+        film(agent, seed, Path(video))
+    env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
+    with closing(make_batch(env, agent.task, size)) as envs:
+        returns, steps, successes = play_episodes(agent, envs, episodes, seed)
     if not np.isfinite(returns).all():
         raise RunError(f"{env.id} paid a reward that is NaN or infinite.")
     return {
@@ -43,16 +51,10 @@ def score_run(
     }
 
 
-def confidence_interval(values: Sequence[float]) -> tuple[float, float]:
-    """Student's 95% interval for the mean.
-
-    With t = sqrt(n - 1) tan(angle), the angle's density is proportional to cos(angle)^(n - 2).
-    """
-    count, angles = len(values), np.linspace(0, np.pi / 2, 100_001)
-    mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (count - 2))
-    t = (count - 1) ** 0.5 * np.tan(np.interp(0.95 * mass[-1], mass, angles[1:]))
-    margin = float(t) * stdev(values) / count**0.5
-    return fmean(values) - margin, fmean(values) + margin
+def confidence_interval(values: Sequence[float]) -> list[float]:
+    """Student's 95% interval for the mean."""
+    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / len(values) ** 0.5
+    return [fmean(values) - margin, fmean(values) + margin]
 
 
 def describe(score: dict[str, Any]) -> str:

@@ -12,6 +12,8 @@ MOST_RESTARTS, WITHIN_SECONDS = 3, 3600
 
 
 class Supervised:
+    """Owns one child and the times of its restarts. The launcher's main thread calls it."""
+
     def __init__(self, name: str, start: Callable[[], Child]) -> None:
         self._name, self._start = name, start
         self._restarts: list[float] = []

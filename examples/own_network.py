@@ -8,8 +8,7 @@ from courier import Courier
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from apex_mesh.cli.local import train
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy, train
 
 
 class Bearings(nn.Module):

@@ -6,7 +6,7 @@ python examples/wordle.py runs/wordle WORD
 
 import click
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 
 
 @click.command()

@@ -37,6 +37,8 @@ FREE_ON_RESUME = ("env.isolate",)
 
 @dataclass(frozen=True)
 class Job:
+    """A run that has been checked and can start. Every part of the learner reads it."""
+
     config: Config[Any]
     agent: Agent[Any]
     """With its first weights, on the CPU."""

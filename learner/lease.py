@@ -26,7 +26,9 @@ return ARGV[2]
 
 
 class Lease:
-    """Each write checks and renews the lease in the same atomic step."""
+    """Owns the learner's id and the values that it has written. Any thread may call it: each write
+    checks and renews the lease in one atomic step.
+    """
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker

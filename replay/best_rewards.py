@@ -7,6 +7,8 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 class BestRewards:
+    """Owns each window's reward. It is called under the replay's lock."""
+
     def __init__(self, layout: Layout, leaves: int, count: int) -> None:
         self._layout, self._count = layout, count
         self._rewards = np.full(leaves, -np.inf, np.float32)

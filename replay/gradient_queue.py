@@ -14,6 +14,8 @@ MOST_MESSAGES = 2
 
 
 class GradientQueue:
+    """Owns the gradients not yet applied. The replay thread adds, and the batch loader takes."""
+
     def __init__(self, max_lag: int) -> None:
         self._max_lag = max_lag
         self.stale_messages = self.rejected_priorities = 0

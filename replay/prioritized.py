@@ -14,6 +14,8 @@ from apex_mesh.replay.sum_tree import SumTree
 
 
 class PrioritizedReplay:
+    """Owns the storage and the sum-tree. It has no lock: `RateLimitedReplay` guards it."""
+
     def __init__(
         self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
     ) -> None:

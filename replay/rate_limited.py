@@ -18,6 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class RateLimitedReplay:
+    """Owns the replay, its limiter and their lock. The replay thread adds, the batch loader
+    samples, and the saver's thread copies.
+    """
+
     def __init__(
         self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
     ) -> None:

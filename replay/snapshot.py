@@ -28,17 +28,23 @@ FILE_BYTES = 2**23
 
 
 class Segments(Message):
+    """One file of a snapshot."""
+
     rows: ArrayFields
     windows: ArrayFields
 
 
 class Entry(BaseModel, arbitrary_types_allowed=True):
+    """A file, as the index names it."""
+
     file: Annotated[str, Field(pattern=r"^\w+\.segments$")]
     leaves: np.ndarray
     """[segments, windows], for the file's last segments. Those before them were evicted."""
 
 
 class Index(Message):
+    """All of a snapshot that changes from one save to the next."""
+
     layout: Layout
     alpha: float
     default_priority: float
@@ -51,6 +57,10 @@ def _of_one_env(layout: Layout) -> Layout:
 
 
 class ReplaySnapshot:
+    """Owns the snapshot's folder. The saver's thread calls `save`, and `load` comes before any
+    thread starts.
+    """
+
     def __init__(self, replay: RateLimitedReplay, folder: Path) -> None:
         self._replay, self._memory = replay, replay.memory
         self._folder, self._index = folder, folder / "index"

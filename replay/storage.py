@@ -37,6 +37,8 @@ class SegmentCopy(NamedTuple):
 
 
 class Storage:
+    """Owns the rows and the compressed frames. It is called under the replay's lock."""
+
     def __init__(self, layout: Layout, slots: int, compress: bool) -> None:
         self._layout, self._compress = layout, compress
         self._images = is_image(layout.rows["obs"])

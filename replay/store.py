@@ -7,6 +7,8 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 class Sample(NamedTuple):
+    """One batch of windows."""
+
     keys: Array
     """Each window's serial number. Unlike its leaf, it is never used again."""
     rows: Arrays
@@ -18,6 +20,8 @@ class Sample(NamedTuple):
 
 
 class ReplayStats(NamedTuple):
+    """What the status says of the replay."""
+
     warm: bool = True
     size: int = 0
     nbytes: int = 0

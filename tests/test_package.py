@@ -49,7 +49,7 @@ def test_a_layer_of_common_imports_none_above_it(layer):
 
 def test_common_holds_only_its_layers_and_agents_only_the_algorithms():
     def contents(folder):
-        return {path.name for path in (ROOT / folder).glob("[!_]*")} - {"py.typed"}
+        return {path.name for path in (ROOT / folder).glob("[!_]*")}
 
     assert contents("common") == set(LAYERS)
     algorithms = {f"{place.partition('.')[0]}.py" for place in AGENTS.values()}
@@ -57,17 +57,17 @@ def test_common_holds_only_its_layers_and_agents_only_the_algorithms():
 
 
 @pytest.mark.parametrize(
-    ("module", "library"), [("replay.drain", "torch"), ("actor.loop", "numba")]
+    ("module", "library"), [("", "torch"), (".replay.drain", "torch"), (".actor.loop", "numba")]
 )
 def test_a_role_does_not_load_what_it_has_no_use_for(module, library):
-    code = f"import sys, apex_mesh.{module}; print({library!r} in sys.modules)"
+    code = f"import sys, apex_mesh{module}; print({library!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 @pytest.fixture
 def wheel(tmp_path):
     source = tmp_path / "source"
-    for package in MAY_IMPORT:
+    for package in *MAY_IMPORT, "api":
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__py*"))
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
@@ -80,6 +80,7 @@ def wheel(tmp_path):
 def test_the_wheel_holds_every_source_and_data_file(wheel):
     files = (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.*"))
     expected = {f"apex_mesh/{p.relative_to(ROOT)}" for p in files if "__pycache__" not in p.parts}
+    expected |= {"apex_mesh/__init__.py", "apex_mesh/py.typed"}
     assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in n} == expected
 
 

@@ -1,12 +1,10 @@
 """Puts the trial and the advice together as a report."""
 
 import shlex
-import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from math import ceil, inf
 from typing import Any
 
-import torch
 from pydantic import BaseModel
 
 from apex_mesh.cli.check.advice import acting_seconds, learner_appetite, suggest_settings
@@ -23,6 +21,8 @@ NONE_ENDED = "none ended. If they never do, set evaluation.max_steps to the leng
 
 
 class Report(BaseModel):
+    """What `apex check` prints."""
+
     env: str
     observation_space: str
     action_space: str
@@ -59,15 +59,12 @@ class Report(BaseModel):
         return [f"{name:14}{value}" for name, value in rows.items() if value]
 
 
-def check_env(request: Request, steps: int) -> Report:
-    all_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with redirect_stdout(sys.stderr):  # an env may print
-        asked, task = meet_env(asked_settings(request))
-        best_fit = agents_for(task.actions.kind)[0]
-        config, task = fresh_config(merge(nest("agent.name", best_fit), asked), task)
-        with closing(open_env(config.env)) as env:
-            trial = play_at_random(env, task, steps, MOST_SECONDS)
+def check_env(request: Request, steps: int, all_threads: int) -> Report:
+    asked, task = meet_env(asked_settings(request))
+    best_fit = agents_for(task.actions.kind)[0]
+    config, task = fresh_config(merge(nest("agent.name", best_fit), asked), task)
+    with closing(open_env(config.env)) as env:
+        trial = play_at_random(env, task, steps, MOST_SECONDS)
     agent = agent_class(config.agent.name)(config, task)
     env_seconds = max(trial.seconds / max(1, trial.steps), 1e-9)
     step_seconds = env_seconds + acting_seconds(agent)

@@ -10,11 +10,15 @@ from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.make import Env, five_values
+from apex_mesh.common.envs.spaces import parts_of
 from apex_mesh.common.envs.task import MASK, TaskSpec, find_mask
+from apex_mesh.common.protocol.wire import Array
 
 
 @dataclass
 class Trial:
+    """What random play has shown so far."""
+
     steps: int = 0
     seconds: float = 0.0
     """Spent in the env."""
@@ -69,8 +73,9 @@ def _look(
 ) -> dict[str, Any]:
     if not isinstance(info, dict):
         raise ConfigError(f"The info is {info!r}, and not a dict.")
-    if fault := _fault(task.observation_space, observation, "The observation"):
-        trial.note(fault.partition(":")[0], fault)
+    for part in parts_of(task.observation_space, observation):
+        if fault := _fault(*part):
+            trial.note(fault.partition(":")[0], fault)
     task.observe(step := task.blank_step(1), 0, observation, info)
     if task.masked and not over and not step[MASK].any():
         trial.note("no action", "The action mask allows nothing, but the episode goes on.")
@@ -82,17 +87,8 @@ def _look(
     return step
 
 
-def _fault(space: Space[Any], value: Any, name: str) -> str | None:
-    """Unlike `space.contains`, it names the part, and lets another dtype pass as training does."""
-    if isinstance(space, spaces.Dict) and (absent := space.keys() - set(value)):
-        raise ConfigError(f"{name} lacks the key {min(absent)!r}.")
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        faults = (_fault(part, value[key], f"{name}[{key!r}]") for key, part in parts)
-        return next(filter(None, faults), None)
-    array = np.asarray(value)
-    if array.shape != space.shape:
-        raise ConfigError(f"{name} has shape {array.shape}, but its space has {space.shape}.")
+def _fault(name: str, space: Space[Any], array: Array) -> str | None:
+    """Unlike `space.contains`, it lets another dtype pass, as training does."""
     if not np.isfinite(array).all():
         return f"{name} holds NaN or infinity."
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":

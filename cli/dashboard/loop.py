@@ -50,6 +50,8 @@ class Visdom:
 
 
 class Dashboard:
+    """Owns the page's windows. The main thread draws the plots, and another shows the frames."""
+
     def __init__(self, broker: Broker, visdom: Visdom, stop: Stop) -> None:
         self._broker, self._visdom, self._stop = broker, visdom, stop
         self._drawn: bytes | None = None

@@ -15,6 +15,8 @@ WIDTH, HEIGHT = 380, 250
 
 
 class Plot(NamedTuple):
+    """One window of the dashboard."""
+
     title: str
     lines: dict[str, str]
     """The label of each series."""

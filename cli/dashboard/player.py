@@ -16,6 +16,8 @@ WEIGHTS_SECONDS = 5.0
 
 
 class Player:
+    """Owns an env that renders, and an agent. The dashboard's frame thread calls it."""
+
     def __init__(self, broker: Broker, spec: RunSpec, imports: Collection[str]) -> None:
         self._broker, self._spec = broker, spec
         for module in imports:

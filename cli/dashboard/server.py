@@ -21,6 +21,8 @@ READY = "ready"
 
 
 class Server:
+    """Owns a visdom process. The dashboard's main thread calls it."""
+
     def __init__(self, display: Display, folder: Path, stop: Stop) -> None:
         self._place, self._stop = f"{display.host}:{display.port}", stop
         self._command = python_module(__name__, display.host, str(display.port), str(folder))

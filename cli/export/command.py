@@ -2,11 +2,10 @@
 
 import io
 import logging
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from contextlib import closing, redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +57,6 @@ def export_policy(run_dir: Path, output: Path, changes: Tables) -> str:
     """Returns a description of the file. It is written only if it passes the check."""
     if (suffix := output.suffix.lower()) not in FORMATS:
         raise ConfigError(f"The name {output.name!r} must end in {' or '.join(FORMATS)}.")
-    torch.set_num_threads(1)
     agent = load_agent(RunFolder(run_dir), changes)
     columns = input_columns(agent)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
@@ -90,7 +88,7 @@ def check(run: Runner, agent: Agent[Any]) -> None:
     rng, over = np.random.default_rng(0), True  # the same draws as the policy's
     space = task.actions.space
     slack = 1e-4 * (space.high - space.low) if task.actions.kind == "Box" else 0
-    with redirect_stdout(sys.stderr), closing(policy.make_env()) as env:  # an env may print
+    with closing(policy.make_env()) as env:
         for number in range(CHECKED_STEPS):
             if over:
                 (observation, info), reward = env.reset(seed=number), 0.0

@@ -32,7 +32,7 @@ from apex_mesh.common.rl.value_losses import double_q_value, huber, sequence_pri
 
 class DhcSettings(LadderSettings, SequenceSettings):
     n_step: PositiveInt = 2
-    """Steps of real reward in each target."""
+    """The n of n-step returns."""
     sequence: PositiveInt = 4
     """Steps that one sample learns from, for every member of the team."""
     stride: PositiveInt = 4
@@ -46,7 +46,7 @@ class DhcSettings(LadderSettings, SequenceSettings):
     head_width: PositiveInt = 16
     """The width of each head, and of the message that they make together."""
     sympathy: NonNegativeFloat = 0.0
-    """Each member also learns from this share of the rewards of the neighbours that it hears."""
+    """The weight of its neighbours' rewards in each member's training reward."""
     focus: NonNegativeFloat = 0.0
     """For views centred on their member: a cell is scaled by `(1 + its distance) ^ -focus`."""
     shortcut: bool = False

@@ -26,7 +26,7 @@ from apex_mesh.common.rl.windows import push_frame
 
 class DpgSettings(CriticSettings, ValueSettings):
     noise: tuple[NonNegativeFloat, NonNegativeFloat] = (0.6, 0.05)
-    """The deviation of the noise on actions, at the two ends of the fleet. Actions span 2."""
+    """The action noise's deviation in the most and least exploring env. Actions lie in [-1, 1]."""
     target_noise: NonNegativeFloat = 0.2
     """The deviation of the noise on the target's action."""
     target_noise_clip: NonNegativeFloat = 0.5

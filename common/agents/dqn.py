@@ -18,7 +18,7 @@ from apex_mesh.common.rl.windows import push_frame
 
 class DqnSettings(ValueSettings):
     n_step: PositiveInt = 1
-    """Steps of real reward in each target."""
+    """The n of n-step returns."""
     epsilon_steps: PositiveFloat = 5000.0
     """Epsilon is `epsilon_steps / (epsilon_steps + the run's env steps)`, so it halves by then."""
     final_epsilon: Share = 0.02

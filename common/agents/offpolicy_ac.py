@@ -35,7 +35,7 @@ class OffPolicyAcSettings(CriticSettings, ReturnSettings):
     gamma: Share = 0.95
     """The discount per step."""
     n_step: PositiveInt = 1
-    """Steps of real reward in each target. Only the first has an importance weight."""
+    """The n of n-step returns. Only the first has an importance weight."""
     n_value: PositiveInt = 50
     """Updates of the critic in a round."""
     n_policy: PositiveInt = 50
@@ -47,7 +47,7 @@ class OffPolicyAcSettings(CriticSettings, ReturnSettings):
     critic_aware: bool = True
     """Weigh the policy's loss by exp(-A^2), to trust the critic less where it is surprised."""
     interpolation: Share = 0.5
-    """The share of the policy's loss that holds it near the last round's. 0 switches that off."""
+    """The weight, lambda, of the cross-entropy to the last round's policy. 0 turns it off."""
     entropy_bonus: NonNegativeFloat = 0.01
     """The weight of the policy's entropy in its loss, eta."""
     decay: NonNegativeFloat = 0.001

@@ -38,7 +38,7 @@ from apex_mesh.common.rl.windows import push_frame, stack_times
 
 class R2d2Settings(LadderSettings, SequenceSettings):
     rescaling: NonNegativeFloat = 1e-3
-    """The linear term of h, the function that squashes values."""
+    """The linear coefficient of the value rescaling h."""
 
 
 class Inputs(NamedTuple):

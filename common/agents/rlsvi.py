@@ -29,13 +29,13 @@ from apex_mesh.common.rl.windows import push_frame
 
 class RlsviSettings(ValueSettings):
     n_step: PositiveInt = 1
-    """Steps of real reward in each target."""
+    """The n of n-step returns."""
     members: PositiveInt = 10
     """Networks in the ensemble. Each takes its own batch of `replay.batch_size`."""
     prior_variance: NonNegativeFloat = 1.0
-    """Its root multiplies each member's frozen random network. 0 switches priors off."""
+    """The prior's variance, whose root scales each member's frozen network. 0 turns priors off."""
     noise_variance: NonNegativeFloat = 0.0
-    """Of the noise that each member sees on each reward. It is drawn once, and stored."""
+    """The variance of each member's reward noise, drawn once per transition."""
 
 
 class Ensemble(nn.Module):

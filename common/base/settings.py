@@ -41,7 +41,7 @@ class RunSettings(Section):
     device: DeviceName = "auto"
     """Where the learner trains: `cpu`, `cuda`, `cuda:1`, or `auto` for CUDA when present."""
     preset: str | None = None
-    """The preset under all other settings. Unset, it is chosen from the env."""
+    """The preset that other settings override. Unset, it is chosen from the env."""
     init_from: str | None = None
     """A run folder whose best policy gives a new run its first weights."""
 
@@ -69,13 +69,13 @@ class EnvSettings(Section):
     normalize_rewards: bool = False
     """Learn from rewards divided by the root mean square of all so far that were not 0."""
     sticky_actions: Share = 0.25
-    """Atari: the chance in each tick that the action before is repeated."""
+    """Atari: the probability, per frame, of repeating the previous action."""
     noops: NonNegativeInt = 30
-    """Atari: a game starts with up to this many ticks of doing nothing."""
+    """Atari: the most no-op frames at the start of a game."""
     life_loss: bool = False
     """Atari: value targets end where a life is lost. Games are still played and scored whole."""
     max_frames: PositiveInt = 108_000
-    """Atari: a game times out after this many ticks."""
+    """Atari: an episode is truncated after this many frames."""
 
 
 class AgentSettings(Section):
@@ -99,7 +99,7 @@ class NetworkSettings(Section):
     layer_norm: bool = True
     """Normalise each shared dense layer."""
     streams: tuple[PositiveInt, ...] = ()
-    """Widths of the dense layers that the value and the advantages each have to themselves."""
+    """Layer widths of the dueling head's value and advantage streams."""
 
 
 OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd"]
@@ -121,18 +121,18 @@ class OptimizerSettings(Section):
     weight_decay: NonNegativeFloat = 0.0
     """Pulls weights towards zero."""
     max_grad_norm: PositiveFloat = 40.0
-    """Longer gradients are scaled down to this length."""
+    """Gradients are clipped to this norm."""
 
 
 class ReplaySettings(Section):
     capacity: PositiveInt = 200_000
-    """Env steps held. The oldest segment goes first."""
+    """The replay buffer's size in env steps. The oldest are overwritten first."""
     warmup: PositiveInt = 1000
     """Env steps to collect before the first update."""
     batch_size: PositiveInt = 256
     """Samples in one update."""
     samples_per_insert: NonNegativeFloat = 8.0
-    """The replay ratio: samples learned from per env step. 0 lets both sides run freely."""
+    """The replay ratio: samples trained on per env step. 0 turns the rate limiter off."""
     alpha: Share = 0.6
     """The exponent on priorities. 0 samples uniformly."""
     priority_offset: PositiveFloat = 1e-5
@@ -176,13 +176,13 @@ class LearnerSettings(Section):
     publish_every: PositiveInt = 10
     """The fewest updates between two publications of the weights."""
     max_lag: NonNegativeInt = 16
-    """Where actors send gradients, one from weights more updates old than this is dropped."""
+    """`a3c`: gradients whose policy lag exceeds this many updates are dropped."""
     threads: NonNegativeInt = 1
     """CPU threads for torch. 0 leaves the choice to torch."""
     prefetch: Annotated[int, Field(ge=0, le=12)] | None = None
     """Threads that build batches ahead of the updates. Unset, it is chosen from the device."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Of the hidden layers. `auto` is `bfloat16` for convolutions on a GPU that has it."""
+    """The hidden layers' precision. `auto` is `bfloat16` for convolutions on a GPU with it."""
     cuda_graph: bool = True
     """On a GPU, record an update's kernels once and replay them."""
     checkpoint_seconds: PositiveFloat = 60.0
@@ -199,7 +199,7 @@ class EvaluationSettings(Section):
     envs: PositiveInt = 5
     """Episodes played side by side, each in an env of its own."""
     max_steps: PositiveInt = 10_000
-    """An evaluation episode is cut off, and scored, after this many steps."""
+    """Evaluation episodes are truncated after this many steps."""
     every: PositiveInt = 100
     """The fewest updates between two evaluations."""
     average: NonNegativeInt = 50
@@ -214,7 +214,7 @@ class CurriculumSettings(Section):
     enabled: bool = True
     """Work through the env's levels, if it has any. Evaluation always plays the full task."""
     success: Share = 0.9
-    """The share of near-greedy episodes that must succeed to pass a level."""
+    """The success rate that passes a level, in the half of the envs that explore least."""
     episodes: PositiveInt = 200
     """How many of a level's latest episodes that share is taken over."""
     review: Share = 0.2

@@ -1,10 +1,13 @@
 """Gymnasium spaces as plain data, so that a saved policy opens without its env."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.protocol.wire import Array
 
 
 def describe(space: Space[Any]) -> dict[str, Any]:
@@ -42,3 +45,18 @@ def rebuild(data: dict[str, Any]) -> Space[Any]:
         case "Dict":
             return spaces.Dict([(key, rebuild(part)) for key, part in data["parts"]])
     raise ValueError(f"unknown space {data['type']!r}")
+
+
+def parts_of(
+    space: Space[Any], value: Any, name: str = "The observation"
+) -> Iterator[tuple[str, Space[Any], Array]]:
+    """Each array in a value, with its name and its space. Refuses one absent or misshapen."""
+    if isinstance(space, spaces.Dict) and (absent := space.keys() - set(value)):
+        raise ConfigError(f"{name} lacks the key {min(absent)!r}.")
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from parts_of(part, value[key], f"{name}[{key!r}]")
+    elif (array := np.asarray(value)).shape != space.shape:
+        raise ConfigError(f"{name} has shape {array.shape}, but its space has {space.shape}.")
+    else:
+        yield name, space, array

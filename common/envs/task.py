@@ -14,7 +14,7 @@ from apex_mesh.common.envs.actions import Actions, is_team
 from apex_mesh.common.envs.curriculum import Levels, checked_levels
 from apex_mesh.common.envs.isolated import open_env
 from apex_mesh.common.envs.make import Env, first_reset
-from apex_mesh.common.envs.spaces import describe, rebuild
+from apex_mesh.common.envs.spaces import describe, parts_of, rebuild
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
 
@@ -23,6 +23,8 @@ MASK = "action_mask"
 
 @dataclass(frozen=True)
 class TaskSpec:
+    """An env's spaces, and what it declares about masks, levels and actions."""
+
     observation_space: Space[Any]
     action_space: Space[Any]
     masked: bool = False
@@ -118,17 +120,17 @@ class TaskSpec:
         """Copy what one env has returned into its place in `step`, which has its reward."""
         if self.masked:
             step[MASK][index] = self.actions.legal(find_mask(observation, info))
+        shown = observation
         if self.actions.kind == "team":
             step["rewards"][index] = info.get("rewards", step["reward"][index])
             for name in "present", "neighbours":
                 step[name][index] = observation[name]
-            observation = observation["views"]
+            shown = observation["views"]
         elif not isinstance(self.observation_space, spaces.Box):
-            observation = spaces.flatten(self.observation_space, observation)
-        if np.shape(observation) != self.observation.shape:  # NumPy would broadcast some
-            shapes = f"{np.shape(observation)}, but its space has {self.observation.shape}"
-            raise ValueError(f"The observation has shape {shapes}.")
-        step["obs"][index] = observation
+            shown = spaces.flatten(self.observation_space, observation)
+        if np.shape(shown) != self.observation.shape:  # NumPy would broadcast some
+            list(parts_of(self.observation_space, observation))  # raises, and names the part
+        step["obs"][index] = shown
 
 
 def _features(env: Env, actions: Actions) -> Array | None:

@@ -58,6 +58,8 @@ class Signals:
 
 
 class Broker:
+    """Owns a pool of connections to Redis. Any thread may call it."""
+
     def __init__(self, address: Address, stop: Stop, patient: bool = True) -> None:
         """Once Redis has answered, a `patient` broker waits for it for as long as it takes."""
         self.run, self._stop = address.run, stop

@@ -24,6 +24,8 @@ class RunSpec(Message):
 
 
 class Weights(Message):
+    """One version of the policy."""
+
     plan: Id
     version: str
     """The learner's id and its update count. Versions are equal or not; they have no order."""
@@ -36,6 +38,8 @@ class Weights(Message):
 
 
 class Experience(Message):
+    """Segments of rows from one actor, with the episodes that ended in them."""
+
     plan: Id
     actor: Id
     serial: Annotated[int, Field(ge=0, lt=2**63)]

@@ -28,6 +28,8 @@ class Counters(BaseModel):
 
 
 class ActorStats(BaseModel):
+    """What an actor says of itself."""
+
     actor: str
     host: str
     exploration: list[float]
@@ -41,10 +43,14 @@ class ActorStats(BaseModel):
 
 
 class ActorStatus(ActorStats):
+    """The same, with what the learner knows of that actor."""
+
     weight_lag: int | None
 
 
 class Status(Counters):
+    """The fields that docs/reference.md lists."""
+
     format: int = 1
     state: State
     env: str

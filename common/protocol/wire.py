@@ -32,6 +32,8 @@ class NotFinite(BadMessage):
 
 
 class Message(BaseModel):
+    """Anything that is sent or saved."""
+
     model_config = ConfigDict(
         arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False, populate_by_name=True
     )

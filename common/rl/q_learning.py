@@ -19,9 +19,9 @@ from apex_mesh.common.rl.windows import Returns, rows_at
 
 class LadderSettings(Section):
     epsilon: Share = 0.4
-    """The chance of a random action in the env that explores most."""
+    """The largest epsilon of any env."""
     epsilon_spread: NonNegativeFloat = 7.0
-    """Env i of N in the fleet explores with `epsilon ^ (1 + epsilon_spread * i / (N - 1))`."""
+    """Env i of all actors' N explores with `epsilon ^ (1 + epsilon_spread * i / (N - 1))`."""
 
     def epsilons(self, ladder: Array) -> Array:
         return self.epsilon ** (1 + self.epsilon_spread * ladder)

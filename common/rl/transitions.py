@@ -30,7 +30,7 @@ class RewardSettings(AgentSettings):
 
 class ReturnSettings(RewardSettings):
     n_step: PositiveInt = 3
-    """Steps of real reward in each target."""
+    """The n of n-step returns."""
 
     def returns(self, rows: Arrays, window: Window) -> Returns:
         """For every row that is learned from, in one window or in a whole segment."""

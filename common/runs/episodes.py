@@ -11,6 +11,8 @@ from apex_mesh.common.envs.interface import EnvBatch
 
 
 class Episodes(NamedTuple):
+    """The results of an evaluation, with an entry for each episode."""
+
     returns: list[float]
     steps: list[int]
     successes: list[bool]

@@ -18,6 +18,8 @@ MAX_FILE_BYTES = 16 * 2**30
 
 
 class SavedPolicy(Message):
+    """All that `load_policy` needs."""
+
     config: dict[str, Any]
     task: dict[str, Any]
     updates: int
@@ -28,6 +30,8 @@ class SavedPolicy(Message):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths of a run's files."""
+
     path: Path
 
     @property

@@ -15,6 +15,8 @@ from apex_mesh.common.base.tables import merge
 
 @dataclass(frozen=True)
 class Preset:
+    """A named set of settings for one agent."""
+
     name: str
     about: str
     envs: list[str]

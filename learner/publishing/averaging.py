@@ -10,6 +10,8 @@ from apex_mesh.common.protocol.messages import Weights
 
 
 class WeightAverage:
+    """Owns the average. The periodic tasks call it."""
+
     def __init__(self, horizon: int, first: Weights) -> None:
         """The average spans about `horizon` updates, and forgets `first` at the next `add`."""
         self._horizon, self._start = horizon, first.updates

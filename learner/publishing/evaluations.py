@@ -29,6 +29,8 @@ def first_is_affordable(status: Status, settings: EvaluationSettings) -> bool:
 
 
 class Evaluations:
+    """Owns the averaged weights, the scores and the saved policy. The periodic tasks call it."""
+
     def __init__(self, job: Job, broker: Broker, lease: Lease, first: Weights) -> None:
         self._job, self._broker, self._lease = job, broker, lease
         self._settings = job.config.evaluation

@@ -52,6 +52,8 @@ def _seconds(point: dict[str, float]) -> float:
 
 
 class MetricsLog:
+    """Owns metrics.jsonl, the TensorBoard files and the curves. The reporter calls it."""
+
     def __init__(self, job: Job) -> None:
         self._job, self._path = job, job.folder.metrics
         self._curves = Curves()

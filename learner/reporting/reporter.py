@@ -17,6 +17,8 @@ log, progress = logging.getLogger(__name__), logging.getLogger("apex_mesh.progre
 
 
 class Reporter:
+    """Owns the latest status, summary.json and the metrics log. `step` is a periodic task."""
+
     def __init__(self, job: Job, broker: Broker, lease: Lease, monitor: Monitor) -> None:
         self._folder, self._broker, self._lease, self._monitor = job.folder, broker, lease, monitor
         self._metrics_log = MetricsLog(job)

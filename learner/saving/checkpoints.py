@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Checkpoint(Message):
+    """All that a run resumes from, besides its replay."""
+
     counters: Counters
     agent: ArrayFields
     random: ArrayFields = Field(default_factory=dict)

@@ -80,6 +80,10 @@ def batch_columns(arrays: Arrays, image: Column) -> Columns:
 
 
 class BatchLoader:
+    """Owns the batch buffers. Prefetch threads repeat `step`, and the training thread calls `take`
+    and `give_back`.
+    """
+
     def __init__(
         self, agent: Agent[Any], replay: Store, counters: Counters, threads: int, held: int
     ) -> None:

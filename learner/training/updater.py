@@ -16,6 +16,8 @@ from apex_mesh.learner.training.batches import BatchBuffer
 
 
 class Outcome(NamedTuple):
+    """The result of an update, on the host."""
+
     buffer: BatchBuffer
     """The device is done with it."""
     metrics: dict[str, float]
@@ -33,6 +35,8 @@ def choose_precision(agent: Agent[Any]) -> torch.dtype:
 
 
 class Updater:
+    """Owns the CUDA graphs and the updates under way. The training thread calls it."""
+
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent, device, precision = agent, agent.device, choose_precision(agent)
         self._autocast: Callable[[], AbstractContextManager[Any]] = nullcontext

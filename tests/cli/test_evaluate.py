@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import apex_mesh
 from apex_mesh.cli.__main__ import main
 from apex_mesh.cli.evaluate import confidence_interval
+from apex_mesh.common.base.errors import ConfigError
 
 
 def test_it_reports_steps_and_success_and_takes_other_settings(rig):
@@ -65,3 +67,13 @@ def test_a_video_that_cannot_be_made_is_explained(rig, env, name, message):
 )
 def test_a_picture_that_would_be_misread_is_refused(rig, argument, message):
     assert message in film(rig, "support.awkward:Film", "a.gif", f"env.kwargs.{argument}").output
+
+
+def test_the_function_returns_what_the_command_prints(rig):
+    rig.learner(env="Constant").save()
+    options = "--episodes=3", "--set=env.kwargs.length=2", "--json"
+    printed = CliRunner().invoke(main, ["eval", str(rig.folder / "run"), *options]).stdout
+    found = apex_mesh.evaluate(rig.folder / "run", episodes=3, settings={"env.kwargs.length": 2})
+    assert (found, found["returns"]) == (json.loads(printed), [2, 2, 2])
+    with pytest.raises(ConfigError, match="episodes must be"):
+        apex_mesh.evaluate(rig.folder / "run", episodes=0)

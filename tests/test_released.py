@@ -1,0 +1,66 @@
+"""Run folders and programs as releases had them. Never rewrite one: add a folder for a new one."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from apex_mesh.common.agents import kit
+from apex_mesh.common.agents.dqn import Dqn
+from apex_mesh.common.policy import load_policy
+from apex_mesh.learner.job import prepare_job
+from apex_mesh.learner.options import Request
+from support.commands import read_metrics, read_summary
+from support.examples import commands_in, corridor_policy, courier_success
+from support.parts import make_agent
+from support.rig import run_with_actor
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.mark.parametrize("old", sorted(RELEASED.glob("*/run")), ids=lambda p: p.parent.name)
+def test_a_run_folder_opens_and_resumes_whole(rig, old, caplog):
+    folder, before = shutil.copytree(old, rig.folder / "run"), read_summary(old)
+    policy = load_policy(folder)
+    env = policy.make_env()
+    assert policy.act(*env.reset(seed=0)) in env.action_space
+
+    goal = {"stop.max_updates": before["updates"] + 10}
+    learner = rig.learner_for(prepare_job(Request(folder, flags=goal), rig.address.run))
+    assert learner.intake.store.stats().size == before["replay_size"] > 0
+    assert learner.agent.optimizer.steps == learner.counters.updates == before["updates"]
+    assert "WARNING" not in caplog.text
+    status = run_with_actor(rig, learner)
+    assert (status.state, status.best_return >= before["best_return"]) == ("finished", True)
+    assert read_metrics(folder)[0] == read_metrics(old)[0]
+
+
+@pytest.fixture
+def as_released(commands, tmp_path):
+    commands.folder = shutil.copytree(RELEASED / "format-1/examples", tmp_path / "examples")
+    return partial(commands_in, commands.folder)
+
+
+@pytest.mark.parametrize("name", ["own_network.py", "own_agent.py"])
+def test_a_program_runs_unchanged(commands, as_released, name):
+    assert courier_success(commands, as_released(name)) > 0.6
+
+
+def test_a_producer_runs_unchanged(commands, as_released, rig):
+    assert corridor_policy(commands, as_released("producer.py"), rig) == [1] * 6
+
+
+def test_the_kit_keeps_its_names():
+    names = "Agent AgentSettings Context Decision Lesson Optimizer Torso ValueSettings Window "
+    names += "copy_weights frozen_copy push_frame transitions"
+    assert set(names.split()) <= set(kit.__all__)
+
+
+def test_an_agent_without_replay_may_define_digest_columns():
+    class Released(Dqn):
+        def digest_columns(self):
+            return {"gradient": kit.Column(dtype="float32")}
+
+    agent = make_agent("Constant", "agent.name=dqn")
+    assert Released(agent.config, agent.task).layout().gradients.keys() == {"gradient"}
