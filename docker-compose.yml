@@ -76,6 +76,7 @@ services:
     command: apex-actor
     environment:
       <<: *address
+      APEX_ENVS:
       APEX_IMPORT:
     healthcheck:
       test: apex status --json | grep -q "\"host\":\"$$(cat /etc/hostname)\""

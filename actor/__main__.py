@@ -6,7 +6,14 @@ from contextlib import suppress
 
 import click
 
-from apex_mesh.common.base.options import Address, import_option, redis_options
+from apex_mesh.common.base.options import (
+    MOST_ENVS,
+    Address,
+    import_option,
+    local_option,
+    option,
+    redis_options,
+)
 from apex_mesh.common.base.process import Stopped, start_role
 
 log = logging.getLogger("apex_mesh.actor")
@@ -15,7 +22,13 @@ log = logging.getLogger("apex_mesh.actor")
 @click.command("apex-actor")
 @redis_options
 @import_option
-def main(address: Address, imports: tuple[str, ...]) -> None:
+@option(
+    "--envs",
+    type=click.IntRange(1, MOST_ENVS),
+    help="The most copies of the env, evaluation included (the run's own number).",
+)
+@local_option
+def main(address: Address, imports: tuple[str, ...], envs: int | None, local: bool) -> None:
     """Run one actor. It takes its settings from Redis, and may start before the learner."""
     stop = start_role("actor")
     # These libraries count the host's cores, not the container's, and read this once.
@@ -27,7 +40,7 @@ def main(address: Address, imports: tuple[str, ...]) -> None:
         broker = Broker(address, stop)
         # Read before the slow imports, so that a run that ends during them still ends this actor.
         signals = broker.signals()
-        if not signals.learner:
+        if not (signals.learner or local):
             log.info("Waiting for the learner of run %r at %s.", address.run, broker.place)
 
         import torch
@@ -36,9 +49,9 @@ def main(address: Address, imports: tuple[str, ...]) -> None:
         from apex_mesh.common.base.modules import import_module
 
         torch.set_num_threads(1)
-        for module in imports:
+        for module in () if local else imports:  # there the learner reports a faulty one
             import_module(module)
-        Actor(broker, stop, imports, signals.finished).run()
+        Actor(broker, stop, imports, signals.finished, envs).run()
 
 
 if __name__ == "__main__":

@@ -1,16 +1,22 @@
-"""Steps an actor's envs with its agent, and turns what happens into messages."""
+"""Chooses the actions of the training episodes, and turns what happens into messages."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from apex_mesh.actor.acting import Acting, Copies
 from apex_mesh.actor.levels import LevelSampler
 from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.envs.curriculum import Results
 from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.envs.pool import WorkerPool
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.rl.rewards import in_unit
+
+LINGER_SECONDS = 0.1
+"""How long a full segment waits for others to share its message."""
 
 
 class Collected(NamedTuple):
@@ -20,6 +26,7 @@ class Collected(NamedTuple):
     windows: Arrays
     gradients: Arrays
     returns: list[float]
+    greedy_returns: list[float]
     successes: list[bool]
     results: Results
 
@@ -33,52 +40,81 @@ def ladder_positions(rank: int, actors: int, envs: int) -> Array:
 
 
 class Collector:
-    """Owns the training envs' episodes and the agent's acting state. The acting thread calls it."""
+    """Owns the training episodes: their states, returns and rows. The acting thread calls it."""
 
-    def __init__(self, agent: Agent[Any], envs: EnvBatch, rng: np.random.Generator) -> None:
+    def __init__(
+        self, agent: Agent[Any], envs: EnvBatch | WorkerPool, rng: np.random.Generator
+    ) -> None:
+        """It writes the envs' `levels` and reads their `successes`, but never steps them."""
         self._agent, self._envs, self._layout = agent, envs, agent.layout()
-        self._writer = SegmentWriter(self._layout)
+        self._acting, self._writer = (
+            Acting(agent, envs.size),
+            SegmentWriter(self._layout, envs.size),
+        )
         levels, curriculum = agent.task.levels, agent.config.curriculum
-        taught = levels and curriculum.enabled
-        self.level_sampler = LevelSampler(levels, curriculum.review, envs, rng) if taught else None
-        self._step = envs.reset(int(rng.integers(2**30)))
-        self._state = agent.initial_state(envs.size)
+        self.level_sampler: LevelSampler | None = None
+        if levels and curriculum.enabled:
+            self.level_sampler = LevelSampler(levels, curriculum.review, envs.levels, rng)
         self._totals = np.zeros(envs.size)
         self._returns: list[float] = []
+        self._greedy_returns: list[float] = []
         self._successes: list[bool] = []
+        self._due: float | None = None
         self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
 
     def explore(self, rank: int, actors: int, env_steps: int) -> None:
-        places = ladder_positions(rank, actors, self._envs.size)
-        exploration = self._agent.exploration(places, env_steps)
+        positions = ladder_positions(rank, actors, self._envs.size)
+        exploration = self._agent.exploration(positions, env_steps)
         self.context = Context(self._rng, exploration)
-        if self.level_sampler:  # the half of the fleet that explores least counts
-            middle = np.array([min(0.5, actors * self._envs.size - 1)], float)
-            self.level_sampler.counted = exploration <= self._agent.exploration(middle, env_steps)
+        # The half of the fleet that explores least, or its only env.
+        middle = np.array([min(0.5, actors * self._envs.size - 1)], float)
+        self._greedy = exploration <= self._agent.exploration(middle, env_steps)
 
-    def step(self) -> Collected | None:
-        """Step every env once. Returns a message's content whenever the segments are full."""
-        action, self._state, extras = self._agent.act(self._step, self._state, self.context)
-        segments = self._writer.append(self._step | extras | {"action": action})
-        self._step = step = self._envs.step(action)
-        self._totals += step["reward"]
+    def act(self, copies: Copies, step: Arrays) -> Array:
+        """Record the rows that have come from `copies`, and return their next actions."""
+        self._totals[copies] += step["reward"]
         if step["last"].any():
-            self._end_episodes(np.flatnonzero(step["last"]).tolist())
-        return None if segments is None else self._collected(segments)
+            self._end_episodes(np.arange(self._envs.size)[copies][step["last"]])
+        action, extras = self._acting.act(copies, step, self.context)
+        self._writer.append(copies, step | extras | {"action": action})
+        return action
 
-    def _end_episodes(self, ended: list[int]) -> None:
+    def pause(self, copy: int) -> None:
+        """A copy leaves training for now. An episode under way is truncated, and never scored."""
+        self._writer.truncate(copy)
+        self._totals[copy] = 0
+
+    def take(self) -> Collected | None:
+        """A message's content, if one is full or has waited long enough.
+
+        A gradient always takes a full one, so that its batch has the size that was set.
+        """
+        if not (ready := self._writer.ready):
+            return None
+        if ready < self._layout.envs:
+            self._due = self._due or time.monotonic() + LINGER_SECONDS
+            if self._layout.gradients or time.monotonic() < self._due:
+                return None
+        self._due = None
+        return self._collected(self._writer.take(self._layout.envs))
+
+    def _end_episodes(self, ended: Array) -> None:
+        greedy, successes = ended[self._greedy[ended]], self._envs.successes
         self._returns += self._totals[ended].tolist()
+        self._greedy_returns += self._totals[greedy].tolist()
         self._totals[ended] = 0
-        self._successes += [s for env in ended if (s := self._envs.successes[env]) is not None]
+        self._successes += [s for env in ended.tolist() if (s := successes[env]) is not None]
         if self.level_sampler:
-            self.level_sampler.next_episodes(ended)
+            self.level_sampler.note({env: bool(successes[env]) for env in greedy.tolist()})
+            self.level_sampler.draw(ended.tolist())
 
     def _collected(self, segments: Arrays) -> Collected:
         columns = self._layout.rows.items()
         prepared = self._agent.prepare(in_unit(segments, self.reward_unit))
         rows = {name: segments[name].astype(column.dtype, copy=False) for name, column in columns}
         windows, gradients = ({}, prepared) if self._layout.gradients else (prepared, {})
-        episodes, self._returns, self._successes = (self._returns, self._successes), [], []
+        episodes = self._returns, self._greedy_returns, self._successes
+        self._returns, self._greedy_returns, self._successes = [], [], []
         results = self.level_sampler.take_results() if self.level_sampler else {}
         return Collected(rows, windows, gradients, *episodes, results)

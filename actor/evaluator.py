@@ -1,97 +1,109 @@
-"""Takes the evaluation job that the learner has pinned, unless another actor holds it."""
+"""Plays single episodes of an evaluation, in copies that are borrowed from training."""
 
-import logging
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from apex_mesh.actor.watchdog import Watchdog
-from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
-from apex_mesh.common.protocol.messages import Score, Weights
-from apex_mesh.common.protocol.wire import BadMessage
-from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.runs.episodes import play_episodes
-from apex_mesh.common.runs.spec import load_published
-
-log = logging.getLogger(__name__)
-
-_KEYS: list[Key] = ["evaluation:lease", "evaluation:score", "evaluation:version"]
-# ARGV: the actor, the version, and the lease's seconds or the score.
-_CLAIM = """
-local holder = redis.call('GET', KEYS[1])
-local open = redis.call('GET', KEYS[3]) == ARGV[2] and redis.call('EXISTS', KEYS[2]) == 0
-if not open or holder and holder ~= ARGV[1] then return 0 end
-redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[3])
-return 1
-"""
-_REPORT = """
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
-if redis.call('GET', KEYS[3]) == ARGV[2] then redis.call('SET', KEYS[2], ARGV[3]) end
-"""
+from apex_mesh.actor.acting import Acting
+from apex_mesh.actor.rollout import PinnedPolicy
+from apex_mesh.common.envs.pool import WorkerPool
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.evaluation import claim_episode, release_episode, report_episode
+from apex_mesh.common.protocol.messages import Score
+from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
+from apex_mesh.common.rl.agent import Agent, Context
+from apex_mesh.common.runs.episodes import require_finite_returns
 
 
-class Evaluator:
-    """Owns the evaluation envs and a second agent. The acting thread calls `take`, and the
-    heartbeat thread `keep_lease`.
-    """
+@dataclass
+class _Episode:
+    version: str
+    number: int
+    started: float
+    total: float = 0.0
+    steps: int = 0
+
+
+class EpisodeEvaluator:
+    """Owns the episodes that this actor has claimed. The acting thread calls it."""
 
     def __init__(
-        self, broker: Broker, actor: str, agent: Agent[Any], rng: np.random.Generator
+        self,
+        broker: Broker,
+        actor: str,
+        agent: Agent[Any],
+        pool: WorkerPool,
+        rng: np.random.Generator,
     ) -> None:
-        """`agent` must be the evaluator's own: it takes the pinned weights."""
-        self._broker, self._actor, self._agent, self._rng = broker, actor, agent, rng
-        self._envs: EnvBatch | None = None  # most actors of a large fleet never need them
-        self._refused: str | None = None
-        self._playing: str | None = None
+        self._broker, self._actor, self._pool, self._rng = broker, actor, pool, rng
+        self._settings, self._pinned = agent.config.evaluation, PinnedPolicy(broker, agent)
+        self._acting = Acting(self._pinned.agent, pool.size)
+        self._most = min(self._settings.envs, max(1, pool.size // 2))
+        self._open: str | None = None
+        self._may_be_unclaimed = False
+        self._episodes: dict[int, _Episode] = {}
+        self.borrowed = np.zeros(pool.size, bool)
 
-    def keep_lease(self) -> None:
-        if version := self._playing:
-            self._claim(version)
+    def follow(self, version: str | None) -> None:
+        self._open, self._may_be_unclaimed = version, version is not None
 
-    def take(self, version: str, watchdog: Watchdog, check_stop: Callable[[], object]) -> None:
-        if version == self._refused or not self._claim(version):
-            return
-        if (blob := self._broker.get("evaluation")) is None:  # Redis has just lost its keys
-            return
+    def borrow(self, copy: int) -> bool:
+        """Start an episode in a copy that owes no answer, if one is wanted."""
+        version, settings = self._open, self._settings
+        if not (version and self._may_be_unclaimed and self.borrowed.sum() < self._most):
+            return False
+        number = claim_episode(self._broker, version, self._actor, copy, settings.episodes)
+        if number is not None and not self._pinned.load(version):
+            release_episode(self._broker, version, number)
+            number = None
+        if number is None:
+            self._may_be_unclaimed = False
+            return False
+        self._episodes[copy], self.borrowed[copy] = (
+            _Episode(version, number, time.monotonic()),
+            True,
+        )
+        self._pool.levels[copy] = None
+        fresh = int(self._rng.integers(2**30))
+        self._pool.reset(copy, fresh if settings.seed is None else settings.seed + number)
+        return True
 
-        def on_step() -> None:
-            watchdog.rest()  # a wait for Redis is not the env's fault
-            check_stop()
-            watchdog.restart()
+    def play(self, copies: Array, step: Arrays) -> list[int]:
+        """Act on the rows of borrowed copies. Returns the copies that are free again."""
+        rows = zip(copies.tolist(), step["reward"].tolist(), step["last"].tolist(), strict=True)
+        going_on = np.array([self._goes_on(*row) for row in rows])
+        if going_on.any():
+            playing, context = copies[going_on], Context(self._rng)
+            self._pool.step(
+                playing, self._acting.act(playing, rows_where(step, going_on), context)[0]
+            )
+        self.borrowed[free := copies[~going_on]] = False
+        return [int(copy) for copy in free]
 
-        self._playing = version
-        try:
-            with watchdog:
-                score = self._evaluate(load_published(self._agent, blob), on_step)
-        except BadMessage as error:
-            self._refused = version
-            log.warning("Refused the weights to evaluate: %s.", error)
-        else:
-            self._broker.script(_REPORT, _KEYS, self._actor, score.version, score.encode())
-        finally:
-            self._playing = None
+    def release(self, copy: int) -> None:
+        """Leave the episode of a copy that has failed or hangs to another."""
+        if episode := self._episodes.pop(copy, None):
+            release_episode(self._broker, episode.version, episode.number)
 
-    def close(self) -> None:
-        if self._envs:
-            self._envs.close()
-
-    def _claim(self, version: str) -> bool:
-        return bool(self._broker.script(_CLAIM, _KEYS, self._actor, version, int(LEASE_SECONDS)))
-
-    def _evaluate(self, weights: Weights, on_step: Callable[[], object]) -> Score:
-        agent, started = self._agent, time.monotonic()
-        settings = agent.config.evaluation
-        if self._envs is None:
-            size = min(settings.envs, settings.episodes)
-            self._envs = make_batch(agent.config.env, agent.task, size)
-        seed = int(self._rng.integers(2**30)) if settings.seed is None else settings.seed
-        played = play_episodes(agent, self._envs, settings.episodes, seed, on_step)
-        if not np.isfinite(played.returns).all():
-            raise RunError(f"{agent.config.env.id} paid a reward that is NaN or infinite.")
-        seconds = time.monotonic() - started
-        return Score(version=weights.version, seconds=seconds, **played._asdict())
+    def _goes_on(self, copy: int, reward: float, last: bool) -> bool:
+        episode = self._episodes.get(copy)
+        if episode is None or episode.version != self._open:
+            self.release(copy)
+            return False
+        episode.total += reward
+        if not last and episode.steps < self._settings.max_steps:
+            episode.steps += 1
+            return True
+        require_finite_returns(self._pinned.agent, episode.total)
+        success = self._pool.successes[copy] if last else None
+        score = Score(
+            version=episode.version,
+            returns=[episode.total],
+            steps=[episode.steps],
+            successes=[] if success is None else [success],
+            seconds=time.monotonic() - episode.started,
+        )
+        report_episode(self._broker, self._episodes.pop(copy).number, score)
+        return False

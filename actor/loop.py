@@ -14,7 +14,9 @@ from apex_mesh.common.base.process import Meter, Stop, Stopped, Timer, backgroun
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Heartbeat
-from apex_mesh.common.runs.spec import fetch_spec, trusted_config
+from apex_mesh.common.runs.sizing import fit_copies
+from apex_mesh.common.runs.spec import build_agent, fetch_spec, trusted_config
+from apex_mesh.common.runs.validation import with_changes
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -27,10 +29,16 @@ class Actor:
     """
 
     def __init__(
-        self, broker: Broker, stop: Stop, imports: Collection[str], old_mark: str | None
+        self,
+        broker: Broker,
+        stop: Stop,
+        imports: Collection[str],
+        old_mark: str | None,
+        most_envs: int | None = None,
     ) -> None:
         """`old_mark` is the finished mark that this process found at its start: it is ignored."""
         self._broker, self._stop, self._imports, self._old_mark = broker, stop, imports, old_mark
+        self._most_envs = most_envs
         # Random, since replicas share all else and a counter in Redis would repeat on restart.
         self.id = secrets.token_hex(6)
         self.runner: Runner | None = None
@@ -50,19 +58,18 @@ class Actor:
             with suppress(Stopped):
                 fleet.leave(self._broker, self.id)
             if self.runner:
-                self.runner.close()
+                self.runner.rollout.close()
 
     def step(self) -> None:
         if not self._may_collect or self._polls.due():
             self._may_collect = self._poll()
         if self.runner and self._may_collect:
-            self._steps += self.runner.spec.layout.envs
-            with self._watchdog:
-                message = self.runner.step(self._serial)
-            if message:
+            if message := self.runner.message(self._serial):
                 self._broker.push(message.encode())
                 self._serial += 1
                 self._may_collect = False
+            else:
+                self._steps += self.runner.step()
 
     def _poll(self) -> bool:
         """Follow the run's keys. Returns whether to collect, and otherwise pauses briefly."""
@@ -70,8 +77,7 @@ class Actor:
         if self._stop.requested:
             return False
         if signals.learner and signals.plan and (runner := self._runner_for(signals.plan)):
-            if signals.evaluation:
-                runner.evaluator.take(signals.evaluation, self._watchdog, self._check_stop)
+            runner.rollout.evaluate(signals.evaluation, self._check_stop)
             if signals.queue_length < runner.config.actor.max_queue:
                 runner.follow_weights(signals.weights)
                 if runner.has_weights:
@@ -103,19 +109,25 @@ class Actor:
         if (spec := fetch_spec(self._broker)) is None:  # Redis has just lost its keys
             return None
         if self.runner:
-            self.runner.close()
-        self._watchdog.limit = trusted_config(spec, self._imports).actor.hung_seconds
+            self.runner.rollout.close()
+        self.runner, config = None, trusted_config(spec, self._imports)
+        agent = build_agent(spec, config)  # its messages keep the run's layout
+        if self._most_envs:
+            config = with_changes(config, fit_copies(config, self._most_envs))
+        self._watchdog.limit = config.actor.hung_seconds
         with self._watchdog:
-            self.runner = runner = Runner(self._broker, self.id, spec, self._imports)
+            self.runner = runner = Runner(
+                self._broker, self.id, spec, agent, config, self._watchdog
+            )
         self.beat()
-        envs, env = spec.layout.envs, runner.config.env.id
+        envs, env = config.actor.envs, config.env.id
         log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)
         return runner
 
     def beat(self) -> None:
         """Runs in a thread of its own, so that an env with slow steps does not look dead."""
-        hung = self._watchdog.check()
         if (runner := self.runner) is None:
+            self._watchdog.check()
             return
         steps_per_second, waiting = self._meter.rates(self._steps, self._waited)
         returns, exploration = list(runner.recent_returns), runner.collector.context.exploration
@@ -126,10 +138,8 @@ class Actor:
             steps_per_second=steps_per_second,
             waiting=min(1.0, waiting),
             mean_return=fmean(returns) if returns else None,
-            hung=hung,
+            hung=runner.rollout.beat(),
             rejected_weights=runner.rejected_weights,
         )
         self._rank, self._actors = fleet.beat(self._broker, heartbeat)
         runner.set_rank(self._rank, self._actors)
-        if not hung:  # an evaluation that hangs is left to another actor
-            runner.evaluator.keep_lease()

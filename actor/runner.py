@@ -1,39 +1,52 @@
-"""An actor's service to one spec: its agent, its envs, and the weights that they act on."""
+"""An actor's service to one run: its agent, its envs, and the weights that they act on."""
 
 import logging
 from collections import deque
-from collections.abc import Collection
-from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
 
-from apex_mesh.actor.collector import Collector
-from apex_mesh.actor.evaluator import Evaluator
+from apex_mesh.actor.lockstep import Lockstep
+from apex_mesh.actor.ready_first import ReadyFirst
+from apex_mesh.actor.rollout import Rollout
+from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.process import Timer
-from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.base.settings import Config
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience, RunSpec
 from apex_mesh.common.protocol.wire import BadMessage
-from apex_mesh.common.runs.spec import build_agent, load_published
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.spec import load_published
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
-    """Owns the agent, the collector and the evaluator of one run. The acting thread calls it."""
+    """Owns the agent and the rollout of one run. The acting thread calls it, and the heartbeat
+    thread reads its figures and calls `set_rank`.
+    """
 
-    def __init__(self, broker: Broker, actor: str, spec: RunSpec, imports: Collection[str]) -> None:
-        self._broker, self._actor, self.spec = broker, actor, spec
-        self.agent = build_agent(spec, imports)
-        self.config = config = self.agent.config
-        self.agent.to(choose_device(config.actor.device))
+    def __init__(
+        self,
+        broker: Broker,
+        actor: str,
+        spec: RunSpec,
+        agent: Agent[Any],
+        config: Config[Any],
+        watchdog: Watchdog,
+    ) -> None:
+        self._broker, self._actor, self.spec, self.config = broker, actor, spec, config
+        self.agent = agent.to(choose_device(config.actor.device))
         rng = np.random.default_rng([config.run.seed, *actor.encode()])
         torch.manual_seed(int(rng.integers(2**63)))
-        self._envs = make_batch(config.env, self.agent.task, config.actor.envs)
-        self.collector = Collector(self.agent, self._envs, rng)
-        self.evaluator = Evaluator(broker, actor, deepcopy(self.agent), rng)
+        self.rollout: Rollout = (
+            ReadyFirst(broker, actor, agent, config, rng)
+            if config.env.isolate
+            else Lockstep(broker, actor, agent, config, rng, watchdog)
+        )
+        self.collector = self.rollout.collector
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)
         self._version: str | None = None
@@ -45,7 +58,8 @@ class Runner:
         return self._updates is not None
 
     def follow_weights(self, version: str | None) -> None:
-        too_soon = self.has_weights and self._steps_on_weights < self.config.actor.weights_every
+        fewest_steps = self.config.actor.weights_every * self.rollout.size
+        too_soon = self.has_weights and self._steps_on_weights < fewest_steps
         if version is None or version == self._version or too_soon:
             return
         if (blob := self._broker.get("params")) is None:  # Redis has just lost its keys
@@ -66,13 +80,16 @@ class Runner:
 
     def set_rank(self, rank: int, actors: int) -> None:
         """For the steps since the weights were published, each actor counts as much as this one."""
-        since = self._steps_on_weights * self.spec.layout.envs * actors
+        since = self._steps_on_weights * actors
         self.collector.explore(rank, actors, self._published_steps + since)
 
-    def step(self, serial: int) -> Experience | None:
-        """Step every env once. Returns the message numbered `serial` when it is complete."""
-        self._steps_on_weights += 1
-        if (collected := self.collector.step()) is None:
+    def step(self) -> int:
+        """Returns the number of training steps."""
+        self._steps_on_weights += (steps := self.rollout.step())
+        return steps
+
+    def message(self, serial: int) -> Experience | None:
+        if (collected := self.collector.take()) is None:
             return None
         self.recent_returns.extend(filter(np.isfinite, collected.returns))
         # Not validated here: the learner does that, and counts what it refuses.
@@ -83,7 +100,3 @@ class Runner:
             updates=self._updates,
             **collected._asdict(),
         )
-
-    def close(self) -> None:
-        self._envs.close()
-        self.evaluator.close()

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 
 import msgpack
 import numpy as np
 
+from apex_mesh.actor.acting import ALL
 from apex_mesh.actor.collector import Collector
-from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.envs.pool import make_batch
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.learner.job import Job, prepare_job
 from apex_mesh.learner.options import Request
@@ -36,11 +37,12 @@ def recording(task: str, folder: Path) -> list[Experience]:
     if not path.exists():
         agent = job_for(task, *RANDOM_PLAY, "network.standardize=false").agent
         with closing(make_batch(agent.config.env, agent.task, agent.config.actor.envs)) as envs:
-            contents = filter(None, iter(Collector(agent, envs, np.random.default_rng(0)).step, ()))
-            blobs = [
-                Experience(plan="-", actor="-", serial=0, updates=0, **content._asdict()).encode()
-                for content in islice(contents, STEPS // 1024)
-            ]
+            collector, step = Collector(agent, envs, np.random.default_rng(0)), envs.reset(0)
+            header, blobs = {"plan": "-", "actor": "-", "serial": 0, "updates": 0}, []
+            while len(blobs) < STEPS // 1024:
+                step = envs.step(collector.act(ALL, step))
+                if content := collector.take():
+                    blobs.append(Experience(**header, **content._asdict()).encode())
         path.write_bytes(msgpack.packb(blobs))
     return [Experience.decode(blob) for blob in msgpack.unpackb(path.read_bytes())]
 

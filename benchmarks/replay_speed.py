@@ -129,7 +129,9 @@ def publishing(task: str, folder: Path) -> Result:
     agent = job.agent
     with private_redis() as (_, url):
         broker = Broker(Address(url), Stop())
-        publisher = Publisher(job, broker, Lease(broker), Counters())
+        publisher = Publisher(
+            job, broker, Lease(broker), counters := Counters(), Intake(job, broker, counters, {})
+        )
         snapshot = publisher.copy(Counters())
 
         def save() -> None:

@@ -1,7 +1,6 @@
 """`apex`. Each command imports what it needs, so that `--help` answers at once."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,7 +11,13 @@ import click
 from apex_mesh.cli.dashboard.options import Display, display_options
 from apex_mesh.common.base.options import Address, import_option, option, redis_options, run_option
 from apex_mesh.common.base.process import Stop, Stopped, start_role
-from apex_mesh.learner.options import Request, request_options, task_options, training_options
+from apex_mesh.learner.options import (
+    Request,
+    machine_options,
+    request_options,
+    task_options,
+    training_options,
+)
 
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 run_dir_argument = click.argument("run_dir", type=click.Path(path_type=Path))
@@ -27,14 +32,13 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @contextmanager
-def _playing_an_env() -> Iterator[int]:
-    """What an env prints stays out of a command's result. Gives the threads that torch had."""
+def _playing_an_env() -> Iterator[None]:
+    """What an env prints stays out of a command's result."""
     import torch
 
-    all_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with redirect_stdout(sys.stderr):
-        yield all_threads
+        yield
 
 
 @click.group("apex")
@@ -44,37 +48,22 @@ def main() -> None:
 
 
 @main.command()
-@training_options
-@option(
-    "--actors",
-    type=click.IntRange(1),
-    default=max(1, min(4, (os.cpu_count() or 1) - 1)),
-    help="Actor processes (one fewer than the cores, and at most 4).",
-)
+@request_options(*training_options, *machine_options)
 @run_option
 @option("--visdom", is_flag=True, help="Show live plots.")
 @display_options
-def train(request: Request, actors: int, run: str, visdom: bool, display: Display) -> None:
+def train(request: Request, run: str, visdom: bool, display: Display) -> None:
     """Train on this machine, with a private Redis, a learner and actors."""
     stop = start_role("apex")
-    from apex_mesh.cli.dashboard.assets import check_display
+    from apex_mesh.cli.launcher import launch
     from apex_mesh.cli.private_redis import find_server
 
     find_server()
-    visdom = visdom or bool(display.url)
-    if visdom:
-        check_display(display)
+    if shown := display if visdom or display.url else None:
+        from apex_mesh.cli.dashboard.assets import check_display
 
-    from apex_mesh.actor.__main__ import main as actor
-    from apex_mesh.cli.launcher import launch
-    from apex_mesh.learner.__main__ import main as learner
-    from apex_mesh.learner.job import prepare_job
-
-    job = prepare_job(request, run)
-    variables = {str(parameter.envvar) for parameter in [*actor.params, *learner.params]}
-    if not stop.requested:
-        shown = display if visdom else None
-        launch(job, run, actors, shown, {*variables, "APEX_REDIS_PASSWORD"}, stop)
+        check_display(shown)
+    launch(request, run, shown, stop)
 
 
 @main.command()
@@ -167,15 +156,15 @@ def export(run_dir: Path, output: Path, assignments: tuple[str, ...]) -> None:
 
 
 @main.command()
-@request_options(*task_options)
+@request_options(*task_options, *machine_options)
 @option("--steps", type=click.IntRange(1), default=5000, help="Random steps (5,000, within 10 s).")
 @json_option
 def check(request: Request, steps: int, as_json: bool) -> None:
     """Try an env, report its faults, and suggest how to train on it."""
     from apex_mesh.cli.check.command import check_env
 
-    with _playing_an_env() as all_threads:
-        report = check_env(request, steps, all_threads)
+    with _playing_an_env():
+        report = check_env(request, steps)
     click.echo(report.model_dump_json() if as_json else "\n".join(report.lines()))
     sys.exit(1 if report.faults else 0)
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
 from scipy.special import stdtrit
 
 from apex_mesh.cli.video import film
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import merge, nest
-from apex_mesh.common.envs.batch import make_batch
+from apex_mesh.common.envs.pool import make_batch
 from apex_mesh.common.policy import load_agent
 from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.folder import RunFolder
@@ -36,11 +35,10 @@ def evaluate(
     agent = load_agent(RunFolder(Path(run_dir)), changes)
     if video:
         film(agent, seed, Path(video))
-    env, size = agent.config.env, min(episodes, agent.config.evaluation.envs)
+    env, size = agent.config.env, agent.config.evaluation.envs
+    size = min(episodes, max(size, agent.config.actor.envs) if env.isolate else size)
     with closing(make_batch(env, agent.task, size)) as envs:
         returns, steps, successes = play_episodes(agent, envs, episodes, seed)
-    if not np.isfinite(returns).all():
-        raise RunError(f"{env.id} paid a reward that is NaN or infinite.")
     return {
         "env": env.id,
         "mean_return": fmean(returns),

@@ -1,102 +1,96 @@
-"""`apex train`: the same processes as a distributed run, started and stopped together."""
+"""`apex train`: the same processes as a distributed run, started and stopped together.
+
+The learner and an actor start first, and side by side. This process never loads torch, and loads
+the rest of what it needs while they do.
+"""
 
 import os
 import signal
 import sys
 import tempfile
-from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
-import tomli_w
 from rich.console import Console
-from rich.live import Live
 
+from apex_mesh.actor.__main__ import main as actor_command
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.cli.private_redis import private_redis
-from apex_mesh.cli.progress import progress_table
-from apex_mesh.cli.supervision import Supervised
+from apex_mesh.cli.supervision import LocalFleet, Supervised
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.modules import modules_named
 from apex_mesh.common.base.options import Address
-from apex_mesh.common.base.process import Stop, Stopped, Timer
-from apex_mesh.common.protocol.broker import Broker, Key
-from apex_mesh.common.protocol.status import Status
-from apex_mesh.learner.job import Job
+from apex_mesh.common.base.process import Stop, Stopped
+from apex_mesh.common.base.tables import merge, read_toml, write_toml
+from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.sizing import local_actors
+from apex_mesh.common.runs.validation import default_folder, parse_identity
+from apex_mesh.learner.__main__ import main as learner_command
+from apex_mesh.learner.options import Request
 
 SAVE_SECONDS = 120
 """How long the learner may take over its last checkpoint."""
 
 
-def launch(
-    job: Job, run: str, actors: int, display: Display | None, variables: Collection[str], stop: Stop
-) -> None:
-    """Train to the end. `variables` are the options' own, which children must not read again."""
+def launch(request: Request, run: str, display: Display | None, stop: Stop) -> None:
+    """Train to the end. The learner checks the settings, and reports any mistake in them."""
+    asked = request.tables()
+    folder = RunFolder(request.run_dir or default_folder(asked, run))
+    tables = merge(read_toml(folder.config) if folder.in_use else {}, asked)
+    run_settings = parse_identity(tables).run
+    imports = [f"--import={module}" for module in modules_named(tables)]
     console = Console(markup=False, highlight=False, emoji=False)
     with ExitStack() as stack:
         server, url = stack.enter_context(private_redis())
-        environment = {name: value for name, value in os.environ.items() if name not in variables}
-        environment |= {"APEX_REDIS_URL": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
-
-        def start(role: str, *arguments: str, grace: int = 5) -> Child:
-            command = python_module(f"apex_mesh.{role}", *arguments)
-            return Child(command, console.out, environment, grace)
+        config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
+        write_toml(config, asked)
+        start = partial(_start_role, _environment(url, run), console)
 
         def start_actor() -> Child:
-            actor = start("actor", *imports)
+            actor = start("actor", "--local", *imports)
             actor.give_way()  # a learner thread that is held up holds up the others
             return actor
 
         def start_learner() -> Child:
-            options = f"--config={config}", f"--run-dir={job.folder.path}"
+            options = "--local", f"--config={config}", f"--run-dir={folder.path}"
             drawn = ["--no-progress"] if console.is_terminal else []
             return start("learner", *options, *drawn, grace=SAVE_SECONDS)
 
-        config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
-        config.write_text(tomli_w.dumps(job.config.to_tables()), encoding="utf-8")
-        imports = [f"--import={module}" for module in modules_named(job.config.to_tables())]
-        if display:  # not supervised: the run goes on without it
-            stack.callback(start("cli", "dashboard", *imports, *display.arguments()).stop)
-        fleet = [
-            stack.enter_context(closing(Supervised("An actor", start_actor))) for _ in range(actors)
-        ]
-        for actor in fleet:
-            stack.callback(actor.ask_to_stop)  # all at once, before any is waited for
+        others = stack.enter_context(ExitStack())  # they stop after the learner
         learner = stack.enter_context(closing(Supervised("The learner", start_learner)))
+        fleet = others.enter_context(closing(LocalFleet(start_actor)))
+        fleet.grow_to(run_settings.actors or 1)
+        from apex_mesh.cli.watching import watch
+
+        def on_spec(isolate: bool) -> None:
+            fleet.grow_to(local_actors(run_settings, isolate))
+            if display:  # not supervised: the run goes on without it
+                others.callback(start("cli", "dashboard", *imports, *display.arguments()).stop)
+
         with suppress(Stopped):
-            broker = Broker(Address(url, run), stop, patient=False)
-            _watch(server, learner, fleet, broker, console, stop)
+            watch(Address(url, run), server, learner, fleet, on_spec, console, stop)
     _check_exit(learner, stop)
 
 
-def _watch(
-    server: Supervised,
-    learner: Supervised,
-    fleet: list[Supervised],
-    broker: Broker,
-    console: Console,
-    stop: Stop,
-) -> None:
-    def read(key: Key) -> bytes | None:
-        with suppress(RunError):  # Redis has just died
-            return broker.get(key)
-        return None
+def _environment(url: str, run: str) -> dict[str, str]:
+    """Without the options' own variables, which children must not read again."""
+    read = {option.envvar for option in [*actor_command.params, *learner_command.params]}
+    kept = {name: os.environ[name] for name in os.environ.keys() - read - {"APEX_REDIS_PASSWORD"}}
+    return kept | {"APEX_REDIS_URL": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
 
-    redraws = Timer(0.25)
-    with Live(progress_table(None), console=console, auto_refresh=False, transient=True) as live:
-        while not stop.requested:
-            server.revive()
-            if (status := learner.child.exit_status) is not None:
-                if status >= 0:  # it has finished, or said why it cannot
-                    return
-                learner.revive()
-            for actor in fleet:
-                if actor.child.exit_status is not None and not read("finished"):
-                    actor.revive()
-            if console.is_terminal and redraws.due() and (text := read("status")):
-                live.update(progress_table(Status.model_validate_json(text)), refresh=True)
-            stop.sleep(0.05)
+
+def _start_role(
+    environment: dict[str, str], console: Console, role: str, *arguments: str, grace: int = 5
+) -> Child:
+    def relay(line: str) -> None:
+        if line.startswith("Error: "):
+            print(line, file=sys.stderr)
+        else:
+            console.out(line)
+
+    return Child(python_module(f"apex_mesh.{role}", *arguments), relay, environment, grace)
 
 
 def _check_exit(learner: Supervised, stop: Stop) -> None:

@@ -13,13 +13,12 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import tomli_w
 
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.common.base.errors import ConfigError, RunError
-from apex_mesh.common.base.tables import merge, nest
-from apex_mesh.learner.job import default_folder
+from apex_mesh.common.base.tables import merge, nest, write_toml
+from apex_mesh.common.runs.validation import default_folder
 from apex_mesh.learner.options import FLAGS
 
 __all__ = ["train"]
@@ -43,7 +42,9 @@ def train(
         raise ConfigError('Actors import your script. Put train() under if __name__ == "__main__":')
     if strays := options.keys() - FLAGS.keys():
         raise TypeError(f"train() got an unexpected keyword argument {min(strays)!r}")
-    flags = {FLAGS[name]: value for name, value in (options | {"env": env}).items()}
+    flags = {
+        FLAGS[name]: value for name, value in (options | {"env": env, "actors": actors}).items()
+    }
     homes: list[str] = []
     pairs = [pair for pair in [*(settings or {}).items(), *flags.items()] if pair[1] is not None]
     tables = merge(*(nest(key, _plain(value, homes)) for key, value in pairs))
@@ -53,9 +54,8 @@ def train(
     environment |= {_INSIDE_A_RUN: "1", "PYTHONPATH": os.pathsep.join(paths)}
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch, "config.toml")
-        config.write_text(tomli_w.dumps(tables), encoding="utf-8")
-        fleet = [] if actors is None else [f"--actors={actors}"]
-        _run([f"--config={config}", f"--run-dir={folder}", *fleet], environment)
+        write_toml(config, tables)
+        _run([f"--config={config}", f"--run-dir={folder}"], environment)
     return folder
 
 

@@ -44,7 +44,7 @@ def describe(status: Status, run: str) -> RenderableType:
         "Speed": f"{status.steps_per_second:,.0f} steps/s, "
         f"{status.updates_per_second:,.1f} updates/s",
         "Return": f"training {figure(status.train_return)}, "
-        f"evaluation {figure(status.eval_return)}, best {figure(status.best_return)}",
+        f"evaluation {figure(status.eval_return)}, best {status.score()}",
         "Replay": f"{status.replay_size:,} steps in {decimal(status.replay_bytes)}, "
         f"{figure(status.samples_per_insert, '.3g')} samples per insert",
         "Messages": f"{status.queue_length} queued, {status.rejected_messages} refused, "

@@ -40,8 +40,23 @@ class Supervised:
         self._restarts.append(now)
         self.child = self._start()
 
-    def ask_to_stop(self) -> None:
-        self.child.ask_to_stop()
-
     def close(self) -> None:
         self.child.stop()
+
+
+class LocalFleet:
+    """Owns the actors of `apex train`. The launcher's main thread calls it."""
+
+    def __init__(self, start_actor: Callable[[], Child]) -> None:
+        self._start_actor = start_actor
+        self.actors: list[Supervised] = []
+
+    def grow_to(self, size: int) -> None:
+        while len(self.actors) < size:
+            self.actors.append(Supervised("An actor", self._start_actor))
+
+    def close(self) -> None:
+        for actor in self.actors:  # all at once, before any is waited for
+            actor.child.ask_to_stop()
+        for actor in self.actors:
+            actor.close()

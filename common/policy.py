@@ -10,6 +10,7 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import Tables, merge
 from apex_mesh.common.envs.make import Env, make_env
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
@@ -56,7 +57,7 @@ def load_agent(folder: RunFolder, changes: Tables) -> Agent[Any]:
     """`changes` lie over the run's settings, to try its policy on a larger team, say."""
     saved = folder.best_policy()
     config = parse_config(merge(saved.config, changes))
-    task = TaskSpec.probe(config.env) if "env" in changes else TaskSpec.from_data(saved.task)
+    task = probe_task(config.env) if "env" in changes else TaskSpec.from_data(saved.task)
     agent = agent_class(config.agent.name)(config, task)
     try:
         load_weights(agent.policy, saved.state_dict)

@@ -43,6 +43,8 @@ class Intake:
         self.has_begun = False
         """Whether any message for this run has come, even a faulty one."""
         self.recent_returns: deque[float] = deque(maxlen=100)
+        self.new_greedy_returns: deque[float] = deque(maxlen=100)
+        """Of the envs that explore least. The publisher takes them out."""
         self.recent_successes: deque[bool] = deque(maxlen=200)
         self.weight_lags: dict[str, int] = {}
         """For each actor, how many updates old the weights of its latest message were."""
@@ -72,6 +74,8 @@ class Intake:
         counters.episodes += len(message.returns)
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
+        greedy = message.greedy_returns
+        self.new_greedy_returns.extend(message.returns if greedy is None else greedy)
         self.recent_successes.extend(message.successes)
         self.weight_lags[message.actor] = max(0, counters.updates - message.updates)
         if len(self.weight_lags) > len(self.drain.serials):

@@ -39,7 +39,7 @@ class Learner:
 
         self.intake = Intake(job, broker, counters, serials)
         self.trainer = Trainer(job, self.intake.store, counters)
-        self.publisher = Publisher(job, broker, self.lease, counters)
+        self.publisher = Publisher(job, broker, self.lease, counters, self.intake)
         self.saver = Saver(job, counters, self.intake.store, serials)
         monitor = Monitor(job, counters, self.intake, self.trainer, self.publisher)
         self.reporter = Reporter(job, broker, self.lease, monitor)
@@ -78,7 +78,7 @@ class Learner:
         """With prefetching they have a thread, so that the device never waits for them."""
         self.reporter.step(scored=self.publisher.step(self.reporter.latest))
         if self.saver.step():
-            self.publisher.evaluations.save_if_unscored()
+            self.publisher.save_policy()
             self.reporter.summarise("running")
 
     def open(self) -> None:
@@ -91,7 +91,7 @@ class Learner:
 
     def finished(self) -> bool:
         limits, counters = self._job.config.stop, self.counters
-        return self.publisher.evaluations.reached_target or any(
+        return self.publisher.selection.reached_target or any(
             limit is not None and value >= limit
             for value, limit in (
                 (counters.train_seconds, limits.max_seconds),

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from apex_mesh.common.base.options import Command, Words, option, with_options
+from apex_mesh.common.base.options import MOST_ENVS, Command, Words, option, with_options
+from apex_mesh.common.base.tables import Tables, merge, nest, parse_assignments, read_toml
 
 FLAGS = {
     "env": "env.id",
@@ -17,6 +18,8 @@ FLAGS = {
     "seed": "run.seed",
     "device": "run.device",
     "init_from": "run.init_from",
+    "envs": "run.envs",
+    "actors": "run.actors",
     "tensorboard": "learner.tensorboard",
     "target_return": "stop.target_return",
     "max_seconds": "stop.max_seconds",
@@ -35,6 +38,15 @@ class Request:
     config_file: Path | None = None
     assignments: tuple[str, ...] = ()
     flags: dict[str, Any] = field(default_factory=dict)
+    local: bool = False
+    """Whether all actors are on this machine, as under `apex train`."""
+
+    def tables(self) -> Tables:
+        return merge(
+            read_toml(self.config_file) if self.config_file else {},
+            parse_assignments(self.assignments),
+            *(nest(key, value) for key, value in self.flags.items()),
+        )
 
 
 task_options = (
@@ -49,6 +61,20 @@ task_options = (
         type=Words(),
         metavar="SECTION.KEY=VALUE",
         help="One setting. Repeatable.",
+    ),
+)
+
+
+machine_options = (
+    option(
+        "--envs",
+        type=click.IntRange(1, MOST_ENVS),
+        help="The most copies of the env, evaluation included (chosen from its speed).",
+    ),
+    option(
+        "--actors",
+        type=click.IntRange(1),
+        help="Actor processes (1 for a slow env, else one fewer than the cores and at most 4).",
     ),
 )
 
@@ -73,7 +99,7 @@ def request_options(*options: Callable[[Command], Command]) -> Callable[[Command
     return add
 
 
-training_options = request_options(
+training_options = (
     *task_options,
     option("--seed", type=int, help="The random seed (0)."),
     option(

@@ -6,7 +6,7 @@ import numpy as np
 
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Layout
-from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.replay.best_rewards import BestRewards
 from apex_mesh.replay.storage import SegmentCopy, Storage
 from apex_mesh.replay.store import Sample
@@ -54,12 +54,12 @@ class PrioritizedReplay:
         """Store checked segments over the oldest. Returns the number of new transitions."""
         learnable = self.layout.learnable(rows["last"])
         leaves = learnable * self._leaf_value(windows.get("priority", self.default_priority))
-        useful = learnable.any(axis=1)  # the others could evict all that can be drawn
+        useful = np.asarray(learnable.any(axis=1))  # the others could evict all that can be drawn
         if self.settings.stored_share < 1:
             useful &= self.rng.random(len(leaves)) < self.settings.stored_share
         if useful.all():
             return self.put(rows, windows, leaves)
-        rows, windows = ({n: c[useful] for n, c in part.items()} for part in (rows, windows))
+        rows, windows = rows_where(rows, useful), rows_where(windows, useful)
         return self.put(rows, windows, leaves[useful]) if useful.any() else 0
 
     def put(self, rows: Arrays, windows: Arrays, leaves: Array) -> int:

@@ -28,6 +28,7 @@ class RateLimitedReplay:
         self.memory = PrioritizedReplay(layout, settings, seed, batches)
         self.limiter = RateLimiter(
             ratio=settings.samples_per_insert,
+            most_ratio=settings.max_samples_per_insert,
             warmup=settings.warmup,
             batch=settings.batch_size * layout.window.steps,
             message=layout.envs * layout.segment_steps,
@@ -67,4 +68,5 @@ class RateLimitedReplay:
 
     def stats(self) -> ReplayStats:
         limiter, memory = self.limiter, self.memory
-        return ReplayStats(limiter.warm, memory.size, memory.nbytes, limiter.achieved)
+        counts = limiter.sampled, limiter.spare_sampled
+        return ReplayStats(limiter.warm, memory.size, memory.nbytes, limiter.achieved, *counts)

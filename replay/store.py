@@ -26,6 +26,9 @@ class ReplayStats(NamedTuple):
     size: int = 0
     nbytes: int = 0
     samples_per_insert: float | None = None
+    samples: int = 0
+    spare_samples: int = 0
+    """Those that were drawn only because the learner would otherwise have waited."""
 
 
 class Store(Protocol):

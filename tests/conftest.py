@@ -1,5 +1,6 @@
 import itertools
 import secrets
+from contextlib import closing
 
 import pytest
 import torch
@@ -21,7 +22,8 @@ def redis_url():
 
 @pytest.fixture
 def rig(redis_url, tmp_path):
-    return Rig(Address(redis_url, run=secrets.token_hex(4)), tmp_path)
+    with closing(Rig(Address(redis_url, run=secrets.token_hex(4)), tmp_path)) as rig:
+        yield rig
 
 
 @pytest.fixture

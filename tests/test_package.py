@@ -57,7 +57,15 @@ def test_common_holds_only_its_layers_and_agents_only_the_algorithms():
 
 
 @pytest.mark.parametrize(
-    ("module", "library"), [("", "torch"), (".replay.drain", "torch"), (".actor.loop", "numba")]
+    ("module", "library"),
+    [
+        ("", "torch"),
+        (".replay.drain", "torch"),
+        (".actor.loop", "numba"),
+        (".cli.launcher", "numpy"),
+        (".cli.status", "torch"),
+        (".learner.configuration", "torch"),
+    ],
 )
 def test_a_role_does_not_load_what_it_has_no_use_for(module, library):
     code = f"import sys, apex_mesh{module}; print({library!r} in sys.modules)"

@@ -1,19 +1,20 @@
-"""Puts the trial and the advice together as a report."""
+"""Puts the trial and the choices that a run would make together as a report."""
 
 import shlex
 from contextlib import closing
-from math import ceil, inf
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
-from apex_mesh.cli.check.advice import acting_seconds, learner_appetite, suggest_settings
 from apex_mesh.cli.check.trial import play_at_random
 from apex_mesh.common.agents import agent_class, agents_for
 from apex_mesh.common.base.tables import merge, nest
-from apex_mesh.common.envs.isolated import open_env
-from apex_mesh.learner.job import asked_settings, fresh_config, meet_env
-from apex_mesh.learner.options import Request
+from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.runs.sizing import copies_per_actor
+from apex_mesh.learner.configuration import actors_of, configure, survey
+from apex_mesh.learner.options import FLAGS, Request
+from apex_mesh.learner.reporting.announcements import describe_choices, describe_profile
 from apex_mesh.replay.footprint import describe_need
 
 MOST_SECONDS = 10
@@ -35,47 +36,56 @@ class Report(BaseModel):
     faults: list[str]
     agent: str
     preset: str | None
-    actors: int | None
+    actors: int
+    envs: int
+    choices: list[str]
     replay_memory: str | None
     command: str
 
     def lines(self) -> list[str]:
         rewards = "{:.4g} to {:.4g}".format(*self.reward_range) if self.reward_range else "none"
         length = self.episodes and f"of mean length {self.steps / self.episodes:,.0f}"
-        fleet = f"{self.actors} would keep this machine's learner busy"
         rows: dict[str, Any] = {
             "Observations": self.observation_space,
             "Actions": self.action_space + ", masked" * self.masked,
             "Speed": f"{self.steps_per_second:,.1f} steps/s, at random up to step {self.steps:,}",
             "Episodes": length or NONE_ENDED,
             "Rewards": rewards,
-            "Instances": self.isolated and "one per process, so each env gets its own",
             "Agent": f"{self.agent}, with the preset {self.preset}",
-            "Actors": fleet if self.actors else "one for each spare core",
             "Full replay": self.replay_memory,
             "Faults": "\n".join(["", *self.faults]) if self.faults else "none",
             "Train with": not self.faults and self.command,
         }
-        return [f"{name:14}{value}" for name, value in rows.items() if value]
+        lines = [f"{name:14}{value}" for name, value in rows.items() if value]
+        return [
+            *lines,
+            "",
+            "A run would choose as follows. The settings on the right change that.",
+            *self.choices,
+        ]
 
 
-def check_env(request: Request, steps: int, all_threads: int) -> Report:
-    asked, task = meet_env(asked_settings(request))
-    best_fit = agents_for(task.actions.kind)[0]
-    config, task = fresh_config(merge(nest("agent.name", best_fit), asked), task)
-    with closing(open_env(config.env)) as env:
+def check_env(request: Request, steps: int) -> Report:
+    found = survey(replace(request, local=True), "default", resume=False)
+    best_fit = agents_for(found.findings.task.actions.kind)[0]
+    config, task = configure(found._replace(asked=merge(nest("agent.name", best_fit), found.asked)))
+    with closing(make_env(config.env)) as env:
         trial = play_at_random(env, task, steps, MOST_SECONDS)
-    agent = agent_class(config.agent.name)(config, task)
-    env_seconds = max(trial.seconds / max(1, trial.steps), 1e-9)
-    step_seconds = env_seconds + acting_seconds(agent)
-    appetite, layout = learner_appetite(agent, all_threads), agent.layout()
-    length = trial.steps / trial.episodes if trial.episodes else inf
-    settings = suggest_settings(config, step_seconds, length)
+    layout, actors = (
+        agent_class(config.agent.name)(config, task).layout(),
+        actors_of(config, local=True),
+    )
     words = ["apex", "train", "--env", config.env.id, "--agent", config.agent.name]
-    words += ["--preset", request.flags["run.preset"]] if "run.preset" in request.flags else []
+    for name in "preset", "envs", "actors":
+        words += (
+            [f"--{name}", str(request.flags[FLAGS[name]])] if FLAGS[name] in request.flags else []
+        )
     words += ["--config", str(request.config_file)] if request.config_file else []
-    for assignment in [*(f"{key}={n}" for key, n in settings.items()), *request.assignments]:
+    for assignment in request.assignments:
         words += ["--set", assignment]
+    choices = describe_choices(config, layout, local=True)
+    if (profile := found.findings.profile) and profile.slow:
+        choices.insert(0, describe_profile(profile))
     return Report(
         env=config.env.id,
         observation_space=" ".join(str(task.observation_space).split()),
@@ -84,12 +94,14 @@ def check_env(request: Request, steps: int, all_threads: int) -> Report:
         isolated=bool(config.env.isolate),
         steps=trial.steps,
         episodes=trial.episodes,
-        steps_per_second=trial.steps and 1 / env_seconds,
+        steps_per_second=trial.steps / max(trial.seconds, 1e-9),
         reward_range=(min(trial.rewards), max(trial.rewards)) if trial.rewards else None,
         faults=list(trial.faults.values()),
         agent=config.agent.name,
         preset=config.run.preset,
-        actors=ceil(appetite * step_seconds) if appetite else None,
+        actors=actors,
+        envs=actors * copies_per_actor(config),
+        choices=choices,
         replay_memory=None if layout.gradients else describe_need(layout, config.replay),
         command=shlex.join(words),
     )

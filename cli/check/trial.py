@@ -43,15 +43,10 @@ def play_at_random(env: Env, task: TaskSpec, steps: int, seconds: float) -> Tria
 
 
 def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -> None:
-    rng, actions = np.random.default_rng(0), task.actions
-    step = _look(task, trial, *env.reset(seed=0), over=False)
+    rng = np.random.default_rng(0)
+    mask = _look(task, trial, *env.reset(seed=0), over=False)
     while trial.steps < steps and time.monotonic() < deadline:
-        if actions.kind == "Box":
-            chosen = rng.uniform(-1, 1, (1, actions.count))
-        else:
-            draws = rng.random((1, *actions.column.shape, actions.count))
-            chosen = (draws * step.get(MASK, 1)).argmax(-1)
-        action, started = actions.for_each_env(chosen)[0], time.perf_counter()
+        action, started = task.actions.random(mask, rng), time.perf_counter()
         answer: Any = env.step(action)
         trial.seconds, trial.steps = trial.seconds + time.perf_counter() - started, trial.steps + 1
         observation, reward, terminal, timeout, info = five_values(answer)
@@ -59,18 +54,17 @@ def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -
             trial.note("reward", f"The reward is {reward}, and not one finite number.")
         else:
             trial.rewards.append(float(reward))
-        step = _look(task, trial, observation, info, over=terminal)
+        mask = _look(task, trial, observation, info, over=terminal)
         if terminal or timeout:
             started = time.perf_counter()
             observation, info = env.reset()
             trial.seconds += time.perf_counter() - started
             trial.episodes += 1
-            step = _look(task, trial, observation, info, over=False)
+            mask = _look(task, trial, observation, info, over=False)
 
 
-def _look(
-    task: TaskSpec, trial: Trial, observation: Any, info: dict[str, Any], over: bool
-) -> dict[str, Any]:
+def _look(task: TaskSpec, trial: Trial, observation: Any, info: dict[str, Any], over: bool) -> Any:
+    """Returns the env's action mask, if training would heed one."""
     if not isinstance(info, dict):
         raise ConfigError(f"The info is {info!r}, and not a dict.")
     for part in parts_of(task.observation_space, observation):
@@ -79,12 +73,12 @@ def _look(
     task.observe(step := task.blank_step(1), 0, observation, info)
     if task.masked and not over and not step[MASK].any():
         trial.note("no action", "The action mask allows nothing, but the episode goes on.")
-    has_mask = find_mask(observation, info) is not None
+    has_mask = (mask := find_mask(observation, info)) is not None
     if has_mask and not task.masked:
         trial.note("late mask", "There is an action mask. It is ignored, as reset gave none.")
     if task.masked and not has_mask and not over:
         trial.note("lost mask", "The action mask is missing, so every action counts as legal.")
-    return step
+    return mask if task.masked else None
 
 
 def _fault(name: str, space: Space[Any], array: Array) -> str | None:

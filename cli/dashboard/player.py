@@ -9,7 +9,7 @@ from apex_mesh.common.policy import Policy
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.wire import Array
-from apex_mesh.common.runs.spec import build_agent, load_published
+from apex_mesh.common.runs.spec import build_agent, load_published, trusted_config
 
 FRAMES_PER_SECOND = 4
 WEIGHTS_SECONDS = 5.0
@@ -22,7 +22,7 @@ class Player:
         self._broker, self._spec = broker, spec
         for module in imports:
             import_module(module)
-        self._agent = agent = build_agent(spec, imports)
+        self._agent = agent = build_agent(spec, trusted_config(spec, imports))
         self._policy, self.env_id = Policy(agent), agent.config.env.id
         self._env = make_drawing_env(agent.config.env)
         self._steps = max(1, round(self._env.metadata.get("render_fps", 0) / FRAMES_PER_SECOND))

@@ -23,11 +23,15 @@ AGENTS = {
 """Each agent's module and class. They load on demand, as they import torch."""
 
 
+def require_known(name: str) -> None:
+    if module_of(name) is None and name not in AGENTS:
+        raise unknown("agent", name, AGENTS)
+
+
 def agent_class(name: str) -> "type[Agent[Any]]":
     if module_of(name) is not None:
         return find_class(name, import_module("apex_mesh.common.rl.agent").Agent)
-    if name not in AGENTS:
-        raise unknown("agent", name, AGENTS)
+    require_known(name)
     module, _, attribute = AGENTS[name].partition(".")
     found: type[Agent[Any]] = getattr(import_module(f"{__name__}.{module}"), attribute)
     return found

@@ -121,3 +121,9 @@ def redis_options(command: Command) -> Command:
         ),
         run_option,
     )
+
+
+MOST_ENVS = 4096
+local_option = click.option(
+    "--local", is_flag=True, hidden=True, help="`apex train` started this role."
+)

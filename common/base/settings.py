@@ -16,6 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from apex_mesh.common.base.options import MOST_ENVS
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -44,6 +46,10 @@ class RunSettings(Section):
     """The preset that other settings override. Unset, it is chosen from the env."""
     init_from: str | None = None
     """A run folder whose best policy gives a new run its first weights."""
+    envs: Annotated[int, Field(gt=0, le=MOST_ENVS)] | None = None
+    """The most copies of the env under `apex train`, evaluation included. Unset, it is chosen."""
+    actors: PositiveInt | None = None
+    """Actor processes under `apex train`. Unset, slow envs get one and others up to four."""
 
 
 class StopSettings(Section):
@@ -65,7 +71,7 @@ class EnvSettings(Section):
     kwargs: dict[str, JsonValue] = {}
     """Arguments for the env, as in `--set env.kwargs.gravity=-5.0`."""
     isolate: bool | None = None
-    """Give each env a process of its own. Unset, that is done if a second one fails to start."""
+    """Give each env a process of its own. Unset, that is done if it is slow or must be alone."""
     normalize_rewards: bool = False
     """Learn from rewards divided by the root mean square of all so far that were not 0."""
     sticky_actions: Share = 0.25
@@ -133,6 +139,8 @@ class ReplaySettings(Section):
     """Samples in one update."""
     samples_per_insert: NonNegativeFloat = 8.0
     """The replay ratio: samples trained on per env step. 0 turns the rate limiter off."""
+    max_samples_per_insert: NonNegativeFloat = 0.0
+    """An idle learner raises the ratio up to this. Setting only the ratio makes this 0."""
     alpha: Share = 0.6
     """The exponent on priorities. 0 samples uniformly."""
     priority_offset: PositiveFloat = 1e-5
@@ -158,10 +166,10 @@ class ReplaySettings(Section):
 
 
 class ActorSettings(Section):
-    envs: Annotated[int, Field(gt=0, le=4096)] = 8
+    envs: Annotated[int, Field(gt=0, le=MOST_ENVS)] = 8
     """Envs in each actor. They share one forward pass."""
     segment: PositiveInt = 16
-    """Samples that each env adds to a message. Lower it for a slow env."""
+    """Steps, or sequences for a recurrent agent, that each env collects before they are sent."""
     max_queue: PositiveInt = 4
     """Actors pause while this many messages wait in Redis."""
     weights_every: PositiveInt = 1
@@ -197,7 +205,7 @@ class EvaluationSettings(Section):
     episodes: PositiveInt = 20
     """Greedy episodes in one evaluation."""
     envs: PositiveInt = 5
-    """Episodes played side by side, each in an env of its own."""
+    """Episodes that an actor plays at once. With `env.isolate`, at most half of its envs do."""
     max_steps: PositiveInt = 10_000
     """Evaluation episodes are truncated after this many steps."""
     every: PositiveInt = 100
@@ -205,7 +213,7 @@ class EvaluationSettings(Section):
     average: NonNegativeInt = 50
     """Score and save a moving average of the weights over this many updates. 0 takes the newest."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """The largest share of one actor's time that evaluation takes."""
+    """Evaluation's largest share of one actor's time or, with `env.isolate`, of the env steps."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     """Play the same episodes each time, those of `apex eval --seed`. Unset, they are fresh."""
 

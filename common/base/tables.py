@@ -8,6 +8,8 @@ from datetime import date, time
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from apex_mesh.common.base.errors import ConfigError, read_text
 
 Tables = dict[str, Any]
@@ -59,3 +61,12 @@ def merge(*layers: Tables) -> Tables:
             both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
             merged[key] = merge(merged[key], value) if both_tables else value
     return merged
+
+
+def write_toml(path: Path, tables: Tables) -> None:
+    try:
+        path.write_text(tomli_w.dumps(tables), encoding="utf-8")
+    except TypeError as error:
+        raise ConfigError(
+            f"Settings are numbers, text, booleans, lists and tables. {error}."
+        ) from None

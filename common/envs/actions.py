@@ -83,6 +83,13 @@ class Actions:
         flags = self.flags(mask)
         return flags if self.combinations is None else np.all(flags[self.places_in_mask], axis=1)
 
+    def random(self, mask: Any, rng: np.random.Generator) -> Any:
+        """A uniform legal action, as the env takes it."""
+        if self.kind == "Box":
+            return self.for_each_env(rng.uniform(-1, 1, (1, self.count)))[0]
+        draws = rng.random((1, *self.column.shape, self.count))
+        return self.for_each_env((draws * self.legal(mask)).argmax(-1))[0]
+
     def for_envs(self, actions: Array) -> Array:
         """From agents' actions [envs, ...] to a batch of the space's own."""
         space = self.space

@@ -1,4 +1,4 @@
-"""Steps Gymnasium envs in a loop, or through their own vectorised form."""
+"""Steps Gymnasium envs in this process: in a loop, or through their own vectorised form."""
 
 from typing import Any
 
@@ -11,19 +11,17 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
 from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
-from apex_mesh.common.envs.isolated import IsolatedEnv, open_env
-from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values
+from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values, make_env
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.protocol.wire import Array, Arrays
 
 
 class LoopBatch(EnvBatch):
-    """Ordinary envs, stepped one after another. Those with their own process step at once."""
+    """Ordinary envs, stepped one after another."""
 
     def __init__(self, envs: list[Env], task: TaskSpec) -> None:
         super().__init__(len(envs))
         self._envs, self._task = envs, task
-        self._isolated = [env for env in envs if isinstance(env, IsolatedEnv)]
         self._ended = [False] * self.size
 
     def reset(self, seed: int) -> Arrays:
@@ -38,9 +36,6 @@ class LoopBatch(EnvBatch):
         step = self._task.blank_step(self.size)
         moves = self._task.actions.for_each_env(actions)
         indices = range(self.size) if needed is None else np.flatnonzero(needed).tolist()
-        for index in indices if self._isolated else ():
-            if not self._ended[index]:
-                self._isolated[index].begin_step(moves[index])
         for index in indices:
             env = self._envs[index]
             if self._ended[index]:
@@ -101,13 +96,14 @@ class NativeBatch(EnvBatch):
         self._envs.close()
 
 
-def make_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
+def local_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
+    """Envs in this very process."""
     spec = find_env(settings.id)
     if isinstance(spec, EnvSpec) and shows_atari_frames(spec, settings):
         return AtariBatch(spec, settings, size)
     if isinstance(spec, EnvSpec) and (native := _native(spec, settings, task, size)):
         return NativeBatch(native, task)
-    envs = [open_env(settings) for _ in range(size)]
+    envs = [make_env(settings) for _ in range(size)]
     own = envs[0].observation_space, envs[0].action_space
     if TaskSpec(*own, task.masked).row_columns != task.row_columns:
         raise ConfigError(

@@ -1,6 +1,5 @@
 """What agents know of an env: its spaces, and how its outputs become the columns of a row."""
 
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -9,10 +8,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.actions import Actions, is_team
 from apex_mesh.common.envs.curriculum import Levels, checked_levels
-from apex_mesh.common.envs.isolated import open_env
 from apex_mesh.common.envs.make import Env, first_reset
 from apex_mesh.common.envs.spaces import describe, parts_of, rebuild
 from apex_mesh.common.protocol.layout import Column, Columns
@@ -34,13 +31,12 @@ class TaskSpec:
     """[actions, features], where the env says what its actions have in common."""
 
     @classmethod
-    def probe(cls, settings: EnvSettings) -> Self:
-        """Make one env, and look at its spaces and its first observation."""
-        with closing(open_env(settings)) as env:
-            return cls.of(env)
+    def of(cls, env: Env) -> Self:
+        return cls.with_first_mask(env)[0]
 
     @classmethod
-    def of(cls, env: Env) -> Self:
+    def with_first_mask(cls, env: Env) -> tuple[Self, Any]:
+        """Resets the env, to look at its first observation."""
         for name in "observation_space", "action_space":
             if not isinstance(getattr(env, name, None), Space):
                 raise ConfigError(f"The env's {name} is not a space of gymnasium.spaces.")
@@ -51,7 +47,8 @@ class TaskSpec:
                 raise ConfigError("An action mask needs discrete actions, and these are a Box.")
             actions.legal(mask)
         levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
-        return cls(env.observation_space, env.action_space, mask is not None, levels, features)
+        task = cls(env.observation_space, env.action_space, mask is not None, levels, features)
+        return task, mask
 
     def to_data(self) -> dict[str, Any]:
         return {

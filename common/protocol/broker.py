@@ -31,6 +31,8 @@ Key = Literal[
     "evaluation:version",
     "evaluation:lease",
     "evaluation:score",
+    "evaluation:claims",
+    "evaluation:episodes",
     "actors",
     "actors:seen",
 ]

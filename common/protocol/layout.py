@@ -83,7 +83,7 @@ class Window(BaseModel, frozen=True):
 
 
 class Layout(BaseModel, frozen=True, populate_by_name=True):
-    """What a run's messages hold: for each of `envs` envs, a segment of `segment` windows."""
+    """What a run's messages hold: up to `envs` segments, of `segment` windows each."""
 
     window: Window
     segment: int

@@ -21,6 +21,8 @@ class RunSpec(Message):
     config: dict[str, Any]
     task: dict[str, Any]
     layout: Layout
+    newer_config: dict[str, Any] = Field(default_factory=dict)
+    """Settings that an actor of format 1 would refuse to find in `config`."""
 
 
 class Weights(Message):
@@ -38,7 +40,9 @@ class Weights(Message):
 
 
 class Experience(Message):
-    """Segments of rows from one actor, with the episodes that ended in them."""
+    """Whichever segments of an actor's envs were ready, and the episodes that have ended."""
+
+    FORMAT = 2
 
     plan: Id
     actor: Id
@@ -51,6 +55,8 @@ class Experience(Message):
     gradients: ArrayFields = Field(default_factory=dict, alias="digest")
     returns: list[float] = Field(default_factory=list)
     """The returns of the episodes that ended since the last message."""
+    greedy_returns: list[float] | None = None
+    """Those of them that come from the half of the envs that explore least. Unset, all count."""
     successes: list[bool] = Field(default_factory=list)
     """Whether they succeeded, where the env says."""
     results: dict[str, list[bool]] = Field(default_factory=dict)
@@ -58,7 +64,7 @@ class Experience(Message):
 
 
 class Score(Message):
-    """The result of evaluating the pinned weights."""
+    """The result of evaluating the pinned weights, in all episodes or in one."""
 
     version: str
     returns: Annotated[list[float], Field(min_length=1)]

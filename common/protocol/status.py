@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 State = Literal["running", "finished", "suspended", "failed"]
+ScoreSource = Literal["evaluation", "training"]
 Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
 
 
@@ -67,6 +68,8 @@ class Status(Counters):
     train_return: float | None
     eval_return: float | None
     best_return: float | None
+    score_source: ScoreSource | None = None
+    seconds_left: float | None = None
     train_success: float | None = None
     eval_success: float | None = None
     eval_steps: float | None = None
@@ -87,10 +90,15 @@ class Status(Counters):
             own["levels_passed"] = len(self.passed_levels)
         return own | {f"agent/{name}": value for name, value in self.agent_metrics.items()}
 
+    def score(self) -> str:
+        """The saved policy's, with a label if no evaluation gave it."""
+        return figure(self.best_return) + " (training)" * (self.score_source == "training")
+
     def headline(self) -> dict[str, str]:
         """The figures that show progress, formatted for people."""
         figures = {
             "time": f"{self.train_seconds:.1f} s",
+            "left": figure(self.seconds_left, ",.0f") + " s" * (self.seconds_left is not None),
             "actors": str(self.actors),
             "steps": f"{self.env_steps:,}",
             "steps/s": f"{self.steps_per_second:,.0f}",
@@ -98,7 +106,8 @@ class Status(Counters):
             "loss": figure(self.agent_metrics.get("loss"), ".3g"),
             "return": figure(self.train_return),
             "eval": figure(self.eval_return),
-            "best": figure(self.best_return),
+            "best": self.score(),
+            "limit": self.bottleneck,
         }
         if self.train_success is not None:
             figures["success"] = f"{self.train_success:.0%}"

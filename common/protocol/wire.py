@@ -3,6 +3,7 @@
 Decoding builds only plain values and numeric arrays, so no input can run code.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import lz4.frame
@@ -38,6 +39,7 @@ class Message(BaseModel):
         arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False, populate_by_name=True
     )
     FORMAT: ClassVar[int] = 1
+    """The format that is written. All from 1 up to it are read."""
 
     def encode(self) -> bytes:
         content = {"format": self.FORMAT, **self.model_dump(by_alias=True)}
@@ -53,8 +55,10 @@ class Message(BaseModel):
         except (ValueError, TypeError) as error:
             raise BadMessage(f"its content is malformed ({error})") from None
         found = content.get("format") if isinstance(content, dict) else None
-        if not isinstance(found, int) or found != cls.FORMAT:
-            raise BadMessage(f"its format is {found!r:.20}, and this release reads {cls.FORMAT}")
+        if not isinstance(found, int) or not 1 <= found <= cls.FORMAT:
+            raise BadMessage(
+                f"its format is {found!r:.20}, and this release reads up to {cls.FORMAT}"
+            )
         try:
             return cls.model_validate(content)
         except ValidationError as errors:
@@ -91,3 +95,14 @@ def _unpack_array(mapping: dict[str, Any]) -> Any:
     if mapping["dtype"] == "bool":  # any byte but 0 or 1 would be a bool that torch misreads
         return np.frombuffer(mapping["data"], np.uint8).astype(bool).reshape(mapping["shape"])
     return np.frombuffer(mapping["data"], _DTYPES[mapping["dtype"]]).reshape(mapping["shape"])
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Arrays with the same names, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def rows_where(arrays: Arrays, wanted: Array) -> Arrays:
+    return {name: array[wanted] for name, array in arrays.items()}

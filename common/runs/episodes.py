@@ -1,5 +1,8 @@
 """Plays greedy episodes, for evaluation during training and for `apex eval`."""
 
+from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.base.errors import RunError
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,5 +49,11 @@ def play_episodes(
                 playing[env], successes[done + env] = False, envs.successes[env]
             if not playing.any():
                 break
+    require_finite_returns(agent, returns)
     said = any(success is not None for success in successes)
     return Episodes(returns.tolist(), steps.tolist(), list(map(bool, successes)) if said else [])
+
+
+def require_finite_returns(agent: Agent[Any], returns: Array | float) -> None:
+    if not np.isfinite(returns).all():
+        raise RunError(f"{agent.config.env.id} paid a reward that is NaN or infinite.")

@@ -1,5 +1,7 @@
 """A run folder's files, and how they are written and read."""
 
+from apex_mesh.common.protocol.status import ScoreSource
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +26,8 @@ class SavedPolicy(Message):
     task: dict[str, Any]
     updates: int
     mean_return: float | None
-    """None while no evaluation has ended. The weights are then those that would be scored next."""
+    """None while no episode has ended."""
+    score_source: ScoreSource = "evaluation"
     state_dict: ArrayFields
 
 
@@ -61,6 +64,10 @@ class RunFolder:
     @property
     def best(self) -> Path:
         return self.checkpoints / "best.policy"
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.checkpoint_paths()) or self.best.exists()
 
     def checkpoint_paths(self) -> list[Path]:
         """Oldest first."""

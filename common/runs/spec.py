@@ -1,5 +1,7 @@
 """A run's specification: how the learner makes it, and how other processes build on it."""
 
+from apex_mesh.common.base.tables import merge
+
 import hashlib
 
 
@@ -32,17 +34,17 @@ def fetch_spec(broker: Broker) -> RunSpec | None:
 
 def trusted_config(spec: RunSpec, imports: Collection[str]) -> Config[Any]:
     """Refuses a spec that names a module which is not among `imports`."""
-    if missing := [module for module in modules_named(spec.config) if module not in imports]:
+    tables = merge(spec.config, spec.newer_config)
+    if missing := [module for module in modules_named(tables) if module not in imports]:
         options = " ".join(f"--import {module}" for module in missing)
         raise ConfigError(
             "The run needs code of its own, and no module is imported on Redis's word. "
             f"If you trust it, start this command with: {options}"
         )
-    return parse_config(spec.config)
+    return parse_config(tables)
 
 
-def build_agent(spec: RunSpec, imports: Collection[str]) -> Agent[Any]:
-    config = trusted_config(spec, imports)
+def build_agent(spec: RunSpec, config: Config[Any]) -> Agent[Any]:
     return agent_class(config.agent.name)(config, TaskSpec.from_data(spec.task))
 
 

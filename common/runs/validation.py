@@ -1,5 +1,9 @@
 """Turns tables of settings into a checked `Config`, or says which setting is wrong."""
 
+from apex_mesh.common.agents import require_known
+from apex_mesh.common.base.tables import nest
+import re
+
 from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.base.tables import merge
 
@@ -40,10 +44,21 @@ def config_class(agent: str) -> type[Config[Any]]:
 
 
 def parse_config(tables: Tables) -> Config[Any]:
-    tables = merge({"agent": AgentSettings().model_dump()}, tables)
-    if not isinstance(tables["agent"], dict):
+    name = _agent_name(tables)
+    return _validate(config_class(name), merge(tables, nest("agent.name", name)))
+
+
+def parse_identity(tables: Tables) -> Config[AgentSettings]:
+    """Only what names a run and its env. Unlike `parse_config`, it loads no agent and no torch."""
+    named = {section: tables[section] for section in ("run", "env") if section in tables}
+    return _validate(Config[AgentSettings], named | {"agent": {"name": _agent_name(tables)}})
+
+
+def _agent_name(tables: Tables) -> str:
+    if not isinstance(agent := tables.get("agent", {}), dict):
         raise ConfigError("'agent' is a section. Name the algorithm in agent.name.")
-    return _validate(config_class(str(tables["agent"]["name"])), tables)
+    require_known(name := str(agent.get("name", AgentSettings().name)))
+    return name
 
 
 def settings_of(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
@@ -77,3 +92,13 @@ def _validate(model: type[Config[Any]], tables: Tables) -> Config[Any]:
         raise ConfigError(f"Bad settings in [{key}]: {error['ctx']['error']}.")
     reason = error["msg"].replace("a valid tuple", "a list, such as [64, 64]")
     raise ConfigError(f"Bad value {value!r} for {key}: {reason[0].lower()}{reason[1:]}.")
+
+
+def with_changes(config: Config[Any], changes: Tables) -> Config[Any]:
+    return parse_config(merge(config.to_tables(), changes))
+
+
+def default_folder(asked: Tables, run_name: str) -> Path:
+    config = parse_identity(asked)
+    name = f"{run_name}-{config.agent.name}-{config.env.id}-{config.run.seed}"
+    return Path("runs", re.sub(r"[^\w.-]", "_", name))

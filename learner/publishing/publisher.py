@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.evaluation import OPENED
 from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.protocol.status import Counters, Status
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.cuda import Download
+from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
+from apex_mesh.learner.publishing.averaging import WeightAverage
 from apex_mesh.learner.publishing.evaluations import Evaluations
+from apex_mesh.learner.publishing.selection import Selection
 
 
 class PolicyCopy(NamedTuple):
@@ -20,16 +24,21 @@ class PolicyCopy(NamedTuple):
 
 
 class Publisher:
-    """Owns the published weights and their evaluation.
+    """Owns the published weights, their average, its evaluations and the saved policy.
 
     The training thread calls `offer`, which waits for nothing. `step` is a periodic task.
     """
 
-    def __init__(self, job: Job, broker: Broker, lease: Lease, counters: Counters) -> None:
-        self._job, self._lease, self._counters = job, lease, counters
+    def __init__(
+        self, job: Job, broker: Broker, lease: Lease, counters: Counters, intake: Intake
+    ) -> None:
+        self._job, self._lease, self._counters, self._intake = job, lease, counters, intake
         self._next_update = counters.updates + job.config.learner.publish_every
         self._offered: PolicyCopy | None = None
-        self.evaluations = Evaluations(job, broker, lease, self.weights(self.copy(counters)))
+        first = self.weights(self.copy(counters))
+        self._average = WeightAverage(job.config.evaluation.average, first)
+        self.evaluations, self.selection = Evaluations(job, broker, lease, first), Selection(job)
+        self._next_save = 0.0
 
     def opening(self) -> Values:
         """All that actors need to begin, and the removal of an earlier learner's leftovers."""
@@ -37,8 +46,7 @@ class Publisher:
             "plan": self._job.spec.encode(),
             "plan:id": self._job.spec.id,
             **_params(self.weights(self.copy(self._counters))),
-            "evaluation:version": "",
-            "evaluation:score": "",
+            **dict.fromkeys(OPENED, ""),
             "status": "",
         }
 
@@ -51,14 +59,28 @@ class Publisher:
     def step(self, status: Status | None) -> bool:
         """Returns whether a score has come in. `status` is the latest report."""
         if self._offered is not None:
-            self.evaluations.consider(self.publish(self._offered))
+            self._average.add(self.publish(self._offered))
             self._offered = None
-        return self.evaluations.step(status)
+        self._take_returns()
+        if scored := self.evaluations.step(self._average.weights, status, self.selection.promising):
+            self.selection.note_evaluation(scored[0], scored[1].returns)
+        # A slow run's saved policy follows the newest weights, ever more rarely as the run ages.
+        seconds = self._counters.train_seconds
+        if scored or (
+            self._job.config.env.isolate and self._counters.updates and seconds > self._next_save
+        ):
+            self._next_save = seconds + min(max(1, seconds / 50), 60)
+            self.save_policy()
+        return scored is not None
+
+    def save_policy(self) -> None:
+        self.selection.save(self._average.weights, list(self._intake.recent_returns))
 
     def finish(self) -> None:
         """Let the last updates count for the saved policy. No other thread may be stepping."""
-        self.evaluations.consider(self.weights(self.copy(self._counters)))
-        self.evaluations.save_if_unscored()
+        self._average.add(self.weights(self.copy(self._counters)))
+        self._take_returns()
+        self.save_policy()
 
     def copy(self, counters: Counters) -> PolicyCopy:
         return PolicyCopy(counters.model_copy(), Download(self._job.agent.policy.state_dict()))
@@ -79,6 +101,12 @@ class Publisher:
         weights = self.weights(copy)
         self._lease.write(_params(weights))
         return weights
+
+    def _take_returns(self) -> None:
+        if new := self._intake.new_greedy_returns:
+            self.selection.note_training(
+                self._average.weights, [new.popleft() for _ in range(len(new))]
+            )
 
 
 def _params(weights: Weights) -> Values:

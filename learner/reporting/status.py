@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from apex_mesh.common.base.process import Meter
+from apex_mesh.common.base.settings import StopSettings
 from apex_mesh.common.envs.curriculum import frontier
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
@@ -26,6 +27,21 @@ def find_bottleneck(actors: int, warm: bool, learner_wait: float, actors_wait: f
     return "actors" if learner_wait > actors_wait else "learner"
 
 
+def seconds_left(
+    stop: StopSettings, counters: Counters, steps_per_second: float, updates_per_second: float
+) -> float | None:
+    """Until the nearest limit, at the present speed."""
+    episodes_per_second = steps_per_second * counters.episodes / max(1, counters.env_steps)
+    limits = (
+        (stop.max_seconds, counters.train_seconds, 1.0),
+        (stop.max_steps, counters.env_steps, steps_per_second),
+        (stop.max_episodes, counters.episodes, episodes_per_second),
+        (stop.max_updates, counters.updates, updates_per_second),
+    )
+    times = [max(0, limit - done) / rate for limit, done, rate in limits if limit and rate]
+    return min(times, default=None)
+
+
 class Monitor:
     """Reads the other parts, and owns only the rate meter. The reporter calls it."""
 
@@ -33,20 +49,24 @@ class Monitor:
         self, job: Job, counters: Counters, intake: Intake, trainer: Trainer, publisher: Publisher
     ) -> None:
         self._job, self._counters, self._intake = job, counters, intake
-        self._trainer, self._evaluations = trainer, publisher.evaluations
+        self._trainer, self._publisher = trainer, publisher
         self._meter = Meter()
 
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
         counters, config, lags = self._counters, self._job.config, self._intake.weight_lags
-        steps_per_second, updates_per_second, waiting, batch_waiting = self._meter.rates(
-            counters.env_steps,
-            counters.updates,
-            self._trainer.loader.starved,
-            self._trainer.loader.waited,
+        replay, loader, selection = (
+            self._intake.store.stats(),
+            self._trainer.loader,
+            self._publisher.selection,
         )
+        totals = counters.env_steps, counters.updates, loader.starved, loader.waited
+        rates = self._meter.rates(*totals, replay.samples, replay.spare_samples)
+        steps_per_second, updates_per_second, waiting, batch_waiting, samples, spare = rates
+        slack = waiting + (1 - waiting) * spare / (samples or 1)  # spare updates fill a wait
+        score, saved = self._publisher.evaluations.latest, selection.saved
+        saved_score = saved and saved.score
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
-        replay, score = self._intake.store.stats(), self._evaluations.latest
         levels = self._job.agent.task.levels if config.curriculum.enabled else {}
         return Status(
             **dict(counters),
@@ -68,12 +88,14 @@ class Monitor:
             eval_success=_mean(score.successes if score else ()),
             eval_steps=_mean(score.steps if score else ()),
             levels=frontier(levels, counters.passed_levels),
-            best_return=self._evaluations.best,
-            reached_target=self._evaluations.reached_target,
+            best_return=saved_score.mean if saved_score else None,
+            score_source=saved.source if saved and saved_score else None,
+            seconds_left=seconds_left(config.stop, counters, steps_per_second, updates_per_second),
+            reached_target=selection.reached_target,
             learner_waiting=min(1.0, waiting),
             batch_waiting=min(1.0, batch_waiting),
             actors_waiting=actors_waiting,
-            bottleneck=find_bottleneck(len(fleet), replay.warm, waiting, actors_waiting),
+            bottleneck=find_bottleneck(len(fleet), replay.warm, slack, actors_waiting),
             agent_metrics=self._trainer.agent_metrics(),
             fleet=fleet,
         )

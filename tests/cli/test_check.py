@@ -1,12 +1,11 @@
 import json
+import re
 import shlex
 
 import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
-from apex_mesh.cli.check.advice import suggest_settings
-from apex_mesh.common.runs.validation import parse_config
 
 
 def check(env, *options):
@@ -57,18 +56,6 @@ def test_a_fault_is_named_once(fault, message):
     assert "Train with" not in result.stdout
 
 
-@pytest.mark.parametrize(
-    ("step_seconds", "length", "changed"),
-    [
-        (1e-5, 200, set()),
-        (0.1, 200, {"actor.envs", "evaluation.episodes"}),
-        (1e-5, float("inf"), set()),
-    ],
-)
-def test_only_slow_envs_get_settings_of_their_own(step_seconds, length, changed):
-    assert suggest_settings(parse_config({}), step_seconds, length).keys() == changed
-
-
 def test_a_named_preset_is_kept_and_episodes_that_outlast_the_trial_are_not_cut():
     output = check("MountainCar-v0", "--preset=acrobot").stdout
     assert "none ended" in output
@@ -81,3 +68,9 @@ def test_a_missing_argument_and_a_files_name_get_a_hint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "maze.py").touch()
     assert "write maze:Class" in check("maze.py").output
+
+
+def test_it_prints_the_choices_of_a_run_with_the_same_options():
+    result = check("support.envs:Constant", "--set=env.kwargs.sleep=0.002", "--envs=6")
+    assert re.search(r"Copies +6 under 1 actor, each in its own process +--envs", result.stdout)
+    assert "--agent apex --envs 6 --set env.kwargs.sleep=0.002" in result.stdout

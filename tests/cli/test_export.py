@@ -96,5 +96,5 @@ def test_an_env_that_cannot_step_is_checked_on_drawn_observations(export):
 
 
 def test_a_network_that_branches_on_values_gets_one_line(export):
-    (line,) = export("Constant", "network.custom=support.awkward:Branching").splitlines()
+    (line,) = export("Constant", "network.custom=support.networks:Branching").splitlines()
     assert "Use torch.where" in line

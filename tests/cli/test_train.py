@@ -6,7 +6,6 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -116,7 +115,7 @@ def test_an_env_in_the_working_directory_trains_with_live_progress(tmp_path):
         while chunk := reader.read(4096):
             shown += chunk
     assert process.wait() == 0, shown
-    assert all(word in shown for word in (b"steps/s", b"updates/s", b"loss", b"return"))
+    assert all(word in shown for word in (b"steps/s", b"updates/s", b"loss", b"best", b" left"))
 
 
 def test_an_env_that_raises_ends_the_run_with_its_traceback(commands):
@@ -125,13 +124,13 @@ def test_an_env_that_raises_ends_the_run_with_its_traceback(commands):
     assert "An actor exited with status 1 after 3 restarts" in output
 
 
-def test_a_second_ctrl_c_gets_out_of_an_env_that_blocks(commands):
+def test_ctrl_c_gets_out_of_an_env_that_blocks(commands):
     launcher = commands.start("apex", "train", "--env=support.envs:Stuck")
     wait_until(lambda: "connecting" in launcher.output())
+    family = psutil.Process(launcher.pid).children(recursive=True)
     launcher.send_signal(signal.SIGINT)
-    time.sleep(2)
-    launcher.send_signal(signal.SIGINT)
-    assert launcher.wait(60) == 1
+    assert launcher.wait(60) == 0
+    wait_until(lambda: not any(map(is_running, family)))
 
 
 def test_it_goes_on_after_each_of_its_children_is_killed(commands, tmp_path):
@@ -150,3 +149,22 @@ def test_it_goes_on_after_each_of_its_children_is_killed(commands, tmp_path):
     for name in "env_steps", "updates", "train_seconds":
         history = [row[name] for row in read_metrics(folder)]
         assert history == sorted(history)
+
+
+def test_a_slow_env_is_sized_scored_and_resumed_with_no_settings(commands, tmp_path):
+    options = "--env=support.envs:Constant", "--set=env.kwargs.sleep=0.02", "--run-dir=run"
+    output = commands.run("apex", "train", *options, "--envs=6", "--max-updates=50")
+    assert "6 under 1 actor, each in its own process" in output
+    summary, chosen = read_summary(tmp_path / "run"), (tmp_path / "run/config.toml").read_text()
+    assert (summary["best_return"], summary["rejected_messages"]) == (5, 0)
+    assert summary["score_source"] in ("training", "evaluation")
+
+    launcher = commands.start("apex", "train", "--run-dir=run")
+    wait_until(lambda: latest(tmp_path / "run")["updates"] > 60)
+    family = psutil.Process(launcher.pid).children(recursive=True)
+    with_torch = [p for p in family if any("libtorch" in m.path for m in p.memory_maps())]
+    assert len(with_torch) == 2, "the learner and the actor"
+    launcher.terminate()
+    assert launcher.wait(60) == 0
+    wait_until(lambda: not any(map(is_running, family)))
+    assert (tmp_path / "run/config.toml").read_text() == chosen.replace("max_updates = 50\n", "")

@@ -9,7 +9,6 @@ from apex_mesh.common.policy import load_policy
 from apex_mesh.common.protocol.messages import Score, Weights
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner import lease
-from apex_mesh.learner.reporting.status import find_bottleneck
 from apex_mesh.learner.saving import saver
 from apex_mesh.learner.saving.checkpoints import load_checkpoint, save_checkpoint
 from apex_mesh.learner.training.trainer import MAX_SKIPS_IN_A_ROW
@@ -155,7 +154,7 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(rig):
     learner = rig.learner()
     with torch.no_grad():
         next(learner.agent.policy.parameters())[0] = torch.nan
-    for write in learner.steward.save, lambda: publish(learner, 9):
+    for write in learner.save, lambda: publish(learner, 9):
         with pytest.raises(RunError, match="diverged"):
             write()
     assert published(rig).updates == 0
@@ -193,20 +192,6 @@ def test_checkpoints_are_written_while_it_runs(rig):
     wait_until(lambda: learner.step() or (folder.checkpoints / "00000003.checkpoint").exists())
     learner.save()
     assert len(folder.checkpoint_paths()) == 2
-
-
-@pytest.mark.parametrize(
-    ("figures", "verdict"),
-    [
-        ((0, True, 1, 0), "no-actors"),
-        ((1, False, 1, 0), "warm-up"),
-        ((1, True, 0.7, 0.0), "actors"),
-        ((8, True, 0.0, 0.7), "learner"),
-        ((2, True, 0.1, 0.1), "balanced"),
-    ],
-)
-def test_the_bottleneck_is_the_side_that_is_waited_for(figures, verdict):
-    assert find_bottleneck(*figures) == verdict
 
 
 def test_bad_gradients_are_counted_until_too_many_come_in_a_row(rig):

@@ -38,3 +38,34 @@ def test_switched_off_it_keeps_only_the_warm_up():
     for limiter.inserted, limiter.sampled in (10, 10**9), (10**9, 0):
         assert limiter.can_sample()
         assert limiter.messages_wanted()
+
+
+def pace(limiter, updates_per_message):
+    """The ratio that a learner of that speed reaches, and whether an actor ever had to wait."""
+    waited = False
+    for _ in range(1000):
+        if limiter.messages_wanted():
+            limiter.inserted += 10
+        else:
+            waited = True
+        for _ in range(updates_per_message):
+            if limiter.can_sample():
+                limiter.spend_batch()
+    return limiter.achieved, waited
+
+
+@pytest.mark.parametrize(
+    ("speed", "ratio", "waits"), [(1, 4, True), (7, 14, False), (99, 32, False)]
+)
+def test_spare_time_raises_the_ratio_up_to_the_cap_and_never_holds_up_an_actor(speed, ratio, waits):
+    limiter = RateLimiter(ratio=4, most_ratio=32, warmup=10, batch=20, message=10)
+    assert pace(limiter, speed) == (pytest.approx(ratio, rel=0.01), waits)
+
+
+def test_spare_samples_do_not_pile_up():
+    limiter = RateLimiter(ratio=4, most_ratio=32, warmup=10, batch=20, message=10)
+    pace(limiter, 3)
+    before = limiter.sampled
+    while limiter.can_sample():
+        limiter.spend_batch()
+    assert limiter.sampled - before <= 5 * 10 * 32

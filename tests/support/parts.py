@@ -8,11 +8,13 @@ import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from apex_mesh.actor.acting import ALL
 from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.tables import merge, parse_assignment
-from apex_mesh.common.envs.batch import make_batch
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.batch import local_batch
+from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.training.batches import BatchBuffer, assemble, batch_columns
@@ -31,13 +33,17 @@ def env_id(name):
 def make_agent(env, *assignments, seed=0):
     config = parse_config(merge(*map(parse_assignment, [f"env.id={env_id(env)}", *assignments])))
     torch.manual_seed(seed)
-    return agent_class(config.agent.name)(config, TaskSpec.probe(config.env))
+    return agent_class(config.agent.name)(config, probe_task(config.env))
 
 
 def messages_of(agent, seed=0):
-    envs = make_batch(agent.config.env, agent.task, agent.config.actor.envs)
-    collector = Collector(agent, envs, np.random.default_rng(seed))
-    return filter(None, iter(collector.step, "never"))
+    envs = local_batch(agent.config.env, agent.task, agent.config.actor.envs)
+    rng = np.random.default_rng(seed)
+    collector, step = Collector(agent, envs, rng), envs.reset(int(rng.integers(2**30)))
+    while True:
+        step = envs.step(collector.act(ALL, step))
+        if collected := collector.take():
+            yield collected
 
 
 def collect(agent, messages, seed=0):

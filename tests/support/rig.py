@@ -51,7 +51,12 @@ def run_with_actor(rig, learner):
 class Rig:
     def __init__(self, address, folder):
         self.address, self.folder = address, folder
-        self.broker = Broker(address, Stop())
+        self.broker, self._actors = Broker(address, Stop()), []
+
+    def close(self):
+        for actor in self._actors:
+            if actor.runner and actor.runner.config.env.isolate:
+                actor.runner.rollout.close()
 
     def learner(self, *assignments, env="Scripted", folder="run", opened=True):
         request = Request(self.folder / folder, None, SMALL + assignments, {"env.id": env_id(env)})
@@ -65,13 +70,14 @@ class Rig:
         stop = Stop()
         with occupy(job.folder):
             learner = Learner(job, Broker(self.address, stop), stop)
-        learner.stop = stop
+        learner.stop, learner.job = stop, job
         return learner
 
-    def actor(self, imports=("support.envs",)):
+    def actor(self, imports=("support.envs", "support.slow"), most_envs=None):
         stop = Stop()
         broker = Broker(self.address, stop)
-        actor = Actor(broker, stop, imports, broker.signals().finished)
+        actor = Actor(broker, stop, imports, broker.signals().finished, most_envs)
+        self._actors.append(actor)
         actor.stop = stop
         return actor
 

@@ -7,7 +7,7 @@ import torch
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import merge, parse_assignment
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.runs.presets import presets_of
 from apex_mesh.common.runs.validation import parse_config
@@ -155,7 +155,7 @@ def test_every_preset_builds_and_makes_an_update(name):
             "actor": {"envs": 1, "segment": 1},
         }
         config = parse_config(merge(preset.settings, small_run, env_for(name, preset)))
-        task = TaskSpec.probe(config.env)
+        task = probe_task(config.env)
         assert preset.name not in ("vector", "grid", "pixels") or task.kind == preset.name
         result = train(agent_class(name)(config, task), 1, messages=1)
         assert result.priorities.isfinite().all(), preset.name

@@ -3,9 +3,9 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import make_batch
 from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.runs.presets import automatic_preset
 
 PACMAN = "ALE/MsPacman-v5"
@@ -20,7 +20,7 @@ def play(steps, seed=0, **settings):
 
 
 def test_a_game_is_a_task_of_single_grey_frames_with_its_own_preset():
-    task = TaskSpec.probe(EnvSettings(id="ALE/Pong-v5"))
+    task = probe_task(EnvSettings(id="ALE/Pong-v5"))
     assert (task.observation.shape, task.observation.dtype, task.actions.count) == (
         (84, 84),
         "uint8",
@@ -74,7 +74,7 @@ def test_an_argument_that_ale_lacks_is_named():
 
 def test_the_consoles_memory_is_a_vector_with_the_same_frame_cap():
     env = EnvSettings(id=PACMAN, kwargs={"obs_type": "ram"}, max_frames=40)
-    task = TaskSpec.probe(env)
+    task = probe_task(env)
     assert (task.kind, task.observation.shape) == ("vector", (128,))
     assert automatic_preset("offpolicy-ac", PACMAN, task.kind).name == "ram"
     batch = make_batch(env, task, 1)

@@ -4,7 +4,9 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import LoopBatch, NativeBatch, make_batch
+from apex_mesh.common.envs.batch import LoopBatch, NativeBatch
+from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.task import TaskSpec
 from support.envs import Scripted
 
@@ -46,7 +48,7 @@ def test_batches_give_the_rows_of_a_plain_loop(batch):
 
 def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
     settings = EnvSettings(id="CartPole-v1")
-    batch = make_batch(settings, TaskSpec.probe(settings), 2)
+    batch = make_batch(settings, probe_task(settings), 2)
     assert isinstance(batch, NativeBatch)
     plain = gym.make("CartPole-v1")
     for rows in run(batch, 50):
@@ -65,7 +67,7 @@ def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
 
 def test_the_native_cartpole_times_out_without_a_terminal():
     settings = EnvSettings(id="CartPole-v1")
-    batch = make_batch(settings, TaskSpec.probe(settings), 2)
+    batch = make_batch(settings, probe_task(settings), 2)
     step, ends = batch.reset(0), []
     for count in range(1, 502):
         step = batch.step((step["obs"] @ [0.1, 0.5, 10, 2] > 0).astype(int))  # this balances it

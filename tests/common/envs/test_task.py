@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.folder import SavedPolicy
 from support.parts import make_agent, play, train
@@ -50,13 +51,13 @@ def test_an_unusable_env_is_explained(monkeypatch, env, kwargs, message):
     for missing in "Box2D", "ale_py":
         monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ConfigError, match=message):
-        TaskSpec.probe(EnvSettings(id=env, kwargs=kwargs))
+        probe_task(EnvSettings(id=env, kwargs=kwargs))
 
 
 @pytest.mark.parametrize("name", ["OldReset", "NoInfo", "NotGymnasium"])
 def test_the_old_gym_api_is_named(name):
     with pytest.raises(ConfigError, match="old Gym API"):
-        TaskSpec.probe(EnvSettings(id=f"support.awkward:{name}"))
+        probe_task(EnvSettings(id=f"support.awkward:{name}"))
 
 
 def test_an_image_of_large_floats_is_learned_from():

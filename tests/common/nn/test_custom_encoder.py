@@ -8,7 +8,7 @@ from apex_mesh.common.nn.custom_encoder import unflatten
 from support.agents import small
 from support.parts import make_agent, train
 
-FRONT = "network.custom=support.awkward:Front"
+FRONT = "network.custom=support.networks:Front"
 
 
 def own_layers(agent):
@@ -49,9 +49,9 @@ def test_it_sees_the_parts_by_name_and_drops_out_only_in_learning():
     [
         (["network.custom=Front"], "takes module:Class"),
         (["network.custom=support.awkward:Fron"], "Did you mean 'Front'"),
-        (["network.custom=support.awkward:Unflattened"], r"must return \[batch, features\]"),
+        (["network.custom=support.networks:Unflattened"], r"must return \[batch, features\]"),
         ([FRONT, "agent.name=rlsvi"], "has no network.custom"),
-        (["agent.name=support.awkward:Front"], "Unknown subclass of Agent"),
+        (["agent.name=support.networks:Front"], "Unknown subclass of Agent"),
     ],
 )
 def test_a_class_that_does_not_fit_is_explained(settings, message):

@@ -7,9 +7,10 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import LoopBatch, NativeBatch, make_batch
+from apex_mesh.common.envs.batch import LoopBatch, NativeBatch
 from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.tasks.wordle.env import STRIDE, Wordle, WordleGames
 from apex_mesh.common.tasks.wordle.rules import MAYBE, NO, YES, Knowledge, colour, encode
 from apex_mesh.common.tasks.wordle.vocabulary import vocabulary
@@ -77,7 +78,7 @@ def test_a_game_pays_only_at_its_end(misses, reward):
 
 def test_the_vectorised_games_give_the_rows_of_single_ones():
     settings = EnvSettings(id=WORDLE, kwargs={"words": 4})
-    task, rng = TaskSpec.probe(settings), np.random.default_rng(0)
+    task, rng = probe_task(settings), np.random.default_rng(0)
     native = make_batch(settings, task, 12)
     loop = LoopBatch([make_env(settings) for _ in range(12)], task)
     assert isinstance(native, NativeBatch)

@@ -1,0 +1,117 @@
+"""Slow envs, each in a worker. Whichever copies are ready get their actions in one batch."""
+
+import logging
+import time
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from apex_mesh.actor.collector import Collector
+from apex_mesh.actor.evaluator import EpisodeEvaluator
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.pool import WorkerPool
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
+from apex_mesh.common.rl.agent import Agent
+
+log = logging.getLogger(__name__)
+WAIT_SECONDS = 0.05
+MOST_EARLY_FAILURES, EARLY_STEPS = 3, 20
+"""A copy that fails so many times in a row within so few steps will never do better."""
+
+
+class ReadyFirst:
+    """A `Rollout` in which a copy that resets, stalls or is replaced holds up no other.
+
+    Evaluation borrows copies between their training episodes, while the rest go on collecting.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        actor: str,
+        agent: Agent[Any],
+        config: Config[Any],
+        rng: np.random.Generator,
+    ) -> None:
+        self._config, self._rng, self.size = config, rng, config.actor.envs
+        self._pool = pool = WorkerPool(config.env, agent.task, self.size)
+        self.collector = Collector(agent, pool, rng)
+        self._evaluator = EpisodeEvaluator(broker, actor, agent, pool, rng)
+        self._episode_steps, self._worker_steps, self._early_failures = np.zeros(
+            (3, self.size), int
+        )
+        self._hung: frozenset[int] = frozenset()
+        self._complaints = Timer(10.0, due_now=True)
+        for copy in range(self.size):
+            self._start_training(copy)
+
+    def step(self) -> int:
+        copies, step, failed = self._pool.ready(WAIT_SECONDS)
+        self._worker_steps[copies] += 1
+        for copy, error in failed.items():
+            self._replace(copy, error)
+        self._notice_hangs()
+        if (borrowed := self._evaluator.borrowed[copies]).any():
+            for copy in self._evaluator.play(copies[borrowed], rows_where(step, borrowed)):
+                if not self._evaluator.borrow(copy):
+                    self._start_training(copy)
+            copies, step = copies[~borrowed], rows_where(step, ~borrowed)
+        if len(copies):
+            self._train(copies, step)
+        return len(copies)
+
+    def evaluate(self, version: str | None, check_stop: Callable[[], object]) -> None:
+        self._evaluator.follow(version)
+
+    def beat(self) -> bool:
+        return bool(self._hung)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _train(self, copies: Array, step: Arrays) -> None:
+        actions = self.collector.act(copies, step)
+        self._episode_steps[copies] = steps = (self._episode_steps[copies] + 1) * ~step["first"]
+        # An episode that may never end is cut short for an evaluation.
+        may_lend = step["last"] | (steps >= self._config.evaluation.max_steps)
+        stays = np.ones(len(copies), bool)
+        for place in np.flatnonzero(may_lend).tolist():
+            if self._evaluator.borrow(copy := int(copies[place])):
+                self.collector.pause(copy)
+                stays[place] = False
+        self._pool.step(copies[stays], actions[stays])
+
+    def _start_training(self, copy: int) -> None:
+        if self.collector.level_sampler:
+            self.collector.level_sampler.draw([copy])
+        self._pool.reset(copy, int(self._rng.integers(2**30)))
+
+    def _replace(self, copy: int, error: RunError) -> None:
+        early = self._worker_steps[copy] < EARLY_STEPS
+        self._early_failures[copy] = self._early_failures[copy] + 1 if early else 0
+        if self._early_failures[copy] >= MOST_EARLY_FAILURES:
+            raise error
+        if self._complaints.due():
+            log.warning("Replacing a copy of the env, whose episode is cut off. %s", error.message)
+        self._evaluator.release(copy)
+        self._evaluator.borrowed[copy], self._worker_steps[copy] = False, 0
+        self.collector.pause(copy)
+        self._pool.replace(copy)
+        self._start_training(copy)
+
+    def _notice_hangs(self) -> None:
+        limit, asked_at = self._config.actor.hung_seconds, self._pool.asked_at
+        cutoff = time.monotonic() - limit
+        hung = frozenset(takewhile(lambda copy: asked_at[copy] < cutoff, asked_at))
+        for copy in hung - self._hung:
+            self._evaluator.release(copy)
+            log.warning(
+                "The env in process %d has not answered for %g s (actor.hung_seconds).",
+                *(self._pool.process_id(copy), limit),
+            )
+        self._hung = hung

@@ -1,0 +1,51 @@
+"""The launcher's loop: it restarts what dies, and shows the run's progress."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from rich.console import Console
+from rich.live import Live
+
+from apex_mesh.cli.progress import progress_display
+from apex_mesh.cli.supervision import LocalFleet, Supervised
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.process import Stop, Timer
+from apex_mesh.common.protocol.broker import Broker, Key
+from apex_mesh.common.protocol.messages import RunSpec
+from apex_mesh.common.protocol.status import Status
+
+
+def watch(
+    address: Address,
+    server: Supervised,
+    learner: Supervised,
+    fleet: LocalFleet,
+    on_spec: Callable[[bool], None],
+    console: Console,
+    stop: Stop,
+) -> None:
+    """`on_spec` is told once whether envs are isolated, as soon as the learner has decided that."""
+    broker, redraws, spec_seen = Broker(address, stop, patient=False), Timer(0.25), False
+
+    def read(key: Key) -> bytes | None:
+        with suppress(RunError):  # Redis has just died
+            return broker.get(key)
+        return None
+
+    with Live(progress_display(None), console=console, auto_refresh=False, transient=True) as live:
+        while not stop.requested:
+            server.revive()
+            if (status := learner.child.exit_status) is not None:
+                if status >= 0:  # it has finished, or said why it cannot
+                    return
+                learner.revive()
+            if not spec_seen and (blob := read("plan")):
+                spec_seen = True
+                on_spec(RunSpec.decode(blob).config["env"].get("isolate", False))
+            for actor in fleet.actors:
+                if actor.child.exit_status is not None and not read("finished"):
+                    actor.revive()
+            if console.is_terminal and redraws.due() and (text := read("status")):
+                live.update(progress_display(Status.model_validate_json(text)), refresh=True)
+            stop.sleep(0.05)

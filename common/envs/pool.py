@@ -1,0 +1,154 @@
+"""Copies of an env that each have a worker, and so step apart from each other."""
+
+import selectors
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs.batch import local_batch
+from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.worker import Worker, close_workers
+from apex_mesh.common.protocol.wire import Array, Arrays
+
+
+def _row_record(task: TaskSpec) -> np.dtype[np.void]:
+    """One row as it crosses the pipe. `success` is -1 where the env did not say."""
+    fields = [(name, column.dtype, column.shape) for name, column in task.step_columns.items()]
+    return np.dtype([*fields, ("success", "int8")])
+
+
+class _Copy:
+    """Lives in a worker. It sends rows alone, so `info` may hold what cannot be pickled."""
+
+    def __init__(self, settings: EnvSettings, task: TaskSpec) -> None:
+        self._env, self._row = local_batch(settings, task, 1), np.zeros(1, _row_record(task))
+        self._action_type = task.actions.column.dtype
+        self.close = self._env.close
+
+    def reset(self, seed: int, level: str | None) -> bytes:
+        self._env.levels[0] = level
+        return self._packed(self._env.reset(seed))
+
+    def step(self, action: Any, level: str | None) -> bytes:
+        self._env.levels[0] = level
+        return self._packed(self._env.step(np.array([action], self._action_type)))
+
+    def _packed(self, step: Arrays) -> bytes:
+        for name, column in step.items():
+            self._row[name] = column
+        self._row["success"] = -1 if (success := self._env.successes[0]) is None else success
+        return self._row.tobytes()
+
+
+class Arrivals(NamedTuple):
+    """What some copies have answered."""
+
+    copies: Array
+    step: Arrays
+    """Their rows [copies, ...]."""
+    failed: dict[int, RunError]
+    """The copies that raised or died instead. Each must be replaced before it is asked again."""
+
+
+class WorkerPool:
+    """Owns a worker for each copy. One thread calls it, and only `ready` ever waits.
+
+    `levels` and `successes` are as in an `EnvBatch`, and here too the step after an episode's last
+    row resets that copy.
+    """
+
+    def __init__(self, settings: EnvSettings, task: TaskSpec, size: int) -> None:
+        self._settings, self._task, self._record = settings, task, _row_record(task)
+        self._selector = selectors.DefaultSelector()
+        self._workers = [self._start(copy) for copy in range(size)]
+        self._retired: list[Worker] = []
+        self.size = size
+        self.levels: list[str | None] = [None] * size
+        self.successes: list[bool | None] = [None] * size
+        self.asked_at: dict[int, float] = {}
+        """Since when each copy that owes an answer has owed it, oldest first."""
+
+    def reset(self, copy: int, seed: int) -> None:
+        self._ask(copy, "reset", seed, self.levels[copy])
+
+    def step(self, copies: Array, actions: Array) -> None:
+        for copy, action in zip(copies.tolist(), actions.tolist(), strict=True):
+            self._ask(copy, "step", action, self.levels[copy])
+
+    def ready(self, seconds: float | None) -> Arrivals:
+        """Every answer that has come, after a wait of up to `seconds` for the first."""
+        answers, failed = {}, {}
+        for key, _ in self._selector.select(seconds):
+            self.asked_at.pop(copy := key.data, None)
+            try:
+                answers[copy] = self._workers[copy].answer()
+            except RunError as error:
+                failed[copy] = error
+        rows = np.frombuffer(b"".join(answers.values()), self._record)
+        for copy, success in zip(answers, rows["success"].tolist(), strict=True):
+            self.successes[copy] = None if success < 0 else bool(success)
+        step = {name: rows[name].copy() for name in self._task.step_columns}
+        return Arrivals(np.array(list(answers), np.int64), step, failed)
+
+    def replace(self, copy: int) -> None:
+        """The old worker ends in its own time."""
+        self._selector.unregister((old := self._workers[copy]).pipe)
+        old.pipe.close()
+        self._retired = [worker for worker in (*self._retired, old) if worker.process.is_alive()]
+        self._workers[copy] = self._start(copy)
+
+    def process_id(self, copy: int) -> int | None:
+        return self._workers[copy].process.pid
+
+    def close(self) -> None:
+        self._selector.close()
+        close_workers(self._workers + self._retired)
+
+    def _start(self, copy: int) -> Worker:
+        worker = Worker(_Copy, self._settings, self._task)
+        self._selector.register(worker.pipe, selectors.EVENT_READ, copy)
+        return worker
+
+    def _ask(self, copy: int, method: str, *arguments: Any) -> None:
+        self._workers[copy].ask(method, *arguments)
+        self.asked_at[copy] = time.monotonic()
+
+
+class PoolBatch(EnvBatch):
+    """A pool that waits for all its copies in each step, for `apex eval`."""
+
+    def __init__(self, settings: EnvSettings, task: TaskSpec, size: int) -> None:
+        super().__init__(size)
+        self._pool, self._task = WorkerPool(settings, task, size), task
+        self.levels, self.successes = self._pool.levels, self._pool.successes
+
+    def reset(self, seed: int) -> Arrays:
+        for copy in range(self.size):
+            self._pool.reset(copy, seed + copy)
+        return self._all_answers()
+
+    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
+        copies = np.arange(self.size) if needed is None else np.flatnonzero(needed)
+        self._pool.step(copies, actions[copies])
+        return self._all_answers()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _all_answers(self) -> Arrays:
+        step = self._task.blank_step(self.size)
+        while self._pool.asked_at:
+            copies, rows, failed = self._pool.ready(None)
+            for error in failed.values():
+                raise error
+            for name, column in rows.items():
+                step[name][copies] = column
+        return step
+
+
+def make_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
+    return (PoolBatch if settings.isolate else local_batch)(settings, task, size)

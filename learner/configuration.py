@@ -1,0 +1,160 @@
+"""From what the user asked for to every setting of a run.
+
+The layers are the defaults, a general preset, what is chosen for the env, a preset for one task,
+and the user's own settings. `survey` needs no torch, so it can run while torch loads.
+"""
+
+import reprlib
+from typing import Any, NamedTuple
+
+from apex_mesh.common.agents import agent_class, require_handled
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.tables import Tables, merge, nest, read_toml
+from apex_mesh.common.envs.make import BUILT_IN, with_files_read
+from apex_mesh.common.envs.probe import Findings, probe, probe_task
+from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.presets import automatic_preset, named_preset
+from apex_mesh.common.runs.sizing import (
+    copies_per_actor,
+    cores,
+    fit_copies,
+    local_actors,
+    pace_settings,
+    useful_copies,
+)
+from apex_mesh.common.runs.validation import (
+    default_folder,
+    parse_config,
+    parse_identity,
+    with_changes,
+)
+from apex_mesh.learner.options import Request
+
+FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
+FREE_ON_RESUME = ("env.isolate",)
+"""Exceptions to those: they change how envs are run, and not what they show."""
+GENERAL_PRESETS = "vector", "grid", "pixels"
+
+
+class Survey(NamedTuple):
+    """All that a run's settings are worked out from."""
+
+    asked: Tables
+    local: bool
+    folder: RunFolder
+    saved: Tables | None
+    """The settings of the run that is being resumed."""
+    findings: Findings
+
+
+def survey(
+    request: Request, run_name: str, stop: Stop | None = None, resume: bool = True
+) -> Survey:
+    asked = request.tables()
+    asked = merge(asked, nest("env.kwargs", with_files_read(parse_identity(asked).env).kwargs))
+    folder = RunFolder(request.run_dir or default_folder(asked, run_name))
+    if not (resume and folder.in_use):
+        env = parse_identity(asked).env
+        # These are known to be cheap, and have vectorised forms or presets of their own.
+        known = env.id in BUILT_IN or env.id.startswith("ALE/")
+        return Survey(asked, request.local, folder, None, probe(env, not known, stop))
+    saved = read_toml(folder.config)
+    saved.pop("stop", None)
+    saved.get("run", {}).pop("device", None)
+    before, now = parse_identity(saved), parse_identity(merge(saved, asked))
+    _refuse_changes(folder, before, now)  # before any other env is made
+    return Survey(asked, request.local, folder, saved, probe(now.env, False, stop))
+
+
+def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
+    asked = found.asked
+    if isinstance(replay := asked.get("replay"), dict) and "samples_per_insert" in replay:
+        asked = merge(nest("replay.max_samples_per_insert", 0), asked)
+    found = found._replace(asked=asked)
+    config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
+    if asked.get("run", {}).keys() & {"envs", "actors"} and config.run.envs:
+        config = _within_envs(config, config.run.envs, found)
+    return config, task
+
+
+def actors_of(config: Config[Any], local: bool) -> int:
+    return local_actors(config.run, config.env.isolate) if local else config.run.actors or 1
+
+
+def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
+    identity, (task, profile, needs_a_process) = parse_identity(found.asked), found.findings
+    agent, env = identity.agent.name, identity.env
+    require_handled(agent, env.id, task.actions.kind)
+    if identity.run.preset is None:
+        preset = automatic_preset(agent, env.id, task.kind)
+    else:
+        preset = named_preset(agent, identity.run.preset)
+
+    def with_choices(chosen: Tables) -> Config[Any]:
+        chosen = merge(
+            chosen, nest("env.isolate", needs_a_process or bool(profile and profile.slow))
+        )
+        layers = [preset.settings, chosen][:: 1 if preset.name in GENERAL_PRESETS else -1]
+        return parse_config(merge(*layers, found.asked, nest("run.preset", preset.name)))
+
+    config = with_choices({})
+    if config.env.kwargs != env.kwargs:  # the preset has changed the env
+        task = probe_task(config.env)
+    if not (profile and profile.slow):
+        return config, task
+    actors, chosen = actors_of(config, found.local), {}
+    if config.env.isolate:  # actors on other machines are taken to have a core each
+        copies = config.run.envs or useful_copies(profile, cores() if found.local else actors)
+        chosen = nest("actor.envs", max(1, copies // actors))
+    copies, layout = (
+        actors * with_choices(chosen).actor.envs,
+        agent_class(agent)(config, task).layout(),
+    )
+    return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
+
+
+def _resumed(found: Survey, saved: Tables) -> tuple[Config[Any], TaskSpec]:
+    """The folder's settings stand in for the preset and the choices, which may differ by now."""
+    config, task = parse_config(merge(saved, found.asked)), found.findings.task
+    _refuse_changes(found.folder, parse_config(saved), config)
+    if found.folder.best.exists():
+        trained_on = TaskSpec.from_data(found.folder.best_policy().task)
+        _refuse_change(found.folder, "rows", trained_on.row_columns, task.row_columns)
+    return config, task
+
+
+def _within_envs(config: Config[Any], most: int, found: Survey) -> Config[Any]:
+    """Shares `--envs` out among the actors, and refuses settings that would exceed it."""
+    actors = actors_of(config, found.local)
+    fitted = with_changes(config, merge(fit_copies(config, max(1, most // actors)), found.asked))
+    if (copies := actors * copies_per_actor(fitted)) > most:
+        raise ConfigError(
+            f"These settings need {copies} copies of the env, and --envs allows {most}. Raise "
+            "that, or leave out --actors, actor.envs, evaluation.envs and env.isolate."
+        )
+    return fitted
+
+
+def _refuse_changes(folder: RunFolder, before: Config[Any], now: Config[Any]) -> None:
+    for key in FIXED_ON_RESUME:
+        _refuse_change(folder, key, _look_up(before, key), _look_up(now, key))
+
+
+def _look_up(config: Config[Any], key: str) -> Any:
+    section, _, name = key.partition(".")
+    table = config.to_tables()[section]
+    return table.get(name) if name else table
+
+
+def _refuse_change(folder: RunFolder, key: str, old: Any, new: Any) -> None:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            _refuse_change(folder, f"{key}.{name}", old.get(name), new.get(name))
+    elif old != new and key not in FREE_ON_RESUME:
+        raise ConfigError(
+            f"{folder.path} holds a different run: its {key} is {reprlib.repr(old)}, not "
+            f"{reprlib.repr(new)}. Give another --run-dir."
+        )

@@ -1,0 +1,90 @@
+"""What the learner tells its user at the start and at the end of a run."""
+
+import logging
+from typing import Any
+
+from rich.filesize import decimal
+
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.probe import EnvProfile
+from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.status import Status
+from apex_mesh.common.runs.sizing import copies_per_actor
+from apex_mesh.learner.configuration import Survey, actors_of
+from apex_mesh.learner.job import Job
+from apex_mesh.replay.footprint import describe_need
+
+log = logging.getLogger(__name__)
+WAITING_SHARE = 0.5
+"""An env that computes for less of its time than this is said to wait."""
+
+
+def describe_profile(profile: EnvProfile) -> str:
+    step, reset = (
+        f"{1000 * seconds:,.{0 if seconds >= 0.01 else 2}f} ms" for seconds in profile[:2]
+    )
+    kind = "waits" if profile.cpu_share < WAITING_SHARE else "computes"
+    memory = decimal(profile.nbytes)
+    return f"A step takes {step} and a reset {reset}. The env mostly {kind}, and holds {memory}."
+
+
+def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[str]:
+    """The run's sizes, each with the setting that changes it."""
+    actors, evaluation, replay = actors_of(config, local), config.evaluation, config.replay
+    place = "each in its own process" if config.env.isolate else "stepped together"
+    if local:
+        copies = f"{actors * copies_per_actor(config)} under {actors} actor{'s' * (actors > 1)}"
+    else:
+        copies = f"{copies_per_actor(config)} in each actor"
+    rows = [
+        ("Copies", f"{copies}, {place}", "--envs, env.isolate"),
+        ("Segments", f"{layout.segment_steps} steps", "actor.segment"),
+    ]
+    if not layout.gradients:
+        least, most = replay.samples_per_insert, replay.max_samples_per_insert
+        ratio = f"{least:g}{f' to {most:g}' * (most > least)} samples a step" if least else "free"
+        rows.append(("Warm-up", f"{replay.warmup:,} steps", "replay.warmup"))
+        rows.append(("Replay ratio", ratio, "replay.samples_per_insert"))
+    budget = f"{evaluation.share:.0%} of {'the steps' if config.env.isolate else 'the time'}"
+    rows.append(
+        ("Evaluation", f"{evaluation.episodes} episodes, in {budget}", "evaluation.episodes")
+    )
+    width = max(len(value) for _, value, _ in rows)
+    return [f"{name:14}{value:{width}}  {setting}" for name, value, setting in rows]
+
+
+def announce_start(job: Job, found: Survey) -> None:
+    config, layout = job.config, job.spec.layout
+    log.info(
+        "Training %s on %s with the preset %r, on %s, in %s.",
+        *(config.agent.name, config.env.id, config.run.preset, job.device, job.folder.path),
+    )
+    if (profile := found.findings.profile) and profile.slow:
+        log.info(describe_profile(profile))
+    for line in describe_choices(config, layout, found.local):
+        log.info("  %s", line)
+    if not layout.gradients:
+        log.info("A full replay takes %s.", describe_need(layout, config.replay))
+
+
+def announce_end(job: Job, status: Status) -> None:
+    outcome = "Reached the target" if status.reached_target else status.state.capitalize()
+    effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"
+    log.info("%s after %s. Best return: %s.", outcome, effort, status.score())
+    if not status.env_steps:
+        log.warning("No experience arrived, so there is no score and no policy was saved.")
+        return
+    if status.best_return is None:
+        copies = max(1, status.actors) * job.config.actor.envs
+        log.warning(
+            "There is no score, because no episode ended in the %s steps or so of each copy. The "
+            "saved policy has the newest weights. Train longer or, if episodes never end, set "
+            "evaluation.max_steps to the length that should be scored.",
+            f"{status.env_steps // copies:,}",
+        )
+    elif status.score_source == "training":
+        log.info(
+            "That score is from recent training episodes. `apex eval` scores the saved policy."
+        )
+    if not status.updates:
+        log.warning("The run ended before its first update, so the saved policy is untrained.")
