@@ -45,6 +45,7 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@scripts/make-venv $(PYTHON) $(VENV)
 	@echo "Installing packages into $(VENV). The first time takes a few minutes."
 	$(INSTALL) setuptools --editable .
+	@$(BIN)/python -m compileall -q actor api cli common learner replay
 	@touch $@
 
 # Without isolation, visdom builds with the setuptools in constraints.txt.

@@ -14,7 +14,7 @@ from apex_mesh.common.base.options import (
     option,
     redis_options,
 )
-from apex_mesh.common.base.process import Stopped, start_role
+from apex_mesh.common.base.process import Stopped, loading, start_role
 
 log = logging.getLogger("apex_mesh.actor")
 
@@ -43,10 +43,14 @@ def main(address: Address, imports: tuple[str, ...], envs: int | None, local: bo
         if not (signals.learner or local):
             log.info("Waiting for the learner of run %r at %s.", address.run, broker.place)
 
-        import torch
+        with loading():
+            from apex_mesh.common.envs.worker import start_fork_server
 
-        from apex_mesh.actor.loop import Actor
-        from apex_mesh.common.base.modules import import_module
+            start_fork_server()
+            import torch
+
+            from apex_mesh.actor.loop import Actor
+            from apex_mesh.common.base.modules import import_module
 
         torch.set_num_threads(1)
         for module in () if local else imports:  # there the learner reports a faulty one

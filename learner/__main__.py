@@ -8,7 +8,7 @@ from dataclasses import replace
 import click
 
 from apex_mesh.common.base.options import Address, local_option, redis_options
-from apex_mesh.common.base.process import Stop, Stopped, start_role
+from apex_mesh.common.base.process import Stop, Stopped, loading, start_role
 from apex_mesh.learner.options import Request, request_options, training_options
 
 log = logging.getLogger("apex_mesh.learner")
@@ -30,7 +30,8 @@ def main(address: Address, request: Request, local: bool, no_progress: bool) -> 
 def _learn(address: Address, request: Request, stop: Stop) -> None:
     from apex_mesh.learner.configuration import survey
 
-    with ThreadPoolExecutor(1) as thread:  # the env is measured in a worker while torch loads
+    with loading(), ThreadPoolExecutor(1) as thread:
+        # The env is measured in a worker while torch loads.
         surveying = thread.submit(survey, request, address.run, stop)
         import torch
 

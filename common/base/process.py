@@ -1,5 +1,6 @@
 """What every long-running role needs: a stop flag, watched threads, timers and rate meters."""
 
+import gc
 import logging
 import os
 import signal
@@ -51,6 +52,19 @@ def start_role(name: str) -> Stop:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, stop.request)
     return stop
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For slow imports. The garbage collector would search their objects again and again, which
+    costs a fifth of the time that torch takes to load.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def _agent_name(tables: Tables) -> str:
 
 
 def settings_of(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
-    """Each setting's dotted name and description."""
+    """Each setting's dotted name and field."""
     for section, holder in model.model_fields.items():
         assert holder.annotation is not None
         for name, field in holder.annotation.model_fields.items():
