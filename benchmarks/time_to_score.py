@@ -14,16 +14,20 @@ from harness import HERE, Result, Results, fresh_return, markdown, python, read_
 TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
 CONTINUOUS = {"Pendulum-v1"}
 DISCRETE_PEERS, CONTINUOUS_PEERS = ("sb3-dqn", "sb3-ppo", "sb3-dqn-matched"), ("sb3-td3", "sb3-sac")
-SYSTEMS = ("apex-mesh", *DISCRETE_PEERS, *CONTINUOUS_PEERS)
+OURS = {"apex-mesh": (), "apex-mesh-no-preset": ("--preset=vector",)}
+"""`vector` is what an env gets that no preset knows."""
+SYSTEMS = (*OURS, *DISCRETE_PEERS, *CONTINUOUS_PEERS)
 CAP_SECONDS = 400
 MATCHED_CAP_SECONDS = 120
 PROBE_SECONDS = 8
 
 
-def run_ours(task: str, seed: int) -> Result:
+def run_ours(system: str, task: str, seed: int) -> Result:
     limits = f"--target-return={TARGETS[task]}", f"--max-seconds={CAP_SECONDS}"
     agent = "--agent=dpg" if task in CONTINUOUS else "--agent=apex"
-    with trained("--actors=1", agent, f"--env={task}", f"--seed={seed}", *limits) as folder:
+    with trained(
+        "--actors=1", agent, f"--env={task}", f"--seed={seed}", *limits, *OURS[system]
+    ) as folder:
         summary = read_summary(folder)
         return {
             "seconds": round(summary["train_seconds"], 2),
@@ -83,8 +87,8 @@ def main(output: Path, systems: list[str], tasks: list[str], seeds: list[int]) -
                 earlier = results.having(system=system, task=task)
                 threads = earlier[0].get("threads") if earlier else None
                 measure = partial(run_peer, system, task, seed, threads)
-                if system == "apex-mesh":
-                    measure = partial(run_ours, task, seed)
+                if system in OURS:
+                    measure = partial(run_ours, system, task, seed)
                 results.ensure(measure, system=system, task=task, seed=seed)
     print(tables(results))
 

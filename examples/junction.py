@@ -1,7 +1,7 @@
 """A third-party simulator: the traffic lights of one junction in SUMO.
 
 pip install eclipse-sumo sumo-rl
-apex train --env junction:junction --envs 16 --max-seconds 300 --run-dir runs/junction
+apex train --env junction:junction --max-seconds 300 --run-dir runs/junction
 python junction.py runs/junction
 """
 

@@ -7,6 +7,7 @@ apex-learner --env producer:spaces_only --max-updates 300 --run-dir runs/corrido
 python producer.py redis://localhost:6379
 """
 
+import random
 import secrets
 import sys
 import time
@@ -19,7 +20,7 @@ import msgpack
 import numpy as np
 import redis
 
-CELLS, MOST_STEPS = 7, 50
+CELLS, MOST_STEPS, GAMES = 7, 50, 3
 
 
 def spaces_only() -> Any:
@@ -62,7 +63,7 @@ def segments(layout: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
 
 
 def pack(values: list, dtype: str) -> dict[str, Any]:
-    array = np.array([values], np.dtype(dtype).newbyteorder("<"))
+    array = np.array(values, np.dtype(dtype).newbyteorder("<"))
     return {"dtype": dtype, "shape": array.shape, "data": array.tobytes()}
 
 
@@ -72,19 +73,27 @@ def main(url: str, run: str = "default") -> None:
 
     server = redis.Redis.from_url(url)
     old_mark, actor = server.get(key("finished")), secrets.token_hex(6)
-    plan, serials = {"id": ""}, count()
+    spec, serials = {"id": ""}, count()
     while server.get(key("finished")) in (None, old_mark):
-        learner, plan_id, blob = server.mget(key("learner"), key("plan:id"), key("plan"))
-        if learner and plan_id.decode() != plan["id"]:
-            plan = msgpack.unpackb(lz4.frame.decompress(blob))
-            source, columns = segments(plan["layout"]), plan["layout"]["rows"]
-        if not learner or server.llen(key("experience")) >= plan["config"]["actor"]["max_queue"]:
+        learner, spec_id, blob = server.mget(key("learner"), key("plan:id"), key("plan"))
+        if learner and spec_id.decode() != spec["id"]:
+            spec = msgpack.unpackb(lz4.frame.decompress(blob))
+            layout = spec["layout"]
+            games = [segments(layout) for _ in range(GAMES)]
+        if not learner or server.llen(key("experience")) >= spec["config"]["actor"]["max_queue"]:
             time.sleep(0.01)
             continue
-        segment = next(source)
-        rows = {name: pack([r[name] for r in segment], c["dtype"]) for name, c in columns.items()}
-        sender = {"plan": plan["id"], "actor": actor, "serial": next(serials), "updates": 0}
-        message = msgpack.packb({"format": 1, **sender, "rows": rows})
+        # Format 2 takes whichever segments are ready, here of games drawn at random. A learner
+        # that names no format reads format 1, which takes at most one segment from each game.
+        version = min(2, spec.get("experience_format", 1))
+        ready = random.choices(games, k=random.randint(1, GAMES)) if version == 2 else games
+        sent = [next(game) for game in ready[: layout["envs"]]]
+        rows = {
+            name: pack([[row[name] for row in segment] for segment in sent], column["dtype"])
+            for name, column in layout["rows"].items()
+        }
+        sender = {"plan": spec["id"], "actor": actor, "serial": next(serials), "updates": 0}
+        message = msgpack.packb({"format": version, **sender, "rows": rows})
         server.rpush(key("experience"), lz4.frame.compress(message, store_size=True))
 
 

@@ -6,9 +6,12 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from apex_mesh.common.policy import load_policy
+from support.commands import read_summary
 from support.examples import commands_in, corridor_policy, courier_success
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -37,3 +40,15 @@ def test_wordle_shows_the_guesses_for_a_word(rig):
     main, run = runpy.run_path(EXAMPLES / "wordle.py")["main"], str(rig.folder / "run")
     assert re.sub(r"\s", "", CliRunner().invoke(main, [run, "Crane"]).output) == "CRANEFoundit."
     assert "not among" in CliRunner().invoke(main, [run, "other"]).output
+
+
+def test_the_junction_trains_in_workers_and_is_scored(commands, as_written):
+    pytest.importorskip("sumo")
+    train, _ = as_written("junction.py")
+    commands.run(*train, "--envs=2", "--max-steps=400")
+    summary = read_summary(commands.folder / "runs/junction")
+    assert (summary["episodes"] > 0, summary["updates"] > 0, summary["best_return"] < 0) == (
+        True,
+    ) * 3
+    policy = load_policy(commands.folder / "runs/junction")
+    assert policy.act(np.zeros(21, np.float32)) in range(4)

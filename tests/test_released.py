@@ -8,7 +8,9 @@ import pytest
 
 from apex_mesh.common.agents import kit
 from apex_mesh.common.agents.dqn import Dqn
+from apex_mesh.common.base.tables import read_toml
 from apex_mesh.common.policy import load_policy
+from apex_mesh.common.runs.spec import make_spec
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
 from support.commands import read_metrics, read_summary
@@ -64,3 +66,11 @@ def test_an_agent_without_replay_may_define_digest_columns():
 
     agent = make_agent("Constant", "agent.name=dqn")
     assert Released(agent.config, agent.task).layout().gradients.keys() == {"gradient"}
+
+
+def test_a_released_actor_finds_no_setting_that_it_would_refuse():
+    known = read_toml(RELEASED / "format-1/run/config.toml")
+    given = make_spec(prepare_job(Request(assignments=("env.id=MountainCar-v0",)), "").agent).config
+    assert {name: table.keys() - known[name].keys() for name, table in given.items()} == {
+        name: set() for name in given
+    }

@@ -21,6 +21,8 @@ class RunSpec(Message):
     config: dict[str, Any]
     task: dict[str, Any]
     layout: Layout
+    experience_format: int = 1
+    """The newest format of Experience that the learner reads."""
     newer_config: dict[str, Any] = Field(default_factory=dict)
     """Settings that an actor of format 1 would refuse to find in `config`."""
 

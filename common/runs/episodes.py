@@ -1,16 +1,14 @@
 """Plays greedy episodes, for evaluation during training and for `apex eval`."""
 
-from apex_mesh.common.protocol.wire import Array
-from apex_mesh.common.base.errors import RunError
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.rl.agent import Context
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.rl.agent import Agent, Context
 
 
 class Episodes(NamedTuple):

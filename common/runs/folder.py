@@ -1,7 +1,5 @@
 """A run folder's files, and how they are written and read."""
 
-from apex_mesh.common.protocol.status import ScoreSource
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.protocol.messages import ArrayFields
-from apex_mesh.common.protocol.wire import BadMessage
-from apex_mesh.common.protocol.wire import Message
+from apex_mesh.common.protocol.status import ScoreSource
+from apex_mesh.common.protocol.wire import BadMessage, Message
 
 MessageT = TypeVar("MessageT", bound=Message)
 MAX_FILE_BYTES = 16 * 2**30

@@ -1,16 +1,14 @@
 """Reads the presets, and picks the one for an env."""
 
-from apex_mesh.common import presets as preset_files
-
 import tomllib
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib.resources import files
 
+from apex_mesh.common import presets as preset_files
 from apex_mesh.common.base.errors import unknown
 from apex_mesh.common.base.modules import module_of
-from apex_mesh.common.base.tables import Tables
-from apex_mesh.common.base.tables import merge
+from apex_mesh.common.base.tables import Tables, merge
 
 
 @dataclass(frozen=True)

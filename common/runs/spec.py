@@ -1,26 +1,21 @@
 """A run's specification: how the learner makes it, and how other processes build on it."""
 
-from apex_mesh.common.base.tables import merge
-
 import hashlib
-
-
 from collections.abc import Collection
 from typing import Any
 
 from apex_mesh.common.agents import agent_class
-from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import TaskSpec
-from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.protocol.messages import RunSpec
-from apex_mesh.common.protocol.messages import Weights
+from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.modules import modules_named
-from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.tables import merge
+from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.validation import parse_config
 
 
 def fetch_spec(broker: Broker) -> RunSpec | None:
@@ -69,5 +64,11 @@ def make_spec(agent: Agent[Any]) -> RunSpec:
         if key in ("episodes", "envs", "max_steps", "seed")
     }
     config["run"] = {"seed": agent.config.run.seed}
-    draft = RunSpec(id="draft", config=config, task=agent.task.to_data(), layout=agent.layout())
+    draft = RunSpec(
+        id="draft",
+        config=config,
+        task=agent.task.to_data(),
+        layout=agent.layout(),
+        experience_format=Experience.FORMAT,
+    )
     return draft.model_copy(update={"id": hashlib.sha256(draft.encode()).hexdigest()[:16]})

@@ -1,42 +1,17 @@
 """Turns tables of settings into a checked `Config`, or says which setting is wrong."""
 
-from apex_mesh.common.agents import require_known
-from apex_mesh.common.base.tables import nest
 import re
-
-from apex_mesh.common.base.tables import Tables
-from apex_mesh.common.base.tables import merge
-
-import ast
-import tomllib
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from datetime import date, time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from apex_mesh.common.agents import agent_class
-from apex_mesh.common.base.settings import AgentSettings
-from apex_mesh.common.base.settings import Config
-from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.errors import read_text
-from apex_mesh.common.base.errors import unknown
-
-
-
-
-
-
-
-
-
-
-
-
-
+from apex_mesh.common.agents import agent_class, require_known
+from apex_mesh.common.base.errors import ConfigError, unknown
+from apex_mesh.common.base.settings import AgentSettings, Config
+from apex_mesh.common.base.tables import Tables, merge, nest
 
 
 def config_class(agent: str) -> type[Config[Any]]:

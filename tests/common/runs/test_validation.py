@@ -4,12 +4,9 @@ import pytest
 
 from apex_mesh.common.agents import AGENTS
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.tables import merge, nest, parse_assignment, read_toml
 from apex_mesh.common.runs.presets import presets_of
-from apex_mesh.common.base.tables import merge
-from apex_mesh.common.base.tables import nest
-from apex_mesh.common.base.tables import parse_assignment
 from apex_mesh.common.runs.validation import parse_config
-from apex_mesh.common.base.tables import read_toml
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,81 @@
+"""Sizes a run to its env and its machine: copies, segments, warm-up and evaluation."""
+
+import os
+import sys
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from apex_mesh.common.base.options import MOST_ENVS
+from apex_mesh.common.base.settings import Config, RunSettings
+from apex_mesh.common.base.tables import Tables
+
+if TYPE_CHECKING:  # the launcher reads `local_actors`, and has no use for Gymnasium
+    from apex_mesh.common.envs.probe import EnvProfile
+    from apex_mesh.common.protocol.layout import Layout
+
+STEP_OVERHEAD, WORKER_BYTES = 5e-4, 20 * 10**6
+"""What a worker and its actor add to the env: CPU seconds for each step, and memory."""
+USUAL_MOST_COPIES = 32
+"""More would make each episode span more updates, and may exhaust licences or ports."""
+SEGMENT_SECONDS, WARMUP_SECONDS, EVALUATION_SECONDS = 0.25, 1.0, 60.0
+EVALUATION_SHARE, FEWEST_EPISODES = 0.1, 5
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def local_actors(run: RunSettings, isolate: bool | None) -> int:
+    """How many `apex train` starts. With workers, one network serves all the machine's copies."""
+    usual = 1 if isolate else min(4, cores() - 1, (run.envs or MOST_ENVS) // 2)
+    return run.actors or max(1, usual)
+
+
+def fit_copies(config: Config[Any], most: int) -> Tables:
+    """The settings under which an actor makes `most` copies, evaluation included."""
+    if config.env.isolate or most == 1:  # only a worker's copy can be lent to an evaluation
+        return {"env": {"isolate": True}, "actor": {"envs": most}}
+    evaluating = min(config.evaluation.envs, config.evaluation.episodes, max(1, most // 4))
+    return {"actor": {"envs": most - evaluating}, "evaluation": {"envs": evaluating}}
+
+
+def copies_per_actor(config: Config[Any]) -> int:
+    evaluating = (
+        0 if config.env.isolate else min(config.evaluation.envs, config.evaluation.episodes)
+    )
+    return config.actor.envs + evaluating
+
+
+def useful_copies(profile: "EnvProfile", free_cores: int) -> int:
+    """Copies that compute are bounded by the cores, and those that wait by memory."""
+    by_cores = max(2, ceil(free_cores * profile.seconds / _cpu_seconds(profile)))
+    by_memory = psutil.virtual_memory().available // 2 // (profile.nbytes + WORKER_BYTES)
+    return max(1, int(min(by_cores, by_memory, max(USUAL_MOST_COPIES, free_cores))))
+
+
+def pace_settings(
+    config: Config[Any], layout: "Layout", profile: "EnvProfile", copies: int
+) -> Tables:
+    """For a slow env. None of them exceeds the value that `config` has for a fast one."""
+    side_by_side = copies if config.env.isolate else 1
+    speed = min(side_by_side / profile.seconds, cores() / _cpu_seconds(profile))
+    episodes = EVALUATION_SHARE * speed * EVALUATION_SECONDS / profile.episode_steps
+    episodes = min(config.evaluation.episodes, max(FEWEST_EPISODES, int(episodes)))
+    share = min(config.evaluation.share, EVALUATION_SHARE)
+    tables: Tables = {"evaluation": {"episodes": episodes, "envs": episodes, "share": share}}
+    if layout.gradients:  # there a segment is the horizon of the returns, and there is no replay
+        return tables
+    window, warmup = layout.window, config.replay.warmup
+    steps = SEGMENT_SECONDS * speed / copies
+    if layout.segment_bytes > 1000 * layout.segment_rows:  # rows that segments share cost memory
+        steps = max(steps, window.length)
+    return tables | {
+        "actor": {"segment": min(config.actor.segment, max(1, round(steps / window.stride)))},
+        "replay": {"warmup": min(warmup, max(warmup // 5, round(WARMUP_SECONDS * speed), 1))},
+    }
+
+
+def _cpu_seconds(profile: "EnvProfile") -> float:
+    return profile.seconds * profile.cpu_share + STEP_OVERHEAD
