@@ -10,10 +10,11 @@ from statistics import fmean
 
 from apex_mesh.actor.runner import Runner
 from apex_mesh.actor.watchdog import Watchdog
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Meter, Stop, Stopped, Timer, background
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
-from apex_mesh.common.protocol.messages import Heartbeat
+from apex_mesh.common.protocol.messages import Experience, Heartbeat
 from apex_mesh.common.runs.sizing import fit_copies
 from apex_mesh.common.runs.spec import build_agent, fetch_spec, trusted_config
 from apex_mesh.common.runs.validation import with_changes
@@ -108,6 +109,8 @@ class Actor:
             return self.runner
         if (spec := fetch_spec(self._broker)) is None:  # Redis has just lost its keys
             return None
+        if spec.experience_format < Experience.FORMAT:
+            raise RunError("The learner is of an older release than this actor. Upgrade it.")
         if self.runner:
             self.runner.rollout.close()
         self.runner, config = None, trusted_config(spec, self._imports)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from apex_mesh.actor.collector import Collector
-from apex_mesh.actor.evaluator import EpisodeEvaluator
+from apex_mesh.actor.episode_evaluator import EpisodeEvaluator
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import Config
@@ -20,8 +20,9 @@ from apex_mesh.common.rl.agent import Agent
 
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 0.05
-MOST_EARLY_FAILURES, EARLY_STEPS = 3, 20
-"""A copy that fails so many times in a row within so few steps will never do better."""
+FAILURES_PER_COPY, LONG_LIFE_STEPS = 3, 1000
+"""So many failures a copy end the actor, if no episode ends and none lives long meanwhile."""
+FIRST_DELAY, LONGEST_DELAY = 0.05, 30.0
 
 
 class ReadyFirst:
@@ -42,9 +43,10 @@ class ReadyFirst:
         self._pool = pool = WorkerPool(config.env, agent.task, self.size)
         self.collector = Collector(agent, pool, rng)
         self._evaluator = EpisodeEvaluator(broker, actor, agent, pool, rng)
-        self._episode_steps, self._worker_steps, self._early_failures = np.zeros(
-            (3, self.size), int
-        )
+        self._episode_steps = np.zeros(self.size, int)
+        self._failures = np.zeros(self.size, int)
+        """Of each copy, since it last ended an episode."""
+        self._fruitless_failures = 0
         self._hung: frozenset[int] = frozenset()
         self._complaints = Timer(10.0, due_now=True)
         for copy in range(self.size):
@@ -52,7 +54,8 @@ class ReadyFirst:
 
     def step(self) -> int:
         copies, step, failed = self._pool.ready(WAIT_SECONDS)
-        self._worker_steps[copies] += 1
+        if step["last"].any():
+            self._failures[copies[step["last"]]] = self._fruitless_failures = 0
         for copy, error in failed.items():
             self._replace(copy, error)
         self._notice_hangs()
@@ -92,16 +95,21 @@ class ReadyFirst:
         self._pool.reset(copy, int(self._rng.integers(2**30)))
 
     def _replace(self, copy: int, error: RunError) -> None:
-        early = self._worker_steps[copy] < EARLY_STEPS
-        self._early_failures[copy] = self._early_failures[copy] + 1 if early else 0
-        if self._early_failures[copy] >= MOST_EARLY_FAILURES:
+        if self._episode_steps[copy] >= LONG_LIFE_STEPS:
+            self._failures[copy] = self._fruitless_failures = 0
+        self._fruitless_failures += 1
+        if self._fruitless_failures > FAILURES_PER_COPY * self.size:
             raise error
         if self._complaints.due():
-            log.warning("Replacing a copy of the env, whose episode is cut off. %s", error.message)
-        self._evaluator.release(copy)
-        self._evaluator.borrowed[copy], self._worker_steps[copy] = False, 0
+            log.warning(
+                "Replacing a copy of the env. If only so many can run at once, lower --envs. %s",
+                error.message,
+            )
+        self._evaluator.give_back(copy)
         self.collector.pause(copy)
-        self._pool.replace(copy)
+        self._pool.replace(copy, min(FIRST_DELAY * 2.0 ** self._failures[copy], LONGEST_DELAY))
+        self._failures[copy] += 1
+        self._episode_steps[copy] = 0
         self._start_training(copy)
 
     def _notice_hangs(self) -> None:

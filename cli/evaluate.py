@@ -37,6 +37,7 @@ def evaluate(
         film(agent, seed, Path(video))
     env, size = agent.config.env, agent.config.evaluation.envs
     size = min(episodes, max(size, agent.config.actor.envs) if env.isolate else size)
+    size = min(size, agent.config.run.envs or size)
     with closing(make_batch(env, agent.task, size)) as envs:
         returns, steps, successes = play_episodes(agent, envs, episodes, seed)
     return {

@@ -7,10 +7,13 @@ and the user's own settings. `survey` needs no torch, so it can run while torch 
 import reprlib
 from typing import Any, NamedTuple
 
+import gymnasium as gym
+
 from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.process import Stop
-from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.base.tables import Tables, merge, nest, read_toml
 from apex_mesh.common.envs.make import BUILT_IN, with_files_read
 from apex_mesh.common.envs.probe import Findings, probe, probe_task
@@ -36,7 +39,6 @@ from apex_mesh.learner.options import Request
 FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
 FREE_ON_RESUME = ("env.isolate",)
 """Exceptions to those: they change how envs are run, and not what they show."""
-GENERAL_PRESETS = "vector", "grid", "pixels"
 
 
 class Survey(NamedTuple):
@@ -60,13 +62,22 @@ def survey(
         env = parse_identity(asked).env
         # These are known to be cheap, and have vectorised forms or presets of their own.
         known = env.id in BUILT_IN or env.id.startswith("ALE/")
-        return Survey(asked, request.local, folder, None, probe(env, not known, stop))
+        return Survey(asked, request.local, folder, None, _meet(env, asked, not known, stop))
     saved = read_toml(folder.config)
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
     before, now = parse_identity(saved), parse_identity(merge(saved, asked))
     _refuse_changes(folder, before, now)  # before any other env is made
-    return Survey(asked, request.local, folder, saved, probe(now.env, False, stop))
+    return Survey(asked, request.local, folder, saved, _meet(now.env, saved, False, stop))
+
+
+def _meet(env: EnvSettings, tables: Tables, measure: bool, stop: Stop | None) -> Findings:
+    modules = modules_named(tables)
+    if module_of(env.id) or env.id in gym.registry or not modules:
+        return probe(env, measure, stop)
+    for module in modules:  # the agent's may register this id, which no worker would know
+        import_module(module)
+    return Findings(probe_task(env))
 
 
 def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
@@ -75,9 +86,7 @@ def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
         asked = merge(nest("replay.max_samples_per_insert", 0), asked)
     found = found._replace(asked=asked)
     config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
-    if asked.get("run", {}).keys() & {"envs", "actors"} and config.run.envs:
-        config = _within_envs(config, config.run.envs, found)
-    return config, task
+    return _within_envs(config, found), task
 
 
 def actors_of(config: Config[Any], local: bool) -> int:
@@ -97,7 +106,7 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         chosen = merge(
             chosen, nest("env.isolate", needs_a_process or bool(profile and profile.slow))
         )
-        layers = [preset.settings, chosen][:: 1 if preset.name in GENERAL_PRESETS else -1]
+        layers = (preset.settings, chosen) if preset.general else (chosen, preset.settings)
         return parse_config(merge(*layers, found.asked, nest("run.preset", preset.name)))
 
     config = with_choices({})
@@ -109,10 +118,8 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     if config.env.isolate:  # actors on other machines are taken to have a core each
         copies = config.run.envs or useful_copies(profile, cores() if found.local else actors)
         chosen = nest("actor.envs", max(1, copies // actors))
-    copies, layout = (
-        actors * with_choices(chosen).actor.envs,
-        agent_class(agent)(config, task).layout(),
-    )
+    copies = actors * with_choices(chosen).actor.envs
+    layout = agent_class(agent)(config, task).layout()
     return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
 
 
@@ -126,14 +133,26 @@ def _resumed(found: Survey, saved: Tables) -> tuple[Config[Any], TaskSpec]:
     return config, task
 
 
-def _within_envs(config: Config[Any], most: int, found: Survey) -> Config[Any]:
+def _within_envs(config: Config[Any], found: Survey) -> Config[Any]:
     """Shares `--envs` out among the actors, and refuses settings that would exceed it."""
-    actors = actors_of(config, found.local)
-    fitted = with_changes(config, merge(fit_copies(config, max(1, most // actors)), found.asked))
+    if (most := config.run.envs) is None:
+        return config
+    actors, before = actors_of(config, found.local), (found.saved or {}).get("run", {})
+    unchanged = (most, config.run.actors) == (before.get("envs"), before.get("actors"))
+    if unchanged and actors * copies_per_actor(config) <= most:
+        return config
+    each = max(1, most // actors)
+    fitted = with_changes(config, merge(fit_copies(config, each), found.asked))
+    if excess := max(0, copies_per_actor(fitted) - each):  # one part was set, so the other gives
+        rest = {
+            name: {"envs": max(1, getattr(fitted, name).envs - excess)}
+            for name in ("actor", "evaluation")
+        }
+        fitted = with_changes(fitted, merge(rest, found.asked))
     if (copies := actors * copies_per_actor(fitted)) > most:
         raise ConfigError(
             f"These settings need {copies} copies of the env, and --envs allows {most}. Raise "
-            "that, or leave out --actors, actor.envs, evaluation.envs and env.isolate."
+            "that, or lower --actors, actor.envs or evaluation.envs."
         )
     return fitted
 

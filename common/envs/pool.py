@@ -1,5 +1,6 @@
 """Copies of an env that each have a worker, and so step apart from each other."""
 
+import resource
 import selectors
 import time
 from typing import Any, NamedTuple
@@ -24,7 +25,8 @@ def _row_record(task: TaskSpec) -> np.dtype[np.void]:
 class _Copy:
     """Lives in a worker. It sends rows alone, so `info` may hold what cannot be pickled."""
 
-    def __init__(self, settings: EnvSettings, task: TaskSpec) -> None:
+    def __init__(self, settings: EnvSettings, task: TaskSpec, delay: float) -> None:
+        time.sleep(delay)
         self._env, self._row = local_batch(settings, task, 1), np.zeros(1, _row_record(task))
         self._action_type = task.actions.column.dtype
         self.close = self._env.close
@@ -63,9 +65,11 @@ class WorkerPool:
 
     def __init__(self, settings: EnvSettings, task: TaskSpec, size: int) -> None:
         self._settings, self._task, self._record = settings, task, _row_record(task)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each worker takes three files
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, 4 * size + 256), hard), hard))
         self._selector = selectors.DefaultSelector()
         self._workers = [self._start(copy) for copy in range(size)]
-        self._retired: list[Worker] = []
+        self._retired: dict[int, Worker] = {}
         self.size = size
         self.levels: list[str | None] = [None] * size
         self.successes: list[bool | None] = [None] * size
@@ -94,22 +98,23 @@ class WorkerPool:
         step = {name: rows[name].copy() for name in self._task.step_columns}
         return Arrivals(np.array(list(answers), np.int64), step, failed)
 
-    def replace(self, copy: int) -> None:
-        """The old worker ends in its own time."""
+    def replace(self, copy: int, delay: float) -> None:
+        """The old worker ends in its own time, and the new one waits out the delay."""
         self._selector.unregister((old := self._workers[copy]).pipe)
         old.pipe.close()
-        self._retired = [worker for worker in (*self._retired, old) if worker.process.is_alive()]
-        self._workers[copy] = self._start(copy)
+        if earlier := self._retired.get(copy):
+            earlier.process.kill()
+        self._retired[copy], self._workers[copy] = old, self._start(copy, delay)
 
     def process_id(self, copy: int) -> int | None:
         return self._workers[copy].process.pid
 
     def close(self) -> None:
         self._selector.close()
-        close_workers(self._workers + self._retired)
+        close_workers([*self._workers, *self._retired.values()])
 
-    def _start(self, copy: int) -> Worker:
-        worker = Worker(_Copy, self._settings, self._task)
+    def _start(self, copy: int, delay: float = 0.0) -> Worker:
+        worker = Worker(_Copy, self._settings, self._task, delay)
         self._selector.register(worker.pipe, selectors.EVENT_READ, copy)
         return worker
 

@@ -21,7 +21,7 @@ from apex_mesh.common.envs.worker import Worker
 
 log = logging.getLogger(__name__)
 MEASURING_SECONDS, FEWEST_STEPS, MOST_STEPS = 0.3, 2, 400
-GUESSED_STEPS = 200
+GUESSED_STEPS, TRIES = 200, 3
 SLOW_SECONDS = 1e-3
 """From this cost of a step on, a worker's own cost of about 0.2 ms is worth paying."""
 
@@ -55,7 +55,7 @@ class Findings(NamedTuple):
     profile: EnvProfile | None = None
     """None if it was not measured, or made no step."""
     needs_a_process: bool = False
-    """Whether a second instance in the same process fails."""
+    """Whether a second instance in the same process fails, or a step killed the process."""
 
 
 def probe_task(settings: EnvSettings) -> TaskSpec:
@@ -76,16 +76,18 @@ def probe(settings: EnvSettings, measure: bool, stop: Stop | None = None) -> Fin
                     raise Stopped
             return worker.answer()
 
-        task, profile = call("task"), None
+        task, profile = TaskSpec.from_data(call("task")), None
         if not measure:
             return Findings(task)
-        with suppress(RunError):
+        try:
             profile = call("profile")
             may_share = settings.isolate is None and not (profile and profile.slow)
-            if may_share and module_of(settings.id) and (refusal := call("refusal_of_a_twin")):
-                log.info("A second env failed with %s, so each gets a process of its own.", refusal)
-                return Findings(task, profile, needs_a_process=True)
-        return Findings(task, profile)
+            fault = may_share and module_of(settings.id) and call("fault_of_a_twin")
+        except RunError as error:
+            fault = error.message
+        if fault:
+            log.info("%s So each gets a process of its own.", fault)
+        return Findings(task, profile, needs_a_process=bool(fault))
 
 
 class _Probe:
@@ -96,13 +98,23 @@ class _Probe:
         self._env = make_env(settings)
         self.close = self._env.close
 
-    def task(self) -> TaskSpec:
+    def task(self) -> dict[str, Any]:
+        """As data, since a user's own space may not be picklable."""
         started = _clock()
         self._task, self._mask = TaskSpec.with_first_mask(self._env)
         self._first_reset_seconds = _clock() - started
-        return self._task
+        return self._task.to_data()
 
-    def profile(self) -> EnvProfile:
+    def profile(self) -> EnvProfile | None:
+        """A simulator may fail now and then, so it gets a few tries."""
+        for attempt in range(TRIES):
+            with suppress(Exception):
+                if attempt:
+                    self._reset()
+                return self._measure()
+        return None
+
+    def _measure(self) -> EnvProfile:
         rng = np.random.default_rng(0)
         self._step(rng)  # the first may compile or connect
         started, cpu_before = _clock(), _family_cpu_seconds()
@@ -121,12 +133,12 @@ class _Probe:
             step_seconds, fmean(resets), min(1.0, max(0.0, cpu_share)), nbytes, episode_steps
         )
 
-    def refusal_of_a_twin(self) -> str | None:
+    def fault_of_a_twin(self) -> str | None:
         try:
             with closing(make_env(self._settings)) as twin:
                 twin.reset(seed=1)
         except Exception as error:
-            return repr(error)
+            return f"A second env failed with {error!r}."
         return None
 
     def _step(self, rng: np.random.Generator) -> tuple[float, float | None]:

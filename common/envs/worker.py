@@ -90,6 +90,7 @@ def _serve(pipe: Connection, make: Callable[..., Any], settings: EnvSettings, *r
     """Ends when the other end of the pipe closes, which it also does when its owner is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # what an env prints must not mix with a command's result
+    multiprocessing.set_start_method(None, force=True)  # an env may start processes its own way
     np.random.seed()  # all forks would otherwise draw the same numbers from it
     try:
         with closing(make(settings, *rest)) as held:

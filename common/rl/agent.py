@@ -111,7 +111,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
 
     @abstractmethod
     def act(self, step: Arrays, state: Any, context: Context) -> Decision:
-        """Choose for all of an actor's envs at once. `step["first"]` marks a state to reset."""
+        """Choose for the envs that are ready, at once. `step["first"]` marks a state to reset."""
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         """For export: greedy `act` in tensor operations alone, and the next memory.

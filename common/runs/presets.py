@@ -8,7 +8,9 @@ from importlib.resources import files
 from apex_mesh.common import presets as preset_files
 from apex_mesh.common.base.errors import unknown
 from apex_mesh.common.base.modules import module_of
-from apex_mesh.common.base.tables import Tables, merge
+from apex_mesh.common.base.tables import Tables, merge, nest
+
+GENERAL = "vector", "grid", "pixels"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Preset:
     """The kind that it is for, where those envs can show several."""
     settings: Tables
 
+    @property
+    def general(self) -> bool:
+        """Whether it is for any env with one kind of observation, and not for one task."""
+        return self.name in GENERAL
+
 
 def _read(name: str) -> Tables:
     return tomllib.loads(files(preset_files).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
@@ -36,6 +43,8 @@ def presets_of(agent: str) -> dict[str, Preset]:
         about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
         observations = table.pop("observations", None)
         known[name] = merge(*(known[base] for base in bases), table)
+        if name not in GENERAL:  # a ratio that was tuned or published is held exactly
+            known[name] = merge(known[name], nest("replay.max_samples_per_insert", 0))
         presets[name] = Preset(name, about, envs, observations, known[name])
     return presets
 

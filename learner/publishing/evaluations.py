@@ -62,13 +62,16 @@ class Evaluations:
 
     def _is_affordable(self, status: Status | None) -> bool:
         settings = self._settings
-        if self._in_workers:
-            return settings.share == 1 or bool(
-                status and evaluation_steps(status, settings) <= self._spare_steps
-            )
-        if self.latest is None and status and status.fleet:
-            return first_is_affordable(status, settings)
-        return time.monotonic() >= self._next_time
+        if not self._in_workers:
+            if self.latest is None and status and status.fleet:
+                return first_is_affordable(status, settings)
+            return time.monotonic() >= self._next_time
+        if settings.share == 1 or status is None:
+            return settings.share == 1
+        # Where no episode ends, nothing else could give the run a score.
+        only_score = self.latest is None and not status.episodes
+        budget = status.env_steps if only_score else self._spare_steps
+        return 0 < evaluation_steps(status, settings) <= budget
 
     def _collect(self, pinned: Weights) -> tuple[Weights, Score] | None:
         score = None

@@ -65,9 +65,10 @@ class Selection:
         self._best: dict[ScoreSource, Candidate] = {}
         self._latest_evaluation: Estimate | None = None
         self._evaluated_steps = 0
-        self._returns: deque[float] = deque(
-            maxlen=max(FEWEST_RETURNS, job.config.evaluation.episodes)
-        )
+        self._group_size = max(FEWEST_RETURNS, job.config.evaluation.episodes)
+        self._returns: deque[float] = deque(maxlen=self._group_size)
+        # Under a curriculum, training returns come from easier levels and fall at each new one.
+        self._comparable = not (job.agent.task.levels and job.config.curriculum.enabled)
         self._group: tuple[Weights, int] | None = None
         """The weights when the first episode of this group ended, and how many have since."""
         self.saved: Candidate | None = None
@@ -75,13 +76,15 @@ class Selection:
             old = job.folder.best_policy()
             score = None if old.mean_return is None else Estimate(old.mean_return, 0)
             self.saved = Candidate(old.updates, old.state_dict, score, old.score_source)
-            self._best = {old.score_source: self.saved} if score else {}
+            if score and (self._comparable or old.score_source == "evaluation"):
+                self._best[old.score_source] = self.saved
 
     @property
     def promising(self) -> bool:
         """Whether the recent training returns meet the target."""
         target = self._job.config.stop.target_return
-        return target is not None and bool(self._returns) and fmean(self._returns) >= target
+        known = self._comparable and len(self._returns) > 0
+        return known and target is not None and fmean(self._returns) >= target
 
     @property
     def reached_target(self) -> bool:
@@ -97,7 +100,7 @@ class Selection:
         weights, count = self._group or (newest, 0)
         self._returns.extend(returns)
         self._group = weights, count + len(returns)
-        if count + len(returns) >= (self._returns.maxlen or 0):
+        if self._comparable and count + len(returns) >= self._group_size:
             self._note(weights, Estimate.of(self._returns), "training")
             self._group = None
 
@@ -118,18 +121,23 @@ class Selection:
 
     def _choose(self, newest: Weights, other_returns: Collection[float]) -> Candidate:
         evaluated, trained = self._best.get("evaluation"), self._best.get("training")
-        behind = (
-            self._job.config.env.isolate and newest.env_steps > OUTDATED * self._evaluated_steps
-        )
-        if evaluated and (self.reached_target or not behind):
+        if evaluated and (self.reached_target or not self._job.config.env.isolate):
             return evaluated
+        if evaluated and newest.env_steps <= OUTDATED * self._evaluated_steps:
+            return trained if trained and trained.beats(evaluated.score) else evaluated
         returns = self._returns or other_returns
         now = Estimate.of(returns) if returns else None
-        # After a resume there is no latest evaluation, and the training returns take its place.
-        pairs = (now, trained), (self._latest_evaluation or now, evaluated)
-        if any(best and best.beats(latest) for latest, best in pairs):
+        if (trained and trained.beats(now)) or self._evaluations_have_fallen(now):
             return max(self._best.values(), key=lambda candidate: candidate.mean_return)
         return Candidate(newest.updates, newest.state_dict, now, "training")
+
+    def _evaluations_have_fallen(self, training: Estimate | None) -> bool:
+        if (best := self._best.get("evaluation")) is None:
+            return False
+        if self._latest_evaluation is None:  # a resume: a whole group must stand in for one
+            return len(self._returns) < self._group_size or best.beats(training)
+        recovered = training is not None and training.mean >= best.mean_return
+        return best.beats(self._latest_evaluation) and not recovered
 
     def _note(self, weights: Weights, score: Estimate, source: ScoreSource) -> None:
         if source not in self._best or score.mean >= self._best[source].mean_return:

@@ -37,7 +37,7 @@ def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[s
     else:
         copies = f"{copies_per_actor(config)} in each actor"
     rows = [
-        ("Copies", f"{copies}, {place}", "--envs, env.isolate"),
+        ("Copies", f"{copies}, {place}", f"{'' if local else 'apex-actor '}--envs, env.isolate"),
         ("Segments", f"{layout.segment_steps} steps", "actor.segment"),
     ]
     if not layout.gradients:

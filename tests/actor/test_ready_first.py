@@ -87,10 +87,18 @@ def test_a_failed_copy_is_replaced_and_its_episode_never_scored(
     assert learner.counters.rejected_messages == 0
 
 
-def test_an_env_that_always_fails_ends_the_actor(rig):
-    rig.learner(*WORKERS, env="Broken")
+@pytest.mark.parametrize("env", ["Broken", "support.slow:FailsAtTheEnd"])
+def test_an_env_that_always_fails_ends_the_actor(rig, env):
+    learner = rig.learner(*WORKERS, NO_EVALUATION, env=env)
     with pytest.raises(RunError, match="the simulator broke"):
-        rig.send_one(rig.actor())
+        rig.train(learner, rig.actor(), until=lambda: False)
+
+
+def test_an_endless_env_gets_a_first_score_early(rig):
+    endless = "env.kwargs.length=-1", "evaluation.max_steps=25", "evaluation.share=0.00001"
+    learner = rig.learner(*WORKERS, *endless, "evaluation.every=1", env="Constant")
+    rig.train(learner, rig.actor(), until=lambda: learner.publisher.evaluations.latest)
+    assert learner.publisher.evaluations.latest.returns == [25, 25]
 
 
 def open_evaluation(rig, learner):

@@ -110,3 +110,16 @@ def test_a_resume_keeps_the_choices_unless_envs_is_given_again():
     assert chosen(None, saved=first.to_tables()) == first
     more = chosen(None, "run.envs=24", saved=first.to_tables())
     assert (more.actor.envs, more.actor.segment) == (24, first.actor.segment)
+
+
+def test_envs_still_bounds_a_run_that_is_resumed_on_more_cores():
+    saved = chosen(CHEAP, "run.envs=16", local=False).to_tables()
+    config = chosen(None, saved=saved)
+    assert (actors_of(config, local=True), copies_per_actor(config)) == (4, 4)
+
+
+def test_a_part_that_is_set_keeps_its_copies_and_the_other_gives_way():
+    config = chosen(CHEAP, "run.envs=16", "run.actors=1", "evaluation.envs=8")
+    assert (config.actor.envs, config.evaluation.envs) == (8, 8)
+    saved = chosen(WAITS, "run.envs=16", "actor.envs=4").to_tables()
+    assert chosen(None, "run.envs=16", saved=saved).actor.envs == 4

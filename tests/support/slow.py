@@ -1,5 +1,6 @@
 """Envs that take their time, and those that misbehave in a worker."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -88,3 +89,22 @@ class Inspector(Constant):
     def reset(self, **arguments):
         print("connected")
         return np.float32(["torch" in sys.modules, np.random.random()]), {"lock": threading.Lock()}
+
+
+class Unpicklable(Constant):
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Discrete(2)
+        self.action_space.sample = lambda: 0
+        (helper := multiprocessing.Process(target=lambda: None)).start()
+        helper.join()
+
+
+class FailsAtTheEnd(Constant):
+    def __init__(self):
+        super().__init__(length=31)
+
+    def step(self, action):
+        if self.steps == 30:
+            raise ZeroDivisionError("the simulator broke")
+        return super().step(action)

@@ -34,3 +34,15 @@ def test_an_env_that_cannot_step_still_gives_its_spaces(env):
 
 def test_it_takes_legal_actions_alone():
     assert profile_of("envs:Masked").episode_steps == 1
+
+
+@pytest.mark.parametrize(("how", "measured"), [("raise", True), ("die", False)])
+def test_one_fault_does_not_hide_that_an_env_needs_workers(tmp_path, how, measured):
+    (tmp_path / "order").write_text(how)
+    kwargs = {"folder": str(tmp_path), "sleep": 0.01}
+    _, profile, needs_a_process = probe(EnvSettings(id="support.slow:Remote", kwargs=kwargs), True)
+    assert (bool(profile and profile.slow), needs_a_process) == (measured, not measured)
+
+
+def test_an_env_may_patch_its_spaces_and_fork_a_closure():
+    assert not profile_of("slow:Unpicklable").slow

@@ -55,6 +55,23 @@ def test_a_clear_fall_brings_back_the_best_until_the_returns_recover(job):
     assert saved(job, selection, 450) == (450, 400, "training")
     selection.note_evaluation(at(380), around(20))
     assert saved(job, selection, 500) == (150, 450, "evaluation")
+    selection.note_training(at(600), around(460))
+    assert saved(job, selection, 700) == (700, 460, "training")
+
+
+def test_a_fresh_poor_evaluation_does_not_replace_weights_that_trained_far_better(job):
+    selection = Selection(job)
+    selection.note_training(at(200), around(480))
+    selection.note_evaluation(at(900), around(30))
+    assert saved(job, selection, 910) == (200, 480, "training")
+
+
+def test_a_harder_level_is_no_fall(tmp_path):
+    settings = "env.id=support.envs:Levelled", "env.isolate=true", "evaluation.episodes=4"
+    selection = Selection(job := prepare_job(Request(tmp_path, None, settings), "test"))
+    selection.note_training(at(100), around(400))
+    selection.note_training(at(200), around(50))
+    assert saved(job, selection, 300) == (300, 50, "training")
 
 
 def test_only_an_evaluation_reaches_the_target_and_its_weights_are_saved(job):
@@ -74,6 +91,8 @@ def test_after_a_resume_the_saved_policy_stays_until_training_matches_it(job):
     before.save(at(100))
     selection = Selection(job)
     assert saved(job, selection, 500) == (100, 300, "evaluation")
+    selection.note_training(at(550), [480.0, 20.0])
+    assert saved(job, selection, 560) == (100, 300, "evaluation")
     selection.note_training(at(600), around(100))
     assert saved(job, selection, 700) == (100, 300, "evaluation")
     selection.note_training(at(800), around(310))

@@ -52,7 +52,7 @@ class EpisodeEvaluator:
     def borrow(self, copy: int) -> bool:
         """Start an episode in a copy that owes no answer, if one is wanted."""
         version, settings = self._open, self._settings
-        if not (version and self._may_be_unclaimed and self.borrowed.sum() < self._most):
+        if not (version and self._may_be_unclaimed and len(self._episodes) < self._most):
             return False
         number = claim_episode(self._broker, version, self._actor, copy, settings.episodes)
         if number is not None and not self._pinned.load(version):
@@ -61,10 +61,8 @@ class EpisodeEvaluator:
         if number is None:
             self._may_be_unclaimed = False
             return False
-        self._episodes[copy], self.borrowed[copy] = (
-            _Episode(version, number, time.monotonic()),
-            True,
-        )
+        self._episodes[copy] = _Episode(version, number, time.monotonic())
+        self.borrowed[copy] = True
         self._pool.levels[copy] = None
         fresh = int(self._rng.integers(2**30))
         self._pool.reset(copy, fresh if settings.seed is None else settings.seed + number)
@@ -83,9 +81,14 @@ class EpisodeEvaluator:
         return [int(copy) for copy in free]
 
     def release(self, copy: int) -> None:
-        """Leave the episode of a copy that has failed or hangs to another."""
+        """Leave a copy's episode to another. The copy is free again once it answers."""
         if episode := self._episodes.pop(copy, None):
             release_episode(self._broker, episode.version, episode.number)
+
+    def give_back(self, copy: int) -> None:
+        """For a copy that has failed, and so will never answer."""
+        self.release(copy)
+        self.borrowed[copy] = False
 
     def _goes_on(self, copy: int, reward: float, last: bool) -> bool:
         episode = self._episodes.get(copy)
