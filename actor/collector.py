@@ -66,7 +66,7 @@ class Collector:
     def explore(self, rank: int, actors: int, env_steps: int) -> None:
         positions = ladder_positions(rank, actors, self._envs.size)
         exploration = self._agent.exploration(positions, env_steps)
-        self.context = Context(self._rng, exploration)
+        self.context = Context(self._rng, exploration, env_steps)
         # The half of the fleet that explores least, or its only env.
         middle = np.array([min(0.5, actors * self._envs.size - 1)], float)
         self._greedy = exploration <= self._agent.exploration(middle, env_steps)

@@ -30,6 +30,8 @@ class PrioritizedReplay:
         self._best = BestRewards(layout, self._leaves, best) if best else None
         self.rng = np.random.default_rng(seed)
         self._transitions = np.zeros(self.slots, np.int64)
+        self._recency = np.ones(self.slots)
+        """What each slot's leaves are multiplied by in the tree."""
         self._segments_added = 0
         self.size = 0
         self.default_priority = 1.0
@@ -67,7 +69,10 @@ class PrioritizedReplay:
         slots = (self._segments_added + np.arange(len(leaves))) % self.slots
         self._storage.write(slots, rows, windows)
         places = slots[:, None] * self.layout.segment + np.arange(self.layout.segment)
-        self._tree.set(places.ravel(), leaves.ravel())
+        self._recency[slots] = (
+            self._segments_added + np.arange(len(leaves)) + 1.0
+        ) ** self.settings.recency
+        self._tree.set(places.ravel(), (leaves * self._recency[slots, None]).ravel())
         if self._best:
             self._best.add(places, rows, leaves > 0)
         transitions = self.layout.transitions(rows["last"])
@@ -77,9 +82,10 @@ class PrioritizedReplay:
         return int(transitions.sum())
 
     def leaves(self) -> Array:
-        """A copy [segments, windows] for those that are held, oldest first."""
-        by_slot = self._tree.leaves[: len(self.held) * self.layout.segment]
-        return np.roll(by_slot.reshape(-1, self.layout.segment), -self.held.start, axis=0)
+        """A copy [segments, windows] for those that are held, oldest first, as `put` takes them."""
+        count = len(self.held)
+        by_slot = self._tree.leaves[: count * self.layout.segment].reshape(-1, self.layout.segment)
+        return np.roll(by_slot / self._recency[:count, None], -self.held.start, axis=0)
 
     def copy_segments(self, serials: range) -> SegmentCopy:
         return self._storage.copy(np.array(serials) % self.slots)
@@ -87,13 +93,16 @@ class PrioritizedReplay:
     def sample(self, updates: int) -> Sample:
         """One window from each of `batch_size` equal shares of the total priority.
 
-        A window's weight is (size * P)^-beta, over the largest in the batch. Windows that are drawn
-        for their reward weigh 1: to favour them is the point.
+        A window's weight is (size * P)^-beta, over the largest in the batch. It does not undo a
+        preference for recent windows, and those that are drawn for their reward weigh 1: to favour
+        them is the point.
         """
         settings, offsets = self.settings, self.rng.random(self._strata.shape)
         masses = (self._strata + offsets) * (self._tree.total / self._strata.shape[1])
         leaves = self._tree.find(masses.ravel())
         values = self._tree.leaves.take(leaves)
+        if settings.recency:
+            values /= self._recency.take(leaves // self.layout.segment)
         progress = min(1.0, updates / settings.beta_updates) if settings.beta_updates else 0.0
         beta = settings.beta + (1 - settings.beta) * progress
         weights = (values.min() / values) ** beta
@@ -112,7 +121,10 @@ class PrioritizedReplay:
         if not wanted.all():
             keys, priorities = keys[wanted], priorities[wanted]
         if len(keys):
-            self._tree.set(keys % self._leaves, self._leaf_value(priorities))
+            leaves, values = keys % self._leaves, self._leaf_value(priorities)
+            if self.settings.recency:
+                values *= self._recency.take(leaves // self.layout.segment)
+            self._tree.set(leaves, values)
             self.default_priority = float(priorities.max())
         return len(sound) - int(np.count_nonzero(sound))
 

@@ -221,7 +221,7 @@ class Dhc(QAgent[DhcSettings]):
         window, teams = self.window, len(segment["last"])
         rows = each_member(segment, self.settings.sympathy)
         returns = self.settings.returns(rows, window)
-        q, end_value = acted_values(rows, returns, window.lead)
+        q, _, end_value = acted_values(rows, returns, window.lead)
 
         def by_window(steps: Array) -> Tensor:
             """[teams * members, time] to [teams, windows, members * steps]."""

@@ -137,7 +137,7 @@ class R2d2(QAgent[R2d2Settings]):
     def prepare(self, segment: Arrays) -> Arrays:
         window, returns = self.window, self.settings.returns(segment, self.window)
         values = returns.reward, returns.discount, *acted_values(segment, returns, window.lead)
-        reward, discount, q, end_value = map(torch.from_numpy, values)
+        reward, discount, q, _, end_value = map(torch.from_numpy, values)
         eps = self.settings.rescaling
         error = squashed_td_error(
             value=q, reward=reward, discount=discount, end_value=end_value, eps=eps

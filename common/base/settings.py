@@ -20,6 +20,8 @@ from apex_mesh.common.base.options import MOST_ENVS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+NEWER = "newer than format 1"
+"""Marks a setting that actors get and that those of format 1 do not know."""
 
 
 def _check_device(name: str) -> str:
@@ -148,6 +150,8 @@ class ReplaySettings(Section):
     """The exponent on importance weights at the start."""
     beta_updates: NonNegativeInt = 1_000_000
     """Updates over which `beta` rises to 1. 0 keeps it fixed."""
+    recency: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """Step number t of the run is drawn `t ^ recency` times as often. 0 favours no age."""
     compress: bool = True
     """Hold images losslessly compressed."""
     save: bool = True
@@ -211,6 +215,8 @@ class EvaluationSettings(Section):
     """The fewest updates between two evaluations."""
     average: NonNegativeInt = 50
     """Score and save a moving average of the weights over this many updates. 0 takes the newest."""
+    average_share: Decay = 0.0
+    """The average spans this share of the run's updates, where that is more than `average`."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
     """Evaluation's largest share of one actor's time or, with `env.isolate`, of the env steps."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None

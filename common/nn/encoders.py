@@ -140,9 +140,13 @@ class Torso(nn.Module):
         if self.scaling is not None:
             self.scaling.fit(frames)
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def encode(self, frames: Tensor) -> Tensor:
+        """The inputs of the dense layers."""
         if self.contrast is not None:
             frames = self.contrast(frames).view(frames.shape)
-        inputs = self.front(frames)
-        features: Tensor = self.layers(inputs if inputs.is_floating_point() else as_float(inputs))
+        inputs: Tensor = self.front(frames)
+        return inputs if inputs.is_floating_point() else as_float(inputs)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        features: Tensor = self.layers(self.encode(frames))
         return features

@@ -23,6 +23,8 @@ class Context:
     rng: np.random.Generator
     exploration: Array | None = None
     """What `Agent.exploration` gave each env. None asks for the best action."""
+    env_steps: int = 0
+    """About how many the run has made."""
 
 
 class Decision(NamedTuple):

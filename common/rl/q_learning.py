@@ -70,14 +70,15 @@ def epsilon_greedy(q: Array, legal: Array | None, context: Context) -> Array:
     return best_legal(q, legal)
 
 
-def acted_values(segment: Arrays, returns: Returns, lead: int) -> tuple[Array, Array]:
-    """From the `q` that an actor acted on: the value of each action taken, and of its end row."""
+def acted_values(segment: Arrays, returns: Returns, lead: int) -> tuple[Array, Array, Array]:
+    """From the `q` that an actor acted on: that of each action, of the best, and of the end row."""
     q, steps = segment["q"], returns.end.shape[1]
     best, taken = (
         np.take_along_axis(q, action[..., None], axis=2)[..., 0]
         for action in (best_legal(q, segment.get(MASK)), segment["action"])
     )
-    return taken[:, lead : lead + steps], rows_at(best, returns.end)
+    own = slice(lead, lead + steps)
+    return taken[:, own], best[:, own], rows_at(best, returns.end)
 
 
 ValueSettingsT = TypeVar("ValueSettingsT", bound=ValueSettings)

@@ -36,6 +36,15 @@ def td_error(*, value: Tensor, reward: Tensor, discount: Tensor, end_value: Tens
     return torch.addcmul(reward, discount, end_value.detach()) - value
 
 
+def action_gap(*, q: Tensor, action: Tensor, legal: Tensor | None) -> Tensor:
+    """stop(max over legal a of q(a) - q(action)), from [..., actions] to [..., 1].
+
+    Advantage learning (Bellemare et al. 2016) lowers each target by a share of this. The best
+    action stays the best, and the others fall further behind it, out of the reach of noise.
+    """
+    return max_q_value(q.detach(), legal) - q.detach().gather(-1, action)
+
+
 def huber(error: Tensor) -> Tensor:
     """error^2 / 2 where |error| < 1, and |error| - 1/2 elsewhere."""
     return huber_loss(error, torch.zeros_like(error), reduction="none")

@@ -7,7 +7,7 @@ from typing import Any
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.modules import modules_named
-from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.settings import NEWER, Config
 from apex_mesh.common.base.tables import merge
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.broker import Broker
@@ -63,10 +63,13 @@ def make_spec(agent: Agent[Any]) -> RunSpec:
         for key, value in tables["evaluation"].items()
         if key in ("episodes", "envs", "max_steps", "seed")
     }
+    fields = type(agent.settings).model_fields
+    newer = {key: config["agent"].pop(key) for key in fields if NEWER in fields[key].metadata}
     config["run"] = {"seed": agent.config.run.seed}
     draft = RunSpec(
         id="draft",
         config=config,
+        newer_config={"agent": newer},
         task=agent.task.to_data(),
         layout=agent.layout(),
         experience_format=Experience.FORMAT,

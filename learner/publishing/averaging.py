@@ -12,15 +12,19 @@ from apex_mesh.common.protocol.messages import Weights
 class WeightAverage:
     """Owns the average. The periodic tasks call it."""
 
-    def __init__(self, horizon: int, first: Weights) -> None:
-        """The average spans about `horizon` updates, and forgets `first` at the next `add`."""
-        self._horizon, self._start = horizon, first.updates
+    def __init__(self, horizon: int, first: Weights, growth: float = 0.0) -> None:
+        """The average spans about `horizon` updates, or the share `growth` of all if that is more.
+
+        It forgets `first` at the next `add`.
+        """
+        self._horizon, self._growth, self._start = horizon, growth, first.updates
         self.weights = first
 
     def add(self, newest: Weights) -> None:
         if (passed := newest.updates - self.weights.updates) <= 0:
             return
-        share = passed / max(passed, min(self._horizon, newest.updates - self._start))
+        horizon = self._horizon and max(self._horizon, self._growth * newest.updates)
+        share = passed / max(passed, min(horizon, newest.updates - self._start))
         if share < 1:
             old, mixed = self.weights.state_dict, dict(newest.state_dict)
             for name, array in newest.state_dict.items():

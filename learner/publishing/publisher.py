@@ -36,7 +36,8 @@ class Publisher:
         self._next_update = counters.updates + job.config.learner.publish_every
         self._offered: PolicyCopy | None = None
         first = self.weights(self.copy(counters))
-        self._average = WeightAverage(job.config.evaluation.average, first)
+        settings = job.config.evaluation
+        self._average = WeightAverage(settings.average, first, settings.average_share)
         self.evaluations, self.selection = Evaluations(job, broker, lease, first), Selection(job)
         self._next_save = 0.0
 

@@ -94,6 +94,7 @@ def test_the_best_policy_is_the_one_that_was_scored(rig):
 
 def test_one_actor_evaluates_and_then_rests_for_its_share(rig):
     slow = "env.kwargs.sleep=0.001", "evaluation.every=1", "evaluation.share=0.00001"
+    slow += ("env.isolate=false",)
     learner, actor = rig.learner(*slow, env="Constant"), rig.actor()
     rig.train(learner, actor, until=lambda: rig.broker.get("evaluation:score"))
     score = rig.broker.get("evaluation:score")

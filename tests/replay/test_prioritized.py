@@ -5,6 +5,7 @@ from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Column, Layout, Window
 from apex_mesh.replay.prioritized import PrioritizedReplay
+from support.parts import collect, make_agent
 
 ROWS = {"obs": Column(dtype="int64"), "last": Column(dtype="bool")}
 LAYOUT = Layout(window=Window(), segment=2, envs=1, rows=ROWS, windows={})
@@ -121,3 +122,17 @@ def test_a_share_of_each_batch_goes_to_the_highest_rewards_that_are_still_held()
 
     assert favoured((9, 0), (1, 7), (2, 3), (4, -1)) == {9, 7}
     assert favoured((0, 0)) == {7, 4}
+
+
+def test_recency_favours_late_segments_and_neither_weights_nor_snapshots_show_it():
+    agent = make_agent("Constant", "env.kwargs.length=-1", "actor.envs=1", "actor.segment=4")
+    settings = ReplaySettings(capacity=12, warmup=1, batch_size=29_000, alpha=1, recency=2)
+    replay = PrioritizedReplay(agent.layout(), settings, seed=0)
+    for message in collect(agent, 4):
+        replay.add(message.rows, {})
+    for _ in range(2):
+        sample = replay.sample(0)
+        np.testing.assert_allclose(np.bincount(sample.keys // 4), [0, 4000, 9000, 16_000], atol=2)
+        np.testing.assert_allclose(sample.weights, 1)
+        np.testing.assert_allclose(replay.leaves(), 1, rtol=1e-4)
+        replay.update_priorities(sample.keys, np.ones(len(sample.keys)))

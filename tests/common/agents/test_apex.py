@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from apex_mesh.common.rl.agent import Context
 from apex_mesh.common.runs.presets import named_preset
 from support.parts import collect, every_window, filled_replay, learn, make_agent, play, train
 
@@ -14,6 +15,7 @@ TINY = "network.hidden=[16]", "replay.batch_size=32", "agent.target_every=10"
         ("Scripted", []),
         ("Scripted", ["network.frames=4", "agent.reward_scale=0.1", "network.streams=[8]"]),
         ("Masked", []),
+        ("Masked", ["agent.action_gap=0.7", "agent.double_q=false", "agent.state_noise=15"]),
         ("Picture", ["network.frames=3", "network.convolutions=[[4, 6, 6]]"]),
     ],
 )
@@ -99,3 +101,27 @@ def test_the_paper_preset_builds_the_papers_network():
     streams = 2 * (3136 + 1) * 512 + 513 * (1 + 2)
     assert sum(p.numel() for p in agent.policy.parameters()) == convolutions + streams
     assert agent.policy(torch.zeros(1, 4, 84, 84, dtype=torch.uint8)).shape == (1, 2)
+
+
+def test_advantage_learning_keeps_the_best_value_and_widens_the_gap_by_its_known_factor():
+    settings = (
+        "agent.gamma=0",
+        "agent.action_gap=0.5",
+        "agent.epsilon=1",
+        "optimizer.learning_rate=0.01",
+    )
+    train(agent := make_agent("Masked", *TINY, *settings), 400)
+    q = agent.policy(torch.tensor([[[1, 0]]]))[0, :2]
+    assert q.tolist() == pytest.approx([1, 1 - 1 / (1 - 0.5)], abs=0.05)
+
+
+@pytest.mark.parametrize(("env_steps", "noisy"), [(0, True), (8000, False)])
+def test_state_noise_fades_and_never_touches_greedy_play(env_steps, noisy):
+    agent = make_agent("Constant", "agent.state_noise=1e12")
+    step = agent.task.blank_step(50) | {"first": np.ones(50, bool)}
+
+    def choices(exploration):
+        context = Context(np.random.default_rng(0), exploration, env_steps)
+        return len(set(agent.act(step, agent.initial_state(50), context).action))
+
+    assert (choices(np.full(50, 1e-9)), choices(None)) == (1 + noisy, 1)

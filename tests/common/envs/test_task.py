@@ -28,7 +28,7 @@ def test_a_nested_space_survives_a_file_and_flattens_alike():
 
 def test_an_observation_of_the_wrong_shape_is_not_broadcast():
     task = TaskSpec(spaces.Box(0, 1, (3,)), spaces.Discrete(2))
-    with pytest.raises(ValueError, match=r"shape \(1,\)"):
+    with pytest.raises(ConfigError, match=r"shape \(1,\)"):
         task.observe(task.blank_step(1), 0, np.ones(1), {})
 
 

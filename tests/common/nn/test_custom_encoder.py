@@ -48,7 +48,7 @@ def test_it_sees_the_parts_by_name_and_drops_out_only_in_learning():
     ("settings", "message"),
     [
         (["network.custom=Front"], "takes module:Class"),
-        (["network.custom=support.awkward:Fron"], "Did you mean 'Front'"),
+        (["network.custom=support.networks:Fron"], "Did you mean 'Front'"),
         (["network.custom=support.networks:Unflattened"], r"must return \[batch, features\]"),
         ([FRONT, "agent.name=rlsvi"], "has no network.custom"),
         (["agent.name=support.networks:Front"], "Unknown subclass of Agent"),
@@ -61,5 +61,5 @@ def test_a_class_that_does_not_fit_is_explained(settings, message):
 
 def test_an_actor_imports_no_network_on_the_word_of_redis(rig):
     rig.learner(FRONT)
-    with pytest.raises(ConfigError, match=r"--import support\.awkward$"):
+    with pytest.raises(ConfigError, match=r"--import support\.networks$"):
         rig.send_one(rig.actor())

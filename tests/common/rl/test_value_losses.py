@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from apex_mesh.common.rl.value_losses import (
+    action_gap,
     clipped_double_q_error,
     cross_entropy,
     double_q_value,
@@ -106,3 +107,11 @@ def test_the_projection_equals_the_formula_also_on_whole_positions_and_past_the_
     ]
     np.testing.assert_allclose(found, expected, atol=1e-6)
     np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
+
+
+def test_the_action_gap_is_to_the_best_legal_action_and_has_no_gradient():
+    q = torch.tensor([[1.0, 4.0, 999.0]] * 2, requires_grad=True)
+    gap = action_gap(
+        q=q, action=torch.tensor([[0], [1]]), legal=torch.tensor([[True, True, False]])
+    )
+    assert (gap.tolist(), gap.requires_grad) == ([[3], [0]], False)

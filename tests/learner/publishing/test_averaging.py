@@ -21,3 +21,15 @@ def test_it_is_a_plain_mean_at_first_and_then_forgets(horizon, expected):
         found.append(float(Weights.decode(average.weights.encode()).state_dict["float"]))
     assert found == pytest.approx(expected)
     assert (average.weights.version, average.weights.state_dict["count"]) == ("v140", 140)
+
+
+def test_the_horizon_may_grow_with_the_run():
+    def at(updates, value):
+        return Weights(
+            plan="p", version="v", updates=updates, state_dict={"w": np.float32([value])}
+        )
+
+    average = WeightAverage(10, at(0, 0), growth=0.1)
+    average.add(at(990, 0))
+    average.add(at(1000, 1))
+    assert average.weights.state_dict["w"] == pytest.approx(10 / 100)
