@@ -86,13 +86,15 @@ def main(name: str, folder: Path) -> None:
                 if task in study.only.get(agent, study.tasks):
                     measure = partial(run, study, task, agent, seed)
                     results.ensure(measure, study=name, task=task, agent=agent, seed=seed)
+    print(table(name, results))
+    if not any(result["curve"] for result in results.having(study=name)):
+        return
     picture = Figure(figsize=(12, 3) if name == "minatar" else (6.5, 3.5), layout="constrained")
     (draw_episodes_by_size if name == "deepsea" else draw_curves)(name, results, picture)
     picture.axes[0].legend(frameon=False)
     for axes in picture.axes:
         axes.grid(alpha=0.2)
     picture.savefig(folder / f"{name}.png", dpi=100)
-    print(table(name, results))
 
 
 if __name__ == "__main__":

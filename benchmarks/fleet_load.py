@@ -80,6 +80,7 @@ def scaling(task: str, folder: Path) -> Result:
     """Real actors with one env each, added to a run that is learning."""
     speeds: dict[int, float] = {}
     settings = "env.id=sleepy_task:Sleepy", "actor.envs=1", "replay.warmup=200"
+    settings += "env.isolate=false", "actor.segment=16", "replay.samples_per_insert=8"
     with live_run(*settings) as run, ExitStack() as actors:
         for size in 1, 2, 4, 8:
             for _ in range(size - max(speeds, default=0)):

@@ -21,7 +21,7 @@ TASKS = {
     "Ms Pac-Man": ("env.id=ALE/MsPacman-v5",),
     "8 floats": (
         *("env.id=LunarLander-v3", "run.preset=vector", "replay.batch_size=512"),
-        *("actor.envs=16", "actor.segment=64"),
+        *("actor.envs=16", "actor.segment=64", "agent.n_step=3", "replay.recency=0"),
     ),
 }
 """All have batches of 512, and messages of 16 segments with 64 steps each."""

@@ -58,7 +58,7 @@ def score(policy: bytes, episodes: int, seed: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         (folder / POLICY).parent.mkdir()
         (folder / POLICY).write_bytes(policy)
-        settings = {"env.kwargs.delayed": False}
+        settings = {"env.kwargs.delayed": False, "env.isolate": False, "evaluation.envs": EPISODES}
         answer = evaluate(Path(folder), episodes=episodes, seed=seed, settings=settings)
     return round(float(answer["mean_return"]), 2)
 

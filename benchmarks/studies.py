@@ -10,6 +10,17 @@ CARTPOLE = "--env=CartPole-v1 --target-return=475 --max-seconds=120"
 WORDLE = "--env=apex/Wordle-v0"
 RAW_REWARDS = "--set=env.normalize_rewards=false"
 """As `rlsvi` has them in its presets for these tasks."""
+UNSELECTED = "--preset=vector --set=evaluation.every=1000000 --set=actor.envs=16"
+RATIOS = {
+    "apex": (8, 64),
+    "dqn": (8, 32),
+    "rainbow": (8, 32),
+    "r2d2": (4, 32),
+    "rlsvi": (2, 32),
+    "offpolicy-ac": (4, 32),
+    "dpg": (16, 32),
+}
+"""The floor and the cap in each agent's preset `vector`."""
 PLAIN_NETWORK = (
     "--set=network.hidden=[50,50] --set=network.layer_norm=false --set=network.standardize=false"
 )
@@ -86,13 +97,13 @@ STUDIES = {
         fresh_episodes=30,
     ),
     "untuned": Study(
-        {name: f"--env={name} --max-seconds=120" for name in TOY_TEXT},
+        {name: f"--env={name} --max-seconds=30" for name in TOY_TEXT},
         plain("apex"),
         seeds=1,
         fresh_episodes=1000,
     ),
     "blackjack": Study(
-        {"Blackjack-v1": "--env=Blackjack-v1 --max-seconds=120"},
+        {"Blackjack-v1": "--env=Blackjack-v1 --max-seconds=30"},
         plain("apex"),
         seeds=1,
         fresh_episodes=20_000,
@@ -105,6 +116,25 @@ STUDIES = {
         },
         plain("apex"),
         seeds=1,
+    ),
+    # No evaluation picks the policy here, as a slow run could not afford one.
+    "ratio": Study(
+        {
+            "CartPole-v1": f"--env=CartPole-v1 {UNSELECTED} --max-steps=10000",
+            "Pendulum-v1": f"--env=Pendulum-v1 {UNSELECTED} --max-steps=10000",
+        },
+        {
+            f"{agent} at {ratio}": f"--set=replay.samples_per_insert={ratio}"
+            for agent, ratios in RATIOS.items()
+            for ratio in ratios
+        },
+        seeds=2,
+        fresh_episodes=20,
+        only={
+            f"{agent} at {ratio}": ("Pendulum-v1" if agent == "dpg" else "CartPole-v1",)
+            for agent, ratios in RATIOS.items()
+            for ratio in ratios
+        },
     ),
     "gradients": Study(
         {

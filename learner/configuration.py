@@ -5,6 +5,7 @@ and the user's own settings. `survey` needs no torch, so it can run while torch 
 """
 
 import reprlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -102,10 +103,13 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     else:
         preset = named_preset(agent, identity.run.preset)
 
+    always = nest("env.isolate", needs_a_process or bool(profile and profile.slow))
+    if identity.run.init_from:  # its weights need their widths, whatever today's preset has
+        network = RunFolder(Path(identity.run.init_from)).best_policy().config["network"]
+        always["network"] = {"hidden": network["hidden"]}
+
     def with_choices(chosen: Tables) -> Config[Any]:
-        chosen = merge(
-            chosen, nest("env.isolate", needs_a_process or bool(profile and profile.slow))
-        )
+        chosen = merge(chosen, always)
         layers = (preset.settings, chosen) if preset.general else (chosen, preset.settings)
         return parse_config(merge(*layers, found.asked, nest("run.preset", preset.name)))
 

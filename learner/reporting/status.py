@@ -54,11 +54,8 @@ class Monitor:
 
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
         counters, config, lags = self._counters, self._job.config, self._intake.weight_lags
-        replay, loader, selection = (
-            self._intake.store.stats(),
-            self._trainer.loader,
-            self._publisher.selection,
-        )
+        replay, loader = self._intake.store.stats(), self._trainer.loader
+        selection = self._publisher.selection
         totals = counters.env_steps, counters.updates, loader.starved, loader.waited
         rates = self._meter.rates(*totals, replay.samples, replay.spare_samples)
         steps_per_second, updates_per_second, waiting, batch_waiting, samples, spare = rates

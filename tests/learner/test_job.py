@@ -111,3 +111,9 @@ def test_a_folder_with_a_policy_but_no_checkpoint_yet_is_in_use(rig):
     (rig.folder / "run/checkpoints/00000001.checkpoint").unlink()
     with pytest.raises(ConfigError, match="different run"):
         prepare("env.id=Acrobot-v1", folder=rig.folder / "run")
+
+
+def test_init_from_keeps_the_widths_of_its_source(rig):
+    rig.learner("network.hidden=[128, 128]").save()
+    job = prepare("env.id=support.envs:Scripted", f"run.init_from={rig.folder / 'run'}")
+    assert job.config.network.hidden == (128, 128)
