@@ -28,5 +28,5 @@ RUN pip install --no-deps --no-build-isolation . \
 USER apex
 WORKDIR /work
 # Compiles the replay's kernels now, so that a learner starts sooner.
-RUN python -c "import apex_mesh.replay.rate_limited"
+RUN python -c "import apex_mesh.replay.prioritized"
 CMD ["apex-learner"]

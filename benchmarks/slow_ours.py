@@ -79,6 +79,8 @@ def run_ours(task: str, seed: int) -> Result:
         steps = round(np.interp(taken - start, *progress))
         mean = score(policy, EPISODES, int(seeds.integers(2**30)))
         curve.append([round(taken - start, 2), steps, mean])
+        if mean >= RACES[task].target:
+            break
     final = score(snapshots[-1].policy, FINAL_EPISODES, int(seeds.integers(2**30)))
     race = RACES[task]
     result = outcome(curve, race.target, race.our_seconds, summary["env_steps"])

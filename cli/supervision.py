@@ -47,16 +47,28 @@ class Supervised:
 class LocalFleet:
     """Owns the actors of `apex train`. The launcher's main thread calls it."""
 
-    def __init__(self, start_actor: Callable[[], Child]) -> None:
+    def __init__(self, start_actor: Callable[..., Child]) -> None:
         self._start_actor = start_actor
+        self.imports: list[str] = []
         self.actors: list[Supervised] = []
+
+    def allow(self, modules: list[str]) -> None:
+        """Let the actors import these. Any that were started without them are stopped."""
+        if (imports := [f"--import={module}" for module in modules]) != self.imports:
+            self.close()
+            self.imports, self.actors = imports, []
 
     def grow_to(self, size: int) -> None:
         while len(self.actors) < size:
-            self.actors.append(Supervised("An actor", self._start_actor))
+            self.actors.append(Supervised("An actor", self._start))
 
     def close(self) -> None:
         for actor in self.actors:  # all at once, before any is waited for
             actor.child.ask_to_stop()
         for actor in self.actors:
             actor.close()
+
+    def _start(self) -> Child:
+        actor = self._start_actor(*self.imports)
+        actor.give_way()  # a learner thread that is held up holds up the others
+        return actor

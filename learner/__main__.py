@@ -1,9 +1,10 @@
 """`apex-learner`."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 
 import click
 
@@ -28,11 +29,12 @@ def main(address: Address, request: Request, local: bool, no_progress: bool) -> 
 
 
 def _learn(address: Address, request: Request, stop: Stop) -> None:
-    from apex_mesh.learner.configuration import survey
+    with loading():
+        from apex_mesh.common.envs.probe import probe
+        from apex_mesh.learner.configuration import survey
 
-    with loading(), ThreadPoolExecutor(1) as thread:
-        # The env is measured in a worker while torch loads.
-        surveying = thread.submit(survey, request, address.run, stop)
+        load_torch = partial(import_module, "torch")
+        found = survey(request, address.run, partial(probe, stop=stop, meanwhile=load_torch))
         import torch
 
         from apex_mesh.common.protocol.broker import Broker
@@ -41,7 +43,7 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
         from apex_mesh.learner.reporting.announcements import announce_end, announce_start
         from apex_mesh.learner.saving.checkpoints import occupy
 
-    job = make_job(found := surveying.result())
+    job = make_job(found)
     broker = Broker(address, stop)
     if job.config.learner.threads:
         torch.set_num_threads(job.config.learner.threads)

@@ -5,6 +5,7 @@ and the user's own settings. `survey` needs no torch, so it can run while torch 
 """
 
 import reprlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ import gymnasium as gym
 from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
-from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.base.tables import Tables, merge, nest, read_toml
 from apex_mesh.common.envs.make import BUILT_IN, with_files_read
@@ -40,6 +40,7 @@ from apex_mesh.learner.options import Request
 FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
 FREE_ON_RESUME = ("env.isolate",)
 """Exceptions to those: they change how envs are run, and not what they show."""
+Probe = Callable[[EnvSettings, bool], Findings]
 
 
 class Survey(NamedTuple):
@@ -53,9 +54,7 @@ class Survey(NamedTuple):
     findings: Findings
 
 
-def survey(
-    request: Request, run_name: str, stop: Stop | None = None, resume: bool = True
-) -> Survey:
+def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = True) -> Survey:
     asked = request.tables()
     asked = merge(asked, nest("env.kwargs", with_files_read(parse_identity(asked).env).kwargs))
     folder = RunFolder(request.run_dir or default_folder(asked, run_name))
@@ -63,19 +62,19 @@ def survey(
         env = parse_identity(asked).env
         # These are known to be cheap, and have vectorised forms or presets of their own.
         known = env.id in BUILT_IN or env.id.startswith("ALE/")
-        return Survey(asked, request.local, folder, None, _meet(env, asked, not known, stop))
+        return Survey(asked, request.local, folder, None, _findings(meet, env, asked, not known))
     saved = read_toml(folder.config)
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
     before, now = parse_identity(saved), parse_identity(merge(saved, asked))
     _refuse_changes(folder, before, now)  # before any other env is made
-    return Survey(asked, request.local, folder, saved, _meet(now.env, saved, False, stop))
+    return Survey(asked, request.local, folder, saved, _findings(meet, now.env, saved, False))
 
 
-def _meet(env: EnvSettings, tables: Tables, measure: bool, stop: Stop | None) -> Findings:
+def _findings(meet: Probe, env: EnvSettings, tables: Tables, measure: bool) -> Findings:
     modules = modules_named(tables)
     if module_of(env.id) or env.id in gym.registry or not modules:
-        return probe(env, measure, stop)
+        return meet(env, measure)
     for module in modules:  # the agent's may register this id, which no worker would know
         import_module(module)
     return Findings(probe_task(env))

@@ -88,6 +88,7 @@ class Learner:
         self.lease.acquire(values, self._stop)
         write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
         self.reporter.open(self.counters)
+        self.intake.store.stats()  # builds the replay while the actors start, before any thread
 
     def finished(self) -> bool:
         limits, counters = self._job.config.stop, self.counters

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
@@ -11,8 +13,10 @@ from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import is_image, refuse_too_large
 from apex_mesh.replay.limiter import RateLimiter
-from apex_mesh.replay.prioritized import PrioritizedReplay
 from apex_mesh.replay.store import ReplayStats, Sample
+
+if TYPE_CHECKING:
+    from apex_mesh.replay.prioritized import PrioritizedReplay
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +29,7 @@ class RateLimitedReplay:
     def __init__(
         self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
     ) -> None:
-        self.memory = PrioritizedReplay(layout, settings, seed, batches)
+        self._arguments = layout, settings, seed, batches
         self.limiter = RateLimiter(
             ratio=settings.samples_per_insert,
             most_ratio=settings.max_samples_per_insert,
@@ -36,6 +40,13 @@ class RateLimitedReplay:
         self.lock = threading.Condition()
         self.stale_messages = self.rejected_priorities = 0
         self._size_unknown = is_image(layout.rows["obs"])
+
+    @cached_property
+    def memory(self) -> "PrioritizedReplay":
+        """Built on first use, as numba takes most of a second to load and actors need not wait."""
+        from apex_mesh.replay.prioritized import PrioritizedReplay
+
+        return PrioritizedReplay(*self._arguments)
 
     def wait_for_room(self, seconds: float) -> int:
         with self.lock:

@@ -62,14 +62,14 @@ class ReplaySnapshot:
     """
 
     def __init__(self, replay: RateLimitedReplay, folder: Path) -> None:
-        self._replay, self._memory = replay, replay.memory
+        self._replay = replay
         self._folder, self._index = folder, folder / "index"
         self._files: dict[str, range] = {}
         """The serial numbers of each file's segments, oldest first."""
 
     def save(self) -> None:
         """Other threads may add and sample meanwhile."""
-        memory = self._memory
+        memory = self._replay.memory
         with self._replay.lock:
             held, leaves = memory.held, memory.leaves()
             priority, random = memory.default_priority, memory.rng.bit_generator.state
@@ -97,7 +97,10 @@ class ReplaySnapshot:
                 path.unlink()
 
     def _write_segments(self, until: int) -> None:
-        memory, per_file = self._memory, max(1, FILE_BYTES // self._memory.layout.segment_bytes)
+        memory, per_file = (
+            self._replay.memory,
+            max(1, FILE_BYTES // self._replay.memory.layout.segment_bytes),
+        )
         written = max((span.stop for span in self._files.values()), default=0)
         while True:
             with self._replay.lock:
@@ -112,7 +115,7 @@ class ReplaySnapshot:
 
     def load(self) -> None:
         """Fill the empty replay with as much as is sound. A run can go on without any of it."""
-        memory = self._memory
+        memory = self._replay.memory
         if not self._index.exists():
             self._keep_only(())
             return
@@ -136,11 +139,11 @@ class ReplaySnapshot:
         log.info("The replay holds %d steps again.", memory.size)
 
     def _at_our_alpha(self, leaves: Array, alpha: float) -> Array:
-        exponent = self._memory.settings.alpha / alpha if alpha else 1
+        exponent = self._replay.memory.settings.alpha / alpha if alpha else 1
         return np.where(leaves > 0, leaves**exponent, 0)
 
     def _load_file(self, name: str, leaves: Array) -> None:
-        memory, saved = self._memory, read_file(Segments, self._folder / name)
+        memory, saved = self._replay.memory, read_file(Segments, self._folder / name)
         count = min(len(leaves), memory.slots)
         rows, windows = ({n: c[-count:] for n, c in part.items()} for _, part in saved)
         memory.layout.model_copy(update={"envs": count}).check(rows, windows, {})

@@ -32,7 +32,7 @@ class EnvProfile(NamedTuple):
     step_seconds: float
     reset_seconds: float
     cpu_share: float
-    """Of a step's time, that in which the env or its child processes compute."""
+    """Of its time, that in which the env or its child processes compute."""
     nbytes: int
     """With its child processes."""
     episode_steps: float
@@ -65,24 +65,34 @@ def probe_task(settings: EnvSettings) -> TaskSpec:
         return TaskSpec.of(env)
 
 
-def probe(settings: EnvSettings, measure: bool, stop: Stop | None = None) -> Findings:
-    """A fault in the steps is left for the actors to report, with their restarts."""
-    with closing(Worker(_Probe, settings)) as worker:
+def probe(
+    settings: EnvSettings,
+    measure: bool,
+    stop: Stop | None = None,
+    meanwhile: Callable[[], object] | None = None,
+) -> Findings:
+    """A fault in the steps is left for the actors to report, with their restarts.
 
-        def call(method: str) -> Any:
+    `meanwhile` is for a process that has just started, and loads torch while the worker is busy.
+    """
+    with closing(Worker(_Probe, settings, fork=meanwhile is not None)) as worker:
+        for method in ("task", "profile", "fault_of_a_twin") if measure else ("task",):
             worker.ask(method)
+        if meanwhile:
+            meanwhile()
+
+        def answer() -> Any:
             while not worker.pipe.poll(0.05):
                 if stop and stop.requested:
                     raise Stopped
             return worker.answer()
 
-        task, profile = TaskSpec.from_data(call("task")), None
+        task, profile = TaskSpec.from_data(answer()), None
         if not measure:
             return Findings(task)
         try:
-            profile = call("profile")
-            may_share = settings.isolate is None and not (profile and profile.slow)
-            fault = may_share and module_of(settings.id) and call("fault_of_a_twin")
+            profile = answer()
+            fault = answer()
         except RunError as error:
             fault = error.message
         if fault:
@@ -96,13 +106,14 @@ class _Probe:
     def __init__(self, settings: EnvSettings) -> None:
         self._settings, self._empty_bytes = settings, _family_bytes()
         self._env = make_env(settings)
-        self.close = self._env.close
+        self._slow, self.close = False, self._env.close
 
     def task(self) -> dict[str, Any]:
         """As data, since a user's own space may not be picklable."""
-        started = _clock()
+        started, cpu_before = _clock(), _family_cpu_seconds()
         self._task, self._mask = TaskSpec.with_first_mask(self._env)
         self._first_reset_seconds = _clock() - started
+        self._first_reset_cpu = max(0.0, _family_cpu_seconds() - cpu_before)
         return self._task.to_data()
 
     def profile(self) -> EnvProfile | None:
@@ -111,7 +122,8 @@ class _Probe:
             with suppress(Exception):
                 if attempt:
                     self._reset()
-                return self._measure()
+                self._slow = (profile := self._measure()).slow
+                return profile
         return None
 
     def _measure(self) -> EnvProfile:
@@ -121,19 +133,22 @@ class _Probe:
         timings = [self._step(rng) for _ in range(FEWEST_STEPS)]
         while len(timings) < MOST_STEPS and _clock() - started < MEASURING_SECONDS:
             timings.append(self._step(rng))
-        cpu_share = (_family_cpu_seconds() - cpu_before) / (_clock() - started)
+        cpu_seconds = max(0.0, _family_cpu_seconds() - cpu_before) / len(timings)
         step_seconds = fmean(seconds for seconds, _ in timings)
         resets = [seconds for _, seconds in timings if seconds is not None]
         limit = self._env.spec and self._env.spec.max_episode_steps
         episode_steps = len(timings) / len(resets) if resets else limit or GUESSED_STEPS
         if not resets:  # the first may have been slow only once, which matters if steps are fast
             resets = [self._reset() if step_seconds < SLOW_SECONDS else self._first_reset_seconds]
+            cpu_seconds += min(self._first_reset_cpu, resets[0]) / episode_steps
         nbytes = max(0, _family_bytes() - self._empty_bytes)
-        return EnvProfile(
-            step_seconds, fmean(resets), min(1.0, max(0.0, cpu_share)), nbytes, episode_steps
-        )
+        profile = EnvProfile(step_seconds, fmean(resets), 1.0, nbytes, episode_steps)
+        return profile._replace(cpu_share=cpu_seconds / max(cpu_seconds, profile.seconds, 1e-9))
 
     def fault_of_a_twin(self) -> str | None:
+        """Only a user's own env that might share a process is tried."""
+        if self._slow or self._settings.isolate is not None or not module_of(self._settings.id):
+            return None
         try:
             with closing(make_env(self._settings)) as twin:
                 twin.reset(seed=1)

@@ -4,6 +4,7 @@ Workers are forked from a server that has imported NumPy and Gymnasium and nothi
 So each starts in milliseconds, shares that memory, and inherits no instance of a simulator.
 """
 
+import gc
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -14,7 +15,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
-from multiprocessing.util import Finalize
+from multiprocessing.util import Finalize, register_after_fork
 from types import ModuleType
 from typing import Any
 
@@ -29,7 +30,7 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 
 def start_fork_server() -> None:
     """Returns at once. Workers start sooner if this was called early."""
-    _PROCESSES.set_forkserver_preload([f"{__package__}.pool", f"{__package__}.probe"])
+    _PROCESSES.set_forkserver_preload([f"{__package__}.pool"])
     multiprocessing.forkserver.ensure_running()
 
 
@@ -39,11 +40,17 @@ class Worker:
     One thread calls it. Each `ask` needs one `answer`, and the caller is free in between.
     """
 
-    def __init__(self, make: Callable[..., Any], settings: EnvSettings, *arguments: Any) -> None:
-        start_fork_server()
+    def __init__(
+        self, make: Callable[..., Any], settings: EnvSettings, *arguments: Any, fork: bool = False
+    ) -> None:
+        """A caller without threads, torch or an env may `fork` itself, and spare the server."""
+        if not fork:
+            start_fork_server()
         self._env_id = settings.id
-        self.pipe, far_end = _PROCESSES.Pipe()
-        self.process = _PROCESSES.Process(target=_serve, args=(far_end, make, settings, *arguments))
+        self.pipe, far_end = multiprocessing.Pipe()
+        processes = multiprocessing.get_context("fork") if fork else _PROCESSES
+        self.process = processes.Process(target=_serve, args=(far_end, make, settings, *arguments))
+        register_after_fork(self.pipe, Connection.close)  # or a fork would never see this end close
         with far_end, _main_module_hidden():
             self.process.start()
         # Runs at exit before processes are waited for, so that this one ends.
@@ -89,8 +96,10 @@ def _main_module_hidden() -> Iterator[None]:
 def _serve(pipe: Connection, make: Callable[..., Any], settings: EnvSettings, *rest: Any) -> None:
     """Ends when the other end of the pipe closes, which it also does when its owner is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.dup2(2, 1)  # what an env prints must not mix with a command's result
     multiprocessing.set_start_method(None, force=True)  # an env may start processes its own way
+    gc.enable()
     np.random.seed()  # all forks would otherwise draw the same numbers from it
     try:
         with closing(make(settings, *rest)) as held:

@@ -14,12 +14,17 @@ from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.common.rl.rewards import in_unit
 from apex_mesh.learner.cuda import Upload
 from apex_mesh.replay.footprint import FRAME_POINTER
-from apex_mesh.replay.frames import unpack
 from apex_mesh.replay.store import Sample, Store
 
 WAIT_SECONDS = 0.01
 _ALIGNMENT = 256
 _FRAME_NUMBER = np.dtype([("frame", np.int64)])
+
+
+def _unpack(pointers: Array, out: Array) -> None:
+    from apex_mesh.replay.frames import unpack  # numba loads with the replay, and no sooner
+
+    unpack(pointers, out)
 
 
 def assemble(agent: Agent[Any], sample: Sample, reward_unit: float = 1.0) -> Arrays:
@@ -30,7 +35,7 @@ def assemble(agent: Agent[Any], sample: Sample, reward_unit: float = 1.0) -> Arr
     if agent.picks_frames:
         obs = np.arange(pointers.size).view(_FRAME_NUMBER).reshape(pointers.shape)
     else:
-        unpack(pointers, obs := agent.task.observation.zeros(*pointers.shape))
+        _unpack(pointers, obs := agent.task.observation.zeros(*pointers.shape))
     return weights | {
         name: pointers.take(array["frame"]) if array.dtype == _FRAME_NUMBER else array
         for name, array in agent.assemble(rows | {"obs": obs}, sample.windows).items()
@@ -63,7 +68,7 @@ class BatchBuffer:
         self.keys = keys
         for name, out in self._arrays.items():
             if arrays[name].dtype == FRAME_POINTER:
-                unpack(arrays[name], out)
+                _unpack(arrays[name], out)
             else:
                 out[...] = arrays[name]
         self._upload.send()

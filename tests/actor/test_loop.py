@@ -98,7 +98,7 @@ def test_an_env_that_hangs_is_reported_once_with_its_place(rig, caplog, monkeypa
 
 def test_downloads_can_be_spaced_out(rig, monkeypatch):
     monkeypatch.setattr("apex_mesh.actor.loop.POLL_SECONDS", 1000)  # only between messages
-    learner, actor = rig.learner("actor.weights_every=20"), rig.actor()
+    learner, actor = rig.learner("actor.weights_every=20", "agent.n_step=3"), rig.actor()
     seen = []
     for updates in range(1, 8):
         publish(learner, updates)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from apex_mesh.actor.acting import ALL
 from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Column, Layout, Window
@@ -92,9 +93,10 @@ def test_overlapping_sequences_keep_their_own_stored_state():
     """The shape that a recurrent agent declares: burn-in, several steps, and a stride."""
     window = Window(history=1, burn_in=2, steps=4, lookahead=2, stride=2)
     layout = Layout(window=window, segment=3, envs=1, rows=ROWS, windows={"state": ROWS["obs"]})
-    replay, writer, steps = make_replay(layout, capacity=100), SegmentWriter(layout), 0
+    replay, writer, steps = make_replay(layout, capacity=100), SegmentWriter(layout, 1), 0
     for t in range(1, 29):
-        if rows := writer.append({"obs": np.array([t]), "last": np.array([False])}):
+        writer.append(ALL, {"obs": np.array([t]), "last": np.array([False])})
+        if writer.ready and (rows := writer.take(1)):
             steps += replay.add(rows, {"state": rows["obs"][:, 3:9:2] * 10})
     sample = replay.sample(0)
     starts = sample.rows["obs"][:, window.lead]
