@@ -62,8 +62,9 @@ class Child:
         return self._process.poll()
 
     def give_way(self) -> None:
-        """Let other processes go first when the cores are all busy."""
-        os.setpriority(os.PRIO_PROCESS, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
+        """Let other processes go before its whole group when the cores are all busy."""
+        with suppress(ProcessLookupError, PermissionError):  # it has ended, or gives way already
+            os.setpriority(os.PRIO_PGRP, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
 
     def ask_to_stop(self) -> None:
         self._process.terminate()

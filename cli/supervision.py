@@ -49,6 +49,7 @@ class LocalFleet:
 
     def __init__(self, start_actor: Callable[..., Child]) -> None:
         self._start_actor = start_actor
+        self.gives_way = False
         self.imports: list[str] = []
         self.actors: list[Supervised] = []
 
@@ -68,7 +69,14 @@ class LocalFleet:
         for actor in self.actors:
             actor.close()
 
+    def give_way(self) -> None:
+        """From now on the learner goes first, as one of its threads would hold up the others."""
+        self.gives_way = True
+        for actor in self.actors:
+            actor.child.give_way()
+
     def _start(self) -> Child:
         actor = self._start_actor(*self.imports)
-        actor.give_way()  # a learner thread that is held up holds up the others
+        if self.gives_way:
+            actor.give_way()
         return actor

@@ -43,6 +43,8 @@ def watch(
             if not spec_seen and (blob := read("plan")):
                 spec_seen = True
                 on_spec(RunSpec.decode(blob).config["env"].get("isolate", False))
+            if not fleet.gives_way and read("status"):  # no sooner, or they would start slowly
+                fleet.give_way()
             for actor in fleet.actors:
                 if actor.child.exit_status is not None and not read("finished"):
                     actor.revive()

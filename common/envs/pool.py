@@ -1,5 +1,6 @@
 """Copies of an env that each have a worker, and so step apart from each other."""
 
+import os
 import resource
 import selectors
 import time
@@ -26,6 +27,7 @@ class _Copy:
     """Lives in a worker. It sends rows alone, so `info` may hold what cannot be pickled."""
 
     def __init__(self, settings: EnvSettings, task: TaskSpec, delay: float) -> None:
+        os.nice(10)  # the actor serves every copy, so it goes first
         time.sleep(delay)
         self._env, self._row = local_batch(settings, task, 1), np.zeros(1, _row_record(task))
         self._action_type = task.actions.column.dtype
