@@ -35,7 +35,7 @@ def stalls(seed: int) -> Result:
     return {
         "Training steps/s": round(speed),
         "Share of independent copies": round(speed / INDEPENDENT_SPEED, 2),
-        "Evaluations": len({row["eval_return"] for row in rows} - {None}),
+        "Distinct evaluation scores": len({row["eval_return"] for row in rows} - {None}),
     }
 
 
