@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-compose lint benchmark install install-visdom redis browser
+.PHONY: demo test test-long test-compose lint benchmark install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
@@ -11,6 +11,9 @@ demo: install redis
 
 test: $(VENV)/.dev $(VENV)/visdom-assets redis browser
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-long: $(VENV)/.dev redis
+	$(BIN)/pytest --numprocesses 2 -m long
 
 test-compose: $(VENV)/.dev $(VENV)/visdom-assets
 	$(BIN)/pytest -m compose

@@ -31,7 +31,7 @@ def server(commands):
     return start
 
 
-@pytest.mark.parametrize("first", ["learner", "actors"])
+@pytest.mark.parametrize("first", ["actors", pytest.param("learner", marks=pytest.mark.long)])
 def test_two_actors_solve_cartpole_and_all_exit(commands, tmp_path, server, first):
     def start_learner():
         limits = "--target-return=475", "--max-seconds=120"
@@ -96,6 +96,7 @@ def test_a_full_redis_is_drained_and_the_run_goes_on(tmp_path):
         assert (learner.counters.lost_messages, rig.queue_length()) == (0, 1)
 
 
+@pytest.mark.long
 def test_a_run_reaches_its_target_after_each_role_is_killed():
     result = chaos("CartPole-v1", 400, kills=3, seed=0)
     assert {kill["role"] for kill in result["kills"]} == {"actor", "Redis", "learner"}

@@ -25,7 +25,14 @@ def as_written(commands, tmp_path):
     return partial(commands_in, commands.folder)
 
 
-@pytest.mark.parametrize("name", ["courier.py", "own_network.py", "own_agent.py"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "courier.py",
+        pytest.param("own_network.py", marks=pytest.mark.long),
+        pytest.param("own_agent.py", marks=pytest.mark.long),
+    ],
+)
 def test_the_courier_learns_to_deliver(commands, as_written, name):
     assert courier_success(commands, as_written(name)) > 0.6
 
@@ -42,6 +49,7 @@ def test_wordle_shows_the_guesses_for_a_word(rig):
     assert "not among" in CliRunner().invoke(main, [run, "other"]).output
 
 
+@pytest.mark.long
 def test_the_junction_trains_in_workers_and_is_scored(commands, as_written):
     pytest.importorskip("sumo")
     train, _ = as_written("junction.py")

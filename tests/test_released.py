@@ -44,9 +44,19 @@ def as_released(commands, tmp_path):
     return partial(commands_in, commands.folder)
 
 
-@pytest.mark.parametrize("name", ["own_network.py", "own_agent.py"])
-def test_a_program_runs_unchanged(commands, as_released, name):
-    assert courier_success(commands, as_released(name)) > 0.6
+def test_a_script_with_its_own_network_runs_unchanged(commands, as_released):
+    assert courier_success(commands, as_released("own_network.py")) > 0.6
+
+
+def test_an_agent_runs_unchanged(commands, as_released):
+    (line,) = as_released("own_agent.py")
+    commands.run(*line, "--max-updates=100", "--run-dir=run")
+    summary = read_summary(commands.folder / "run")
+    assert (summary["state"], summary["skipped_updates"], summary["updates"] > 0) == (
+        "finished",
+        0,
+        True,
+    )
 
 
 def test_a_producer_runs_unchanged(commands, as_released, rig):

@@ -84,7 +84,9 @@ def test_a_signal_saves_the_run_and_leaves_no_process(commands, tmp_path, number
             assert history == sorted(history)
 
 
-@pytest.mark.parametrize("actors", [1, 2, 8])
+@pytest.mark.parametrize(
+    "actors", [2, pytest.param(1, marks=pytest.mark.long), pytest.param(8, marks=pytest.mark.long)]
+)
 def test_the_replay_ratio_holds_for_any_fleet(commands, tmp_path, actors):
     settings = "replay.samples_per_insert=6 'replay.batch_size = 128'"
     commands.start("apex", "train", "--run-dir=run", APEX_ACTORS=str(actors), APEX_SET=settings)

@@ -5,9 +5,11 @@ from contextlib import suppress
 
 from apex_mesh.actor.loop import Actor
 from apex_mesh.common.base.process import Stop, Stopped
+from apex_mesh.common.envs.probe import Findings, probe_task
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.status import Counters
-from apex_mesh.learner.job import prepare_job
+from apex_mesh.learner.configuration import survey
+from apex_mesh.learner.job import make_job
 from apex_mesh.learner.loop import Learner
 from apex_mesh.learner.options import Request
 from apex_mesh.learner.saving.checkpoints import occupy
@@ -60,7 +62,9 @@ class Rig:
 
     def learner(self, *assignments, env="Scripted", folder="run", opened=True):
         request = Request(self.folder / folder, None, SMALL + assignments, {"env.id": env_id(env)})
-        learner = self.learner_for(prepare_job(request, self.address.run))
+        # These envs are cheap, so no worker is started to measure them.
+        found = survey(request, self.address.run, lambda env, _: Findings(probe_task(env)))
+        learner = self.learner_for(make_job(found))
         if opened:
             learner.open()
             self.hold_lease()

@@ -11,6 +11,8 @@ from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import local_batch
 from apex_mesh.common.envs.pool import PoolBatch
 from apex_mesh.common.envs.probe import probe_task
+from apex_mesh.learner.job import prepare_job
+from apex_mesh.learner.options import Request
 from support.commands import TESTS, read_summary
 
 LONELY = "support.awkward:Lonely"
@@ -24,8 +26,9 @@ def test_an_env_that_allows_one_instance_trains_and_is_scored(commands, tmp_path
     assert read_summary(tmp_path / "run")["best_return"] == 5
 
 
-def test_an_env_that_allows_more_stays_in_its_actor(rig):
-    assert rig.learner(env="Constant").agent.config.env.isolate is False
+def test_an_env_that_allows_more_stays_in_its_actor(tmp_path):
+    request = Request(tmp_path, flags={"env.id": "support.envs:Constant"})
+    assert prepare_job(request, "test").config.env.isolate is False
 
 
 def pool_of(env, size, **kwargs):
@@ -54,7 +57,9 @@ def test_a_worker_has_no_torch_and_random_numbers_of_its_own_and_info_stays_in_i
     assert (has_torch.any(), len(set(draws))) == (False, 3)
 
 
-@pytest.mark.parametrize("env", ["Taxi-v4", "Pendulum-v1", "apex/PathFinding-v0"])
+@pytest.mark.parametrize(
+    "env", ["Taxi-v4", "Pendulum-v1", pytest.param("apex/PathFinding-v0", marks=pytest.mark.long)]
+)
 def test_workers_give_the_rows_of_envs_in_this_process(env):
     task, rng = probe_task(settings := EnvSettings(id=env)), np.random.default_rng(0)
     with pool_of(env, 2) as theirs, closing(local_batch(settings, task, 2)) as ours:
