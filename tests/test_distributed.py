@@ -104,6 +104,7 @@ def test_a_run_reaches_its_target_after_each_role_is_killed():
     assert result["rejected_messages"] == 0
 
 
+@pytest.mark.long
 def test_frozen_roles_hold_nothing_up_for_good_and_nothing_piles_up(commands, tmp_path, server):
     server()
     learner = commands.start("apex-learner", *server.options, "--run-dir=run")

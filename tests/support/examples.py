@@ -17,7 +17,7 @@ def commands_in(folder, name):
 def courier_success(commands, lines):
     """Twenty lucky episodes may have ended the run, so this can be well under 1."""
     for line in lines:
-        commands.run(*line)
+        commands.run(*line, *["--max-seconds=40"] * ("train" in line))
     (folder,) = (commands.folder / "runs").iterdir()
     score = commands.run("apex", "eval", folder, "--episodes=200", "--json")
     return json.loads(score)["success_rate"]
