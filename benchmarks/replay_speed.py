@@ -111,7 +111,9 @@ def ingest(task: str, folder: Path) -> Result:
         broker, counters = Broker(Address(url), Stop()), Counters()
         for blob in blobs:
             broker.push(blob)
-        intake, started = Intake(job, broker, counters, {}), time.perf_counter()
+        intake = Intake(job, broker, counters, {})
+        intake.store.stats()  # builds the replay
+        started = time.perf_counter()
         while broker.queue_length():
             intake.drain.step()
             intake.count()

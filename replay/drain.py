@@ -9,6 +9,8 @@ from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.replay.store import Store
 
 WAIT_SECONDS = 0.1
+COUNTED = {"last", "reward", "rewards"}
+"""The columns that a receipt keeps. A burst of whole messages with images would be huge."""
 MOST_ACTORS = 10_000
 """Each restart of an actor brings a new id, so old ones are forgotten."""
 
@@ -40,9 +42,17 @@ class Drain:
     def step(self) -> None:
         if wanted := self._store.wait_for_room(WAIT_SECONDS):
             for blob in self._broker.pop(wanted, WAIT_SECONDS):
-                self.receipts.append(receipt := self._inspect(blob))
-                if receipt.stored:
-                    self._store.add(receipt.stored)
+                self._take(blob)
+
+    def _take(self, blob: bytes) -> None:
+        receipt = self._inspect(blob)
+        if (message := receipt.stored) is None:
+            self.receipts.append(receipt)
+            return
+        rows = {name: message.rows[name] for name in COUNTED & message.rows.keys()}
+        slim = message.model_copy(update={"rows": rows, "windows": {}, "gradients": {}})
+        self.receipts.append(receipt._replace(stored=slim))
+        self._store.add(message)
 
     def _inspect(self, blob: bytes) -> Receipt:
         try:

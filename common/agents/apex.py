@@ -100,6 +100,6 @@ class Apex(QAgent[ApexSettings]):
             reward = reward - settings.action_gap * gap
         q = all_q.gather(1, action)  # [batch, 1]
         error = td_error(value=q, reward=reward, discount=batch["discount"], end_value=end_value)
-        loss = (batch["weights"] * huber(error[:, 0])).mean()
+        loss = (batch["weights"][:, None] * huber(error)).mean()
         metrics = {"loss": loss.detach(), "q": q.detach().mean(), **self.optimizer.step(loss)}
         return UpdateResult(metrics, error.detach().abs()[:, 0])

@@ -97,8 +97,10 @@ class Selection:
 
     def note_training(self, newest: Weights, returns: list[float]) -> None:
         """`returns` are those of the least exploring envs since the last call."""
-        weights, count = self._group or (newest, 0)
         self._returns.extend(returns)
+        if "evaluation" in self._best and not self._job.config.env.isolate:
+            return  # there evaluations alone decide
+        weights, count = self._group or (newest, 0)
         self._group = weights, count + len(returns)
         if self._comparable and count + len(returns) >= self._group_size:
             self._note(weights, Estimate.of(self._returns), "training")

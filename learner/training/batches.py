@@ -18,7 +18,8 @@ from apex_mesh.replay.store import Sample, Store
 
 WAIT_SECONDS = 0.01
 _ALIGNMENT = 256
-_FRAME_NUMBER = np.dtype([("frame", np.int64)])
+_FRAME_NUMBER = np.dtype("V8")
+"""An int64 that no arithmetic takes, so it cannot be mistaken for an observation."""
 
 
 def _unpack(pointers: Array, out: Array) -> None:
@@ -37,7 +38,7 @@ def assemble(agent: Agent[Any], sample: Sample, reward_unit: float = 1.0) -> Arr
     else:
         _unpack(pointers, obs := agent.task.observation.zeros(*pointers.shape))
     return weights | {
-        name: pointers.take(array["frame"]) if array.dtype == _FRAME_NUMBER else array
+        name: pointers.take(array.view(np.int64)) if array.dtype == _FRAME_NUMBER else array
         for name, array in agent.assemble(rows | {"obs": obs}, sample.windows).items()
     }
 

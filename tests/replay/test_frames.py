@@ -111,6 +111,6 @@ def test_an_agent_sees_images_or_their_numbers_and_never_an_address(picks):
     agent.assemble = lambda rows, windows: seen.append(rows["obs"]) or own(rows, windows)
     torch.testing.assert_close(in_buffer(agent, sample).batch, expected, rtol=0, atol=0)
     if picks:
-        assert seen[0]["frame"].ravel().tolist() == list(range(8 * 5))
+        assert seen[0].view(np.int64).ravel().tolist() == list(range(8 * 5))
     else:
         assert (seen[0].dtype, seen[0].shape) == (np.uint8, (8, 5, 36, 36, 3))
