@@ -85,7 +85,7 @@ def junction(seed: int) -> Result:
         subprocess.check_output([APEX, "train", *options, f"--run-dir={folder}"], **where)
         printed = subprocess.check_output([sys.executable, "junction.py", folder], **where)
         steps = read_summary(Path(folder))["env_steps"]
-    returns = [float(line.split()[-1]) for line in printed.splitlines()]
+    returns = [float(line.split()[-1]) for line in printed.splitlines()[-3:]]  # SUMO prints too
     names = "Saved policy", "Own programme", "Best fixed cycle"
     return {"Env steps": steps} | dict(zip(names, returns, strict=True))
 

@@ -97,7 +97,10 @@ STUDIES = {
         fresh_episodes=30,
     ),
     "untuned": Study(
-        {name: f"--env={name} --max-seconds=30" for name in TOY_TEXT},
+        {
+            name: f"--env={name} --max-seconds={120 if name == TOY_TEXT[0] else 30}"
+            for name in TOY_TEXT
+        },
         plain("apex"),
         seeds=1,
         fresh_episodes=1000,
