@@ -1,8 +1,8 @@
 """Ape-X (Horgan et al. 2018): n-step double Q-learning, with a dueling network.
 
 Each env of the fleet explores with an epsilon of its own, and actors give their experience its
-first priority from the Q values that they acted on. Advantage learning and state-dependent noise
-are additions, which the preset `vector` switches on.
+first priority from the Q values that they acted on. Advantage learning, state-dependent noise and
+a bonus for novelty are additions, which the preset `vector` switches on.
 """
 
 from typing import Annotated, NamedTuple
@@ -12,10 +12,12 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from apex_mesh.common.base.settings import NEWER, Config, Decay
 from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.nn.encoders import Standardize
 from apex_mesh.common.nn.networks import DuelingQ
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.novelty import NoveltyBonus
 from apex_mesh.common.rl.q_learning import LadderSettings, QAgent, acted_values, epsilon_greedy
 from apex_mesh.common.rl.state_noise import NoiseState, state_noise
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
@@ -32,6 +34,8 @@ class ApexSettings(LadderSettings, ValueSettings):
     """The size of the state-dependent noise on the values, times the env's epsilon."""
     state_noise_steps: Annotated[PositiveInt, NEWER] = 8000
     """The env steps over which that noise fades to nothing."""
+    novelty_bonus: Annotated[NonNegativeFloat, NEWER] = 0.0
+    """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
     head_scale: Annotated[PositiveFloat, NEWER] = 1.0
     """Multiplies the first weights of the dueling head."""
 
@@ -80,6 +84,20 @@ class Apex(QAgent[ApexSettings]):
             returns.reward + returns.discount * end_value - self.settings.action_gap * (best - q)
         )
         return {"priority": abs(target - q)}
+
+    def start_learning(self) -> None:
+        super().start_learning()
+        self.novelty: NoveltyBonus | None = None
+        if self.settings.novelty_bonus and isinstance(self.policy.torso.front, Standardize):
+            self.novelty = NoveltyBonus().to(self.device)
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        super().before_update(batch, updates)
+        if self.novelty and updates < NoveltyBonus.UPDATES:
+            reward, inputs = batch["reward"], self.policy.torso.encode(batch["end_frames"])
+            reward += self.settings.novelty_bonus * self.novelty(
+                reward=reward, discount=batch["discount"], inputs=inputs, updates=updates
+            )
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         legal = {"legal": rows[MASK][:, self.window.lead]} if MASK in rows else {}

@@ -1,0 +1,31 @@
+"""A bonus for unusual states, for as long as every step just costs the same.
+
+A task that charges for each step until a goal tells the agent nothing before it first gets there,
+so its greedy policy is noise. With this bonus it heads away from where it has been.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+class NoveltyBonus(nn.Module):
+    """It fades as other rewards or terminals are sampled, and at the latest over `UPDATES`."""
+
+    UPDATES, ENOUGH_NEWS = 2000, 2
+    news: Tensor
+    """The batches' worth of samples so far that had an unusual reward or a terminal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("news", torch.zeros(()))
+
+    def forward(self, *, reward: Tensor, discount: Tensor, inputs: Tensor, updates: int) -> Tensor:
+        """The usual cost, times the root mean square of the end's standardised `inputs`.
+
+        `reward`, `discount` and the result are [batch, 1].
+        """
+        usual, ended = reward.median(), discount == 0
+        self.news += ((reward != usual) | ended).float().mean()
+        left = (1 - self.news / self.ENOUGH_NEWS).clamp(min=0) * max(0, 1 - updates / self.UPDATES)
+        distance = inputs.square().mean(1, keepdim=True).sqrt()
+        return left * (-usual).clamp(min=0) * distance * ~ended
