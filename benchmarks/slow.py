@@ -37,7 +37,7 @@ def run(system: str, task: str, seed: int, rllib_python: str | None) -> Result:
     if system == OURS:
         from slow_ours import run_ours
 
-        return run_ours(task, seed)
+        return run_ours(RACES[task], seed)
     python = rllib_python if system.startswith("rllib") else sys.executable
     command = [str(python), *PEERS[system], task, f"--seed={seed}"]
     output = subprocess.check_output(command, cwd=HERE, text=True)

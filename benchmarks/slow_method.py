@@ -1,4 +1,4 @@
-"""How slow.py times every system: when snapshots are due, and how a peer's are scored."""
+"""How a race times every system: when snapshots are due, and how a peer's are scored."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from slow_tasks import Race
 
-COPIES = 16
 EPISODES = 20
 Act = Callable[[np.ndarray], np.ndarray]
 """The greedy actions for a batch of observations."""

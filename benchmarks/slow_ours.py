@@ -1,17 +1,19 @@
-"""Our side of slow.py. Training cannot pause, so its snapshots are scored afterwards."""
+"""Our side of a race. Training cannot pause, so it is scored by snapshots of its saved policy."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from harness import HERE, Result, read_lines, read_summary
-from slow_method import COPIES, EPISODES, next_snapshot, outcome
-from slow_tasks import RACES, STARTS_VARIABLE
+from slow_method import EPISODES, next_snapshot, outcome
+from slow_tasks import STARTS_VARIABLE, Race
 
 from apex_mesh import evaluate
 
@@ -31,27 +33,37 @@ def first_step(starts: Path) -> float:
     return min(map(float, starts.read_text().split()), default=time.time())
 
 
-def train(task: str, seed: int, folder: Path, starts: Path) -> list[Snapshot]:
-    """Run `apex train`, and keep its best policy whenever that has changed and one is due."""
-    command = [sys.executable, "-m", "apex_mesh.cli", "train", f"--env=slow_tasks:{task}"]
-    command += [f"--envs={COPIES}", f"--seed={seed}", f"--run-dir={folder}"]
-    command += [f"--max-seconds={RACES[task].our_seconds}"]
+def snapshots_of(
+    race: Race, seed: int, folder: Path, starts: Path
+) -> Generator[Snapshot, None, None]:
+    """Run `apex train`, and give its saved policy whenever that has changed and one is due.
+
+    Closing the generator ends the run.
+    """
+    env = f"{race.make.__module__}:{race.make.__name__}"
+    command = [sys.executable, "-m", "apex_mesh.cli", "train", f"--env={env}"]
+    command += [f"--envs={race.copies}", f"--seed={seed}", f"--run-dir={folder}"]
+    command += [f"--max-seconds={race.our_seconds}"]
     environment = os.environ | {STARTS_VARIABLE: str(starts)}
-    snapshots: list[Snapshot] = []
-    due, running = 0.0, True
+    due, running, latest = 0.0, True, b""
     with subprocess.Popen(command, cwd=HERE, env=environment, stdout=subprocess.DEVNULL) as run:
-        while running:
-            time.sleep(POLL_SECONDS)
-            running = run.poll() is None
-            if (time.time() >= due or not running) and (folder / POLICY).exists():
-                policy, now = (folder / POLICY).read_bytes(), time.time()
-                if not snapshots or policy != snapshots[-1].policy:
-                    snapshots.append(Snapshot(now, policy))
-                    start = first_step(starts)
-                    due = start + next_snapshot(now - start)
+        try:
+            while running:
+                time.sleep(POLL_SECONDS)
+                running = run.poll() is None
+                if (time.time() >= due or not running) and (folder / POLICY).exists():
+                    policy, now, start = (
+                        (folder / POLICY).read_bytes(),
+                        time.time(),
+                        first_step(starts),
+                    )
+                    if policy != latest:
+                        due, latest = start + next_snapshot(now - start), policy
+                        yield Snapshot(now, policy)
+        finally:
+            run.terminate()
     if run.returncode:
         raise subprocess.CalledProcessError(run.returncode, command)
-    return snapshots
 
 
 def score(policy: bytes, episodes: int, seed: int) -> float:
@@ -63,25 +75,29 @@ def score(policy: bytes, episodes: int, seed: int) -> float:
     return round(float(answer["mean_return"]), 2)
 
 
-def run_ours(task: str, seed: int) -> Result:
+def run_ours(race: Race, seed: int, to_the_end: bool = True) -> Result:
+    """Unless it is run `to_the_end`, snapshots are scored as they come, and a hit ends the run."""
+    seeds, scored, extra = np.random.default_rng(seed), [], {}
     with tempfile.TemporaryDirectory() as scratch:
         folder, starts = Path(scratch, "run"), Path(scratch, "starts")
         starts.touch()
-        snapshots = train(task, seed, folder, starts)
+        with closing(snapshots_of(race, seed, folder, starts)) as live:
+            snapshots = list(live) if to_the_end else live
+            for taken, policy in snapshots:
+                scored.append((taken, mean := score(policy, EPISODES, int(seeds.integers(2**30)))))
+                if mean >= race.target:
+                    break
+        if to_the_end:
+            final = snapshots[-1].policy
+            extra["fresh_return"] = score(final, FINAL_EPISODES, int(seeds.integers(2**30)))
         if not starts.read_text():
             raise RuntimeError("No copy noted its first step, so the clock has no start.")
         start, summary = first_step(starts), read_summary(folder)
         rows = read_lines(folder / "metrics.jsonl")
     # The learner's clock starts a little after this one, so these counts err on the high side.
     progress = [row["train_seconds"] for row in rows], [row["env_steps"] for row in rows]
-    seeds, curve = np.random.default_rng(seed), []
-    for taken, policy in snapshots:
-        steps = round(np.interp(taken - start, *progress))
-        mean = score(policy, EPISODES, int(seeds.integers(2**30)))
-        curve.append([round(taken - start, 2), steps, mean])
-        if mean >= RACES[task].target:
-            break
-    final = score(snapshots[-1].policy, FINAL_EPISODES, int(seeds.integers(2**30)))
-    race = RACES[task]
-    result = outcome(curve, race.target, race.our_seconds, summary["env_steps"])
-    return result | {"fresh_return": final}
+    curve = [
+        [round(taken - start, 2), round(np.interp(taken - start, *progress)), mean]
+        for taken, mean in scored
+    ]
+    return outcome(curve, race.target, race.our_seconds, summary["env_steps"]) | extra

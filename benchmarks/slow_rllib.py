@@ -21,7 +21,7 @@ import ray
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from slow_method import COPIES, Referee
+from slow_method import Referee
 from slow_tasks import RACES
 
 
@@ -45,7 +45,9 @@ def main(variant: str, task: str, seed: int) -> None:
     gym.register(task, RACES[task].make)
     config = PPOConfig().environment(task).debugging(seed=seed)
     config.env_runners(
-        num_env_runners=0, num_envs_per_env_runner=COPIES, gym_env_vectorize_mode="async"
+        num_env_runners=0,
+        num_envs_per_env_runner=RACES[task].copies,
+        gym_env_vectorize_mode="async",
     )
     config.callbacks(on_episode_start=lambda **_: referee.start())  # after the first reset
     if variant == "tuned":

@@ -7,7 +7,7 @@ import click
 import numpy as np
 import torch
 from sb3_peer import ALGORITHMS, HORIZON, ZOO
-from slow_method import COPIES, Referee
+from slow_method import Referee
 from slow_tasks import RACES, Race
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
@@ -21,21 +21,21 @@ def settings_for(algorithm: str, variant: str, race: Race) -> dict[str, Any]:
     if algorithm == "sb3-ppo":
         return {"n_steps": 2048, "normalize": variant == "normalized"}
     # By default exploration fades over a tenth of the run: here, of the steps that the cap allows.
-    fading = 0.1 * COPIES * race.cap / race.step_seconds
+    fading = 0.1 * race.copies * race.cap / race.step_seconds
     return {"train_freq": 4, "gradient_steps": 1, "exploration_fraction": fading / HORIZON}
 
 
-def spread(settings: dict[str, Any]) -> dict[str, Any]:
-    """The same rollout size and updates per env step, with `COPIES` envs.
+def spread(settings: dict[str, Any], copies: int) -> dict[str, Any]:
+    """The same rollout size and updates per env step, with `copies` envs.
 
     SB3 counts both per env, so that its default PPO would not update once in 100 s of 50 ms steps.
     """
     envs = settings.pop("envs", 1)
     if "n_steps" in settings:
-        return settings | {"n_steps": settings["n_steps"] * envs // COPIES}
+        return settings | {"n_steps": settings["n_steps"] * envs // copies}
     period, updates = settings["train_freq"] * envs, settings["gradient_steps"]
-    rounds = max(1, period // COPIES)
-    updates = updates if updates == -1 else updates * rounds * COPIES // period
+    rounds = max(1, period // copies)
+    updates = updates if updates == -1 else updates * rounds * copies // period
     return settings | {"train_freq": rounds, "gradient_steps": updates}
 
 
@@ -67,9 +67,9 @@ class Refereed(BaseCallback):
 def main(algorithm: str, variant: str, task: str, seed: int) -> None:
     torch.set_num_threads(1)
     race = RACES[task]
-    settings = spread(settings_for(algorithm, variant, race))
+    settings = spread(settings_for(algorithm, variant, race), race.copies)
     # Forked, or each copy would spend seconds of start-up on importing torch.
-    env: VecEnv = SubprocVecEnv([race.make] * COPIES, start_method="fork")
+    env: VecEnv = SubprocVecEnv([race.make] * race.copies, start_method="fork")
     if settings.pop("normalize", False):
         env = VecNormalize(env)
     model = ALGORITHMS[algorithm]("MlpPolicy", env, seed=seed, device="cpu", **settings)

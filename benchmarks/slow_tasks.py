@@ -36,7 +36,9 @@ class Delayed(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.step(action)
 
 
-def _make(known: str, delayed: bool, wait: Callable[[], None], reset_seconds: float = 0.0) -> Env:
+def behind_delay(
+    known: str, delayed: bool, wait: Callable[[], None], reset_seconds: float = 0.0
+) -> Env:
     env = gym.make(known)
     return Delayed(env, wait, reset_seconds) if delayed else env
 
@@ -49,28 +51,30 @@ def _burn(seconds: float) -> None:
 
 def pole(delayed: bool = True) -> Env:
     """CartPole with steps of 50 ms."""
-    return _make("CartPole-v1", delayed, lambda: time.sleep(0.05))
+    return behind_delay("CartPole-v1", delayed, lambda: time.sleep(0.05))
 
 
 def lander(delayed: bool = True) -> Env:
     """LunarLander with steps of 10 ms."""
-    return _make("LunarLander-v3", delayed, lambda: time.sleep(0.01))
+    return behind_delay("LunarLander-v3", delayed, lambda: time.sleep(0.01))
 
 
 def swing(delayed: bool = True) -> Env:
     """Acrobot with steps of 50 ms and resets of 1 s."""
-    return _make("Acrobot-v1", delayed, lambda: time.sleep(0.05), reset_seconds=1.0)
+    return behind_delay("Acrobot-v1", delayed, lambda: time.sleep(0.05), reset_seconds=1.0)
 
 
 def busy_pole(delayed: bool = True) -> Env:
     """CartPole that burns 5 ms of CPU time in each step."""
-    return _make("CartPole-v1", delayed, lambda: _burn(0.005))
+    return behind_delay("CartPole-v1", delayed, lambda: _burn(0.005))
 
 
 def stalling_pole(delayed: bool = True) -> Env:
     """CartPole with steps of 20 ms, of which 1 in 100, at random, stalls for 2 s."""
     chance = np.random.default_rng()
-    return _make("CartPole-v1", delayed, lambda: time.sleep(2 if chance.random() < 0.01 else 0.02))
+    return behind_delay(
+        "CartPole-v1", delayed, lambda: time.sleep(2 if chance.random() < 0.01 else 0.02)
+    )
 
 
 class Race(NamedTuple):
@@ -83,6 +87,7 @@ class Race(NamedTuple):
     """The seconds after which a peer has missed."""
     our_seconds: float
     """How long we train, since our snapshots are scored only afterwards."""
+    copies: int = 16
 
 
 RACES = {

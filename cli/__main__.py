@@ -15,6 +15,7 @@ from apex_mesh.learner.options import (
     Request,
     machine_options,
     request_options,
+    resolved_option,
     task_options,
     training_options,
 )
@@ -52,7 +53,10 @@ def main() -> None:
 @run_option
 @option("--visdom", is_flag=True, help="Show live plots.")
 @display_options
-def train(request: Request, run: str, visdom: bool, display: Display) -> None:
+@resolved_option
+def train(
+    request: Request, run: str, visdom: bool, display: Display, resolved: Path | None
+) -> None:
     """Train on this machine, with a private Redis, a learner and actors."""
     stop = start_role("apex")
     from apex_mesh.cli.launcher import launch
@@ -63,7 +67,7 @@ def train(request: Request, run: str, visdom: bool, display: Display) -> None:
         from apex_mesh.cli.dashboard.assets import check_display
 
         check_display(shown)
-    launch(request, run, shown, stop)
+    launch(request, run, shown, resolved, stop)
 
 
 @main.command()

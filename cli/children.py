@@ -36,7 +36,7 @@ class Child:
         grace: int = 5,
     ) -> None:
         """Once it is asked to stop, the child has `grace` seconds before it is killed."""
-        self._grace, self.has_spoken = grace, False
+        self._grace = grace
         self._process = subprocess.Popen(
             command,
             env=environment,
@@ -86,5 +86,4 @@ class Child:
         assert self._process.stdout is not None
         with self._process.stdout as output:
             for line in output:
-                self.has_spoken = True
                 on_line(line.rstrip("\n"))

@@ -11,7 +11,6 @@ import tempfile
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 
@@ -20,22 +19,21 @@ from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.dashboard.options import Display
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.supervision import LocalFleet, Supervised
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.modules import modules_named
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop, Stopped
-from apex_mesh.common.base.tables import Tables, merge, read_toml, write_toml
+from apex_mesh.common.base.tables import read_toml, write_toml
 from apex_mesh.learner.__main__ import main as learner_command
 from apex_mesh.learner.options import Request
-
-if TYPE_CHECKING:
-    from apex_mesh.common.base.settings import RunSettings
 
 SAVE_SECONDS = 120
 """How long the learner may take over its last checkpoint."""
 
 
-def launch(request: Request, run: str, display: Display | None, stop: Stop) -> None:
+def launch(
+    request: Request, run: str, display: Display | None, resolved: Path | None, stop: Stop
+) -> None:
     """Train to the end. The learner checks the settings, and reports any mistake in them."""
     asked = request.tables()
     console = Console(markup=False, highlight=False, emoji=False)
@@ -43,10 +41,11 @@ def launch(request: Request, run: str, display: Display | None, stop: Stop) -> N
         server, url = stack.enter_context(private_redis())
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
         write_toml(config, asked)
+        resolved = resolved or config.with_name("resolved.toml")
         start = partial(_start_role, _environment(url, run), console)
 
         def start_learner() -> Child:
-            options = ["--local", f"--config={config}"]
+            options = ["--local", f"--config={config}", f"--resolved={resolved}"]
             options += [f"--run-dir={request.run_dir}"] if request.run_dir else []
             options += ["--no-progress"] if console.is_terminal else []
             return start("learner", *options, grace=SAVE_SECONDS)
@@ -56,41 +55,23 @@ def launch(request: Request, run: str, display: Display | None, stop: Stop) -> N
         fleet = others.enter_context(closing(LocalFleet(partial(start, "actor", "--local"))))
         fleet.allow(modules_named(asked))
         fleet.grow_to(1)
-        while not (
-            learner.child.has_spoken or learner.child.exit_status is not None or stop.requested
-        ):
+        while not (resolved.exists() or stop.requested) and learner.goes_on():
             stop.sleep(0.02)  # the cores are theirs while they load torch
-        run_settings, modules = _with_saved_settings(asked, request.run_dir, run)
-        fleet.allow(modules)
-        from apex_mesh.cli.watching import watch
-        from apex_mesh.common.runs.sizing import local_actors
+        if resolved.exists():
+            tables = read_toml(resolved)
+            fleet.allow(modules_named(tables))  # a resumed run may name more
+            from apex_mesh.cli.watching import watch
+            from apex_mesh.common.runs.sizing import local_actors
+            from apex_mesh.common.runs.validation import parse_identity
 
-        def on_spec(isolate: bool) -> None:
-            fleet.grow_to(local_actors(run_settings, isolate))
+            identity = parse_identity(tables)
+            fleet.grow_to(local_actors(identity.run, identity.env.isolate))
             if display:  # not supervised: the run goes on without it
-                others.callback(
-                    start("cli", "dashboard", *fleet.imports, *display.arguments()).stop
-                )
-
-        with suppress(Stopped):
-            watch(Address(url, run), server, learner, fleet, on_spec, console, stop)
+                arguments = *fleet.imports, *display.arguments()
+                others.callback(start("cli", "dashboard", *arguments).stop)
+            with suppress(Stopped):
+                watch(Address(url, run), server, learner, fleet, console, stop)
     _check_exit(learner, stop)
-
-
-def _with_saved_settings(
-    asked: Tables, run_dir: Path | None, run: str
-) -> tuple["RunSettings", list[str]]:
-    """What sizes the fleet, and the user's modules, of which a resumed run may name more."""
-    from apex_mesh.common.base.settings import RunSettings
-    from apex_mesh.common.runs.folder import RunFolder
-    from apex_mesh.common.runs.validation import default_folder, parse_identity
-
-    try:
-        folder = RunFolder(run_dir or default_folder(asked, run))
-        tables = merge(read_toml(folder.config) if folder.in_use else {}, asked)
-        return parse_identity(tables).run, modules_named(tables)
-    except ConfigError:  # the learner is about to report it
-        return RunSettings(), modules_named(asked)
 
 
 def _environment(url: str, run: str) -> dict[str, str]:

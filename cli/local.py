@@ -17,7 +17,7 @@ import numpy as np
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.common.base.errors import ConfigError, RunError
-from apex_mesh.common.base.tables import merge, nest, write_toml
+from apex_mesh.common.base.tables import merge, nest, read_toml, write_toml
 from apex_mesh.common.runs.validation import default_folder
 from apex_mesh.learner.options import FLAGS
 
@@ -48,15 +48,17 @@ def train(
     homes: list[str] = []
     pairs = [pair for pair in [*(settings or {}).items(), *flags.items()] if pair[1] is not None]
     tables = merge(*(nest(key, _plain(value, homes)) for key, value in pairs))
-    folder = Path(run_dir or default_folder(tables, "default"))
     environment = {key: value for key, value in os.environ.items() if not key.startswith("APEX_")}
     paths = filter(None, [environment.get("PYTHONPATH"), *homes])
     environment |= {_INSIDE_A_RUN: "1", "PYTHONPATH": os.pathsep.join(paths)}
     with tempfile.TemporaryDirectory() as scratch:
-        config = Path(scratch, "config.toml")
+        config, resolved = Path(scratch, "config.toml"), Path(scratch, "resolved.toml")
         write_toml(config, tables)
-        _run([f"--config={config}", f"--run-dir={folder}"], environment)
-    return folder
+        folder = [f"--run-dir={Path(run_dir)}"] if run_dir else []
+        _run([f"--config={config}", f"--resolved={resolved}", *folder], environment)
+        if resolved.exists():
+            return Path(read_toml(resolved)["folder"])
+    return Path(run_dir or default_folder(tables, "default"))  # it was interrupted at once
 
 
 def _plain(value: Any, homes: list[str]) -> Any:

@@ -40,6 +40,12 @@ class Supervised:
         self._restarts.append(now)
         self.child = self._start()
 
+    def goes_on(self) -> bool:
+        """Revives it after a signal. Otherwise it has finished, or has said why it cannot."""
+        if (status := self.child.exit_status) is not None and status < 0:
+            self.revive()
+        return status is None or status < 0
+
     def close(self) -> None:
         self.child.stop()
 

@@ -1,6 +1,5 @@
 """The launcher's loop: it restarts what dies, and shows the run's progress."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 from rich.console import Console
@@ -12,7 +11,6 @@ from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop, Timer
 from apex_mesh.common.protocol.broker import Broker, Key
-from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.status import Status
 
 
@@ -21,12 +19,10 @@ def watch(
     server: Supervised,
     learner: Supervised,
     fleet: LocalFleet,
-    on_spec: Callable[[bool], None],
     console: Console,
     stop: Stop,
 ) -> None:
-    """`on_spec` is told once whether envs are isolated, as soon as the learner has decided that."""
-    broker, redraws, spec_seen = Broker(address, stop, patient=False), Timer(0.25), False
+    broker, redraws = Broker(address, stop, patient=False), Timer(0.25)
 
     def read(key: Key) -> bytes | None:
         with suppress(RunError):  # Redis has just died
@@ -34,15 +30,8 @@ def watch(
         return None
 
     with Live(progress_display(None), console=console, auto_refresh=False, transient=True) as live:
-        while not stop.requested:
+        while not stop.requested and learner.goes_on():
             server.revive()
-            if (status := learner.child.exit_status) is not None:
-                if status >= 0:  # it has finished, or said why it cannot
-                    return
-                learner.revive()
-            if not spec_seen and (blob := read("plan")):
-                spec_seen = True
-                on_spec(RunSpec.decode(blob).config["env"].get("isolate", False))
             if not fleet.gives_way and read("status"):  # no sooner, or they would start slowly
                 fleet.give_way()
             for actor in fleet.actors:

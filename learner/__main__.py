@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import click
 
 from apex_mesh.common.base.options import Address, local_option, redis_options
 from apex_mesh.common.base.process import Stop, Stopped, loading, start_role
-from apex_mesh.learner.options import Request, request_options, training_options
+from apex_mesh.common.base.tables import write_toml
+from apex_mesh.learner.options import Request, request_options, resolved_option, training_options
 
 log = logging.getLogger("apex_mesh.learner")
 
@@ -20,15 +22,18 @@ log = logging.getLogger("apex_mesh.learner")
 @request_options(*training_options)
 @local_option
 @click.option("--no-progress", is_flag=True, hidden=True, help="`apex train` draws it instead.")
-def main(address: Address, request: Request, local: bool, no_progress: bool) -> None:
+@resolved_option
+def main(
+    address: Address, request: Request, local: bool, no_progress: bool, resolved: Path | None
+) -> None:
     """Run the learner alone. Its actors may be on any machine that reaches the same Redis."""
     stop = start_role("learner")
     logging.getLogger("apex_mesh.progress").disabled = no_progress
     with suppress(Stopped):
-        _learn(address, replace(request, local=local), stop)
+        _learn(address, replace(request, local=local), resolved, stop)
 
 
-def _learn(address: Address, request: Request, stop: Stop) -> None:
+def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop) -> None:
     with loading():
         from apex_mesh.common.envs.probe import probe
         from apex_mesh.learner.configuration import survey
@@ -44,6 +49,10 @@ def _learn(address: Address, request: Request, stop: Stop) -> None:
         from apex_mesh.learner.saving.checkpoints import occupy
 
     job = make_job(found)
+    if resolved:
+        tables = job.config.to_tables() | {"folder": str(job.folder.path)}
+        write_toml(draft := resolved.with_suffix(".draft"), tables)
+        draft.replace(resolved)
     broker = Broker(address, stop)
     if job.config.learner.threads:
         torch.set_num_threads(job.config.learner.threads)

@@ -20,13 +20,15 @@ from apex_mesh.common.envs.make import BUILT_IN, with_files_read
 from apex_mesh.common.envs.probe import Findings, probe, probe_task
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.folder import RunFolder
-from apex_mesh.common.runs.presets import automatic_preset, named_preset
+from apex_mesh.common.runs.presets import automatic_agent, automatic_preset, named_preset
 from apex_mesh.common.runs.sizing import (
+    LEISURELY_SPEED,
     copies_per_actor,
     cores,
     fit_copies,
     local_actors,
     pace_settings,
+    steps_per_second,
     useful_copies,
 )
 from apex_mesh.common.runs.validation import (
@@ -59,10 +61,15 @@ def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = 
     asked = merge(asked, nest("env.kwargs", with_files_read(parse_identity(asked).env).kwargs))
     folder = RunFolder(request.run_dir or default_folder(asked, run_name))
     if not (resume and folder.in_use):
-        env = parse_identity(asked).env
+        identity = parse_identity(asked)
         # These are known to be cheap, and have vectorised forms or presets of their own.
-        known = env.id in BUILT_IN or env.id.startswith("ALE/")
-        return Survey(asked, request.local, folder, None, _findings(meet, env, asked, not known))
+        known = identity.env.id in BUILT_IN or identity.env.id.startswith("ALE/")
+        findings = _findings(meet, identity.env, asked, not known)
+        agent = automatic_agent(findings.task.actions.kind, identity.run.preset)
+        asked = merge(nest("agent.name", agent), asked)
+        folder = RunFolder(request.run_dir or default_folder(asked, run_name))  # it names the agent
+        if not (resume and folder.in_use):
+            return Survey(asked, request.local, folder, None, findings)
     saved = read_toml(folder.config)
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
@@ -96,7 +103,7 @@ def actors_of(config: Config[Any], local: bool) -> int:
 def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     identity, (task, profile, needs_a_process) = parse_identity(found.asked), found.findings
     agent, env = identity.agent.name, identity.env
-    require_handled(agent, env.id, task.actions.kind)
+    require_handled(agent, env.id, task)
     if identity.run.preset is None:
         preset = automatic_preset(agent, env.id, task.kind)
     else:
@@ -115,13 +122,18 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     config = with_choices({})
     if config.env.kwargs != env.kwargs:  # the preset has changed the env
         task = probe_task(config.env)
+    from apex_mesh.common.base.devices import choose_device  # it loads torch
+
+    chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}
     if not (profile and profile.slow):
-        return config, task
-    actors, chosen = actors_of(config, found.local), {}
+        return with_choices(chosen), task
+    actors = actors_of(config, found.local)
     if config.env.isolate:  # actors on other machines are taken to have a core each
         copies = config.run.envs or useful_copies(profile, cores() if found.local else actors)
-        chosen = nest("actor.envs", max(1, copies // actors))
+        chosen = merge(chosen, nest("actor.envs", max(1, copies // actors)))
     copies = actors * with_choices(chosen).actor.envs
+    if steps_per_second(config, profile, copies) < LEISURELY_SPEED:
+        chosen = merge(chosen, preset.larger)
     layout = agent_class(agent)(config, task).layout()
     return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
 

@@ -51,7 +51,7 @@ class Request:
 
 task_options = (
     option("--env", metavar="ID", help="A Gymnasium id or module:callable (CartPole-v1)."),
-    option("--agent", metavar="NAME", help="The algorithm, or module:Class (apex)."),
+    option("--agent", metavar="NAME", help="The algorithm, or module:Class (chosen from the env)."),
     option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
     option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
     option(
@@ -76,6 +76,14 @@ machine_options = (
         type=click.IntRange(1),
         help="Actor processes (1 for a slow env, else one fewer than the cores and at most 4).",
     ),
+)
+
+
+resolved_option = click.option(
+    "--resolved",
+    type=click.Path(path_type=Path),
+    hidden=True,
+    help="A TOML file to write the run's settings and folder to, for the process that started it.",
 )
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from apex_mesh.cli.check.trial import play_at_random
-from apex_mesh.common.agents import agent_class, agents_for
-from apex_mesh.common.base.tables import merge, nest
+from apex_mesh.common.agents import agent_class
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.runs.sizing import copies_per_actor
 from apex_mesh.learner.configuration import actors_of, configure, survey
@@ -67,8 +66,7 @@ class Report(BaseModel):
 
 def check_env(request: Request, steps: int) -> Report:
     found = survey(replace(request, local=True), "default", resume=False)
-    best_fit = agents_for(found.findings.task.actions.kind)[0]
-    config, task = configure(found._replace(asked=merge(nest("agent.name", best_fit), found.asked)))
+    config, task = configure(found)
     with closing(make_env(config.env)) as env:
         trial = play_at_random(env, task, steps, MOST_SECONDS)
     layout, actors = (

@@ -11,12 +11,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._pytree import tree_leaves
 
-from apex_mesh.cli.export.program import Program, input_columns
+from apex_mesh.cli.export.program import Program, input_columns, output_names
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.envs.spaces import parts_of
 from apex_mesh.common.envs.task import MASK, find_mask
 from apex_mesh.common.policy import Policy, load_agent
 from apex_mesh.common.protocol.layout import Columns
@@ -28,26 +31,24 @@ CHECKED_STEPS = 200
 Runner = Callable[[Arrays], list[Array]]
 
 
-def write_pt2(program: ExportedProgram, columns: Columns, path: Path) -> Runner:
+def write_pt2(program: ExportedProgram, agent: Agent[Any], path: Path) -> Runner:
     torch.export.save(program, path)
     module = torch.export.load(path).module()
 
     def run(inputs: Arrays) -> list[Array]:
-        outputs = module(*map(torch.tensor, inputs.values()))
-        return [part.numpy() for part in (outputs if "state" in columns else [outputs])]
+        return [part.numpy() for part in tree_leaves(module(*map(torch.tensor, inputs.values())))]
 
     return run
 
 
-def write_onnx(program: ExportedProgram, columns: Columns, path: Path) -> Runner:
+def write_onnx(program: ExportedProgram, agent: Agent[Any], path: Path) -> Runner:
     for module in "onnxscript", "onnxruntime":
         runtime = import_extra(module, "onnx onnxscript onnxruntime", "ONNX export")
-    outputs = ["action", "next_state"] if "state" in columns else ["action"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what torchvision would add
-    names = {"input_names": list(columns), "output_names": outputs}
+    names = {"input_names": list(input_columns(agent)), "output_names": output_names(agent)}
     torch.onnx.export(program, (), path, dynamo=True, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
     session = runtime.InferenceSession(path)
-    return lambda inputs: session.run(outputs, inputs)
+    return lambda inputs: session.run(None, inputs)
 
 
 FORMATS = {".pt2": write_pt2, ".onnx": write_onnx}
@@ -62,7 +63,7 @@ def export_policy(run_dir: Path, output: Path, changes: Tables) -> str:
     with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporters' own deprecations
         draft = Path(folder, f"policy{suffix}")
-        check(FORMATS[suffix](trace(agent, columns), columns, draft), agent)
+        check(FORMATS[suffix](trace(agent, columns), agent, draft), agent)
         write_atomically(output, draft.read_bytes())
     inputs = ", ".join(f"{name} {c.dtype}{list(c.shape)}" for name, c in columns.items())
     results = "the action and the next state" if "state" in columns else "the action"
@@ -86,8 +87,6 @@ def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:
 def check(run: Runner, agent: Agent[Any]) -> None:
     policy, columns, task = Policy(agent), input_columns(agent), agent.task
     rng, over = np.random.default_rng(0), True  # the same draws as the policy's
-    space = task.actions.space
-    slack = 1e-4 * (space.high - space.low) if task.actions.kind == "Box" else 0
     with closing(policy.make_env()) as env:
         for number in range(CHECKED_STEPS):
             if over:
@@ -101,11 +100,11 @@ def check(run: Runner, agent: Agent[Any]) -> None:
                 given[MASK] = task.actions.flags(find_mask(observation, info))
             if "noise" in columns:
                 given["noise"] = rng.gumbel(size=columns["noise"].shape).astype(np.float32)
-            action, *state = run({name: np.asarray(given[name]) for name in columns})
-            if state:
-                given["state"] = state[0]
+            action = run({name: np.asarray(given[name]) for name in columns})
+            if "state" in columns:
+                given["state"] = action.pop()
             live = policy.act(observation, info, reward)
-            if not (abs(action - live) <= slack).all():
+            if not _agree(action, live, task.action_space):
                 raise RunError(
                     f"In step {number} the exported policy chose {action}, and the live one {live}."
                     " Nothing was written."
@@ -115,3 +114,12 @@ def check(run: Runner, agent: Agent[Any]) -> None:
                 reward, over = float(paid), terminal or timeout
             except NotImplementedError:  # it only gives the spaces of a producer's game
                 observation, over = env.observation_space.sample(), False
+
+
+def _agree(exported: list[Array], live: Any, space: spaces.Space[Any]) -> bool:
+    """Rounding may move a Box's entries by a little of their range."""
+    for array, (_, part, own) in zip(exported, parts_of(space, live), strict=True):
+        span = part.high.astype(float) - part.low if isinstance(part, spaces.Box) else 0
+        if not (abs(array.astype(float) - own) <= 1e-4 * span).all():
+            return False
+    return True

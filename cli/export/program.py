@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from apex_mesh.common.envs.actions import Actions
+from apex_mesh.cli.export.selectors import selector_for
+from apex_mesh.common.envs.spaces import leaves_of
 from apex_mesh.common.envs.task import MASK
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.rl.agent import Agent
@@ -25,34 +26,10 @@ def input_columns(agent: Agent[Any]) -> Columns:
     return columns
 
 
-class ActionSelector(nn.Module):
-    """`Actions.legal`, the greedy choice and `Actions.for_envs`, for one env."""
-
-    def __init__(self, actions: Actions) -> None:
-        super().__init__()
-        self.continuous, space = actions.kind == "Box", actions.space
-        self.shape = space.shape
-        if self.continuous:
-            self.low, self.high = torch.tensor(space.low), torch.tensor(space.high)
-        else:
-            self.start = torch.tensor(space.start, dtype=torch.int64)
-        self.in_parts = actions.combinations is not None
-        if self.in_parts:
-            self.combinations = torch.tensor(actions.combinations)
-            self.places_in_mask = torch.tensor(actions.places_in_mask)
-
-    def forward(self, scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The env's action, and the agent's number for it."""
-        if self.continuous:
-            share = (scores.reshape(self.shape) + 1) / 2
-            action = self.low * (1 - share) + self.high * share
-            return action.clamp(self.low, self.high), torch.zeros(())
-        if mask is not None:
-            legal = mask[self.places_in_mask].all(1) if self.in_parts else mask
-            scores = scores.where(legal, -torch.inf)
-        best = scores.argmax(-1)
-        action = self.combinations[best.reshape(1)].reshape(self.shape) if self.in_parts else best
-        return action + self.start, best.flatten()[0]
+def output_names(agent: Agent[Any]) -> list[str]:
+    """The program's results, in order, with each array of a Dict or Tuple action apart."""
+    actions = [name for name, _ in leaves_of(agent.task.action_space, "action")]
+    return actions + ["next_state"] * ("state" in input_columns(agent))
 
 
 class Program(nn.Module):
@@ -64,10 +41,10 @@ class Program(nn.Module):
     def __init__(self, agent: Agent[Any]) -> None:
         super().__init__()
         self.agent, self.columns = agent.requires_grad_(False), input_columns(agent)
-        self.selector = ActionSelector(agent.task.actions)
+        self.selector = selector_for(agent.task.actions)
         self.eval()
 
-    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> Any:
         given, agent = dict(zip(self.columns, inputs, strict=True)), self.agent
         newest, older = given["observation"].float()[None], agent.config.network.frames - 1
         sizes = [1, 1, older * newest.numel(), prod(agent.memory_shape)]
@@ -85,7 +62,7 @@ class Program(nn.Module):
         scores, memory = agent.score_actions(seen, memory.view(1, *agent.memory_shape))
         action, number = self.selector(scores[0], given.get(MASK))
         if "state" not in given:
-            return action  # type: ignore[no-any-return]
+            return action
         parts = [torch.ones(1), number.float()]
         parts += [part for part in (frames[1:], memory) if part.numel()]
         return action, torch.cat([part.flatten() for part in parts])

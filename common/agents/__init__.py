@@ -1,5 +1,6 @@
 """The algorithms, one file each. A new one gets a file here and a line in `AGENTS`."""
 
+import textwrap
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ from apex_mesh.common.base.errors import ConfigError, unknown
 from apex_mesh.common.base.modules import find_class, module_of
 
 if TYPE_CHECKING:
+    from apex_mesh.common.envs.task import TaskSpec
     from apex_mesh.common.rl.agent import Agent
 
 AGENTS = {
@@ -18,6 +20,7 @@ AGENTS = {
     "a3c": "a3c.A3c",
     "offpolicy-ac": "offpolicy_ac.OffPolicyAc",
     "dhc": "dhc.Dhc",
+    "sac": "sac.Sac",
     "dpg": "dpg.Dpg",
 }
 """Each agent's module and class. They load on demand, as they import torch."""
@@ -37,13 +40,15 @@ def agent_class(name: str) -> "type[Agent[Any]]":
     return found
 
 
-def agents_for(actions: str) -> list[str]:
-    return [name for name in AGENTS if agent_class(name).handles == actions]
+def can_handle(name: str, actions: str) -> bool:
+    handles = agent_class(name).handles
+    return handles == actions or (handles == "composite" and actions != "team")
 
 
-def require_handled(name: str, env: str, actions: str) -> None:
-    if agent_class(name).handles != actions:
-        able = " or ".join(agents_for(actions))
+def require_handled(name: str, env: str, task: "TaskSpec") -> None:
+    if not can_handle(name, kind := task.actions.kind):
+        able = " or ".join(other for other in AGENTS if can_handle(other, kind))
+        space = textwrap.shorten(str(task.action_space), 80)
         raise ConfigError(
-            f"{env} has {actions} actions, which {name} cannot handle. Use --agent {able}."
+            f"{env} has the {kind} actions {space}, which {name} cannot handle. Use --agent {able}."
         )

@@ -87,7 +87,7 @@ class EnvSettings(Section):
 
 class AgentSettings(Section):
     name: str = "apex"
-    """The algorithm: a built-in name, or `module:Class` for your own."""
+    """The algorithm: a built-in name, or `module:Class`. Unset, the env's actions decide."""
 
 
 class NetworkSettings(Section):

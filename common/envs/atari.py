@@ -1,5 +1,6 @@
 """Atari games as the field plays them: 84x84 grey frames, four ticks to a step, whole games."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -38,13 +39,15 @@ class AtariBatch(EnvBatch):
     Stacks are read from rows, and rewards are clipped only for learning, so returns are scores.
     """
 
-    def __init__(self, spec: EnvSpec, settings: EnvSettings, size: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, settings: EnvSettings, size: int, for_envs: Callable[[Array], Array]
+    ) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
         super().__init__(size)
-        self._life_loss = settings.life_loss
+        self._life_loss, self._for_envs = settings.life_loss, for_envs
         options: dict[str, Any] = {"num_threads": 1, "use_fire_reset": False, **settings.kwargs}
         self.envs = AtariVectorEnv(
             spec.kwargs["game"],
@@ -65,7 +68,7 @@ class AtariBatch(EnvBatch):
         return self._rows(frames, np.zeros(self.size), no, no, info)
 
     def step(self, actions: Array, needed: Array | None = None) -> Arrays:
-        return self._rows(*self.envs.step(actions.astype(np.int64)))
+        return self._rows(*self.envs.step(self._for_envs(actions)))
 
     def _rows(
         self, frames: Array, rewards: Array, over: Array, timeout: Array, info: Arrays
@@ -91,7 +94,8 @@ class AtariGame(gym.Env[Array, int]):
     render_mode = "rgb_array"
 
     def __init__(self, spec: EnvSpec, settings: EnvSettings) -> None:
-        self._batch = batch = AtariBatch(spec, settings.model_copy(update={"life_loss": False}), 1)
+        whole_games = settings.model_copy(update={"life_loss": False})
+        self._batch = batch = AtariBatch(spec, whole_games, 1, np.asarray)
         stack_shape: Any = batch.envs.single_observation_space.shape
         self.observation_space = gym.spaces.Box(0, 255, stack_shape[1:], np.uint8)
         self.action_space = batch.envs.single_action_space

@@ -100,12 +100,12 @@ def local_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
     """Envs in this very process."""
     spec = find_env(settings.id)
     if isinstance(spec, EnvSpec) and shows_atari_frames(spec, settings):
-        return AtariBatch(spec, settings, size)
+        return AtariBatch(spec, settings, size, task.actions.for_envs)
     if isinstance(spec, EnvSpec) and (native := _native(spec, settings, task, size)):
         return NativeBatch(native, task)
     envs = [make_env(settings) for _ in range(size)]
     own = envs[0].observation_space, envs[0].action_space
-    if TaskSpec(*own, task.masked).row_columns != task.row_columns:
+    if TaskSpec(*own, task.masked, as_vector=task.as_vector).row_columns != task.row_columns:
         raise ConfigError(
             f"{settings.id} has the spaces {own} here, but the run was made with "
             f"{task.observation_space, task.action_space}. Is it the same version of the env?"

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 MEASURING_SECONDS, FEWEST_STEPS, MOST_STEPS = 0.3, 2, 400
 GUESSED_STEPS, TRIES = 200, 3
 SLOW_SECONDS = 1e-3
-"""From this cost of a step on, a worker's own cost of about 0.2 ms is worth paying."""
+"""From this cost of a step on, a worker's round trip is worth paying for."""
 
 
 class EnvProfile(NamedTuple):

@@ -1,6 +1,7 @@
-"""Gymnasium spaces as plain data, so that a saved policy opens without its env."""
+"""Gymnasium spaces: their parts, and a form as plain data, so that a policy needs no env."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         case spaces.Box():
             return {"type": "Box", "low": space.low, "high": space.high}
         case spaces.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+            sizes = {"n": int(space.n), "start": int(space.start)}
+            return {"type": "Discrete", **sizes, **_unusual_dtype(space)}
         case spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
         case spaces.MultiBinary():
@@ -35,9 +37,9 @@ def rebuild(data: dict[str, Any]) -> Space[Any]:
         case "Box":
             return spaces.Box(data["low"], data["high"], dtype=data["low"].dtype)
         case "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"])
+            return spaces.Discrete(**{key: data[key] for key in data.keys() - {"type"}})
         case "MultiDiscrete":
-            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+            return spaces.MultiDiscrete(data["nvec"], data["nvec"].dtype, start=data["start"])
         case "MultiBinary":
             return spaces.MultiBinary(data["shape"])
         case "Tuple":
@@ -54,9 +56,51 @@ def parts_of(
     if isinstance(space, spaces.Dict) and (absent := space.keys() - set(value)):
         raise ConfigError(f"{name} lacks the key {min(absent)!r}.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        for key, part in members_of(space).items():
             yield from parts_of(part, value[key], f"{name}[{key!r}]")
     elif (array := np.asarray(value)).shape != space.shape:
         raise ConfigError(f"{name} has shape {array.shape}, but its space has {space.shape}.")
     else:
         yield name, space, array
+
+
+def members_of(space: Space[Any]) -> dict[Any, Space[Any]]:
+    """Those of a Dict by key, or of a Tuple by index. Any other space has none."""
+    if isinstance(space, spaces.Dict):
+        return space.spaces
+    return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else {}
+
+
+def leaves_of(space: Space[Any], name: str = "") -> Iterator[tuple[str, Any]]:
+    """The spaces of the arrays in a value, in order, with names such as `action.valves.0`."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield name, space
+    for key, part in members_of(space).items():
+        yield from leaves_of(part, f"{name}.{key}")
+
+
+def nested(space: Space[Any], leaves: Iterator[Any]) -> Any:
+    """A value in the structure of `space`, from its arrays in order."""
+    if isinstance(space, spaces.Dict):
+        return {key: nested(part, leaves) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(part, leaves) for part in space)
+    return next(leaves)
+
+
+def choice_counts(space: Space[Any]) -> Array:
+    """The number of choices in each discrete part of a space, in order."""
+    counts: list[int] = []
+    for _, leaf in leaves_of(space):
+        match leaf:
+            case spaces.Discrete():
+                counts.append(int(leaf.n))
+            case spaces.MultiDiscrete():
+                counts += leaf.nvec.ravel().tolist()
+            case spaces.MultiBinary():
+                counts += [2] * prod(leaf.shape)
+    return np.array(counts, np.int64)
+
+
+def _unusual_dtype(space: Space[Any]) -> dict[str, str]:
+    return {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}

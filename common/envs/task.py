@@ -8,14 +8,17 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.envs.actions import Actions, is_team
+from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.curriculum import Levels, checked_levels
 from apex_mesh.common.envs.make import Env, first_reset
-from apex_mesh.common.envs.spaces import describe, parts_of, rebuild
+from apex_mesh.common.envs.numbered_actions import NumberedActions, can_be_numbered
+from apex_mesh.common.envs.spaces import describe, members_of, parts_of, rebuild
+from apex_mesh.common.envs.vector_actions import VectorActions
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
 
 MASK = "action_mask"
+TEAM_FIELDS = {"views", "present", "neighbours"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class TaskSpec:
     levels: Levels = field(default_factory=dict)
     action_features: Array | None = field(default=None, compare=False)
     """[actions, features], where the env says what its actions have in common."""
+    as_vector: bool = False
+    """Whether the agent takes even those actions as a vector that could be numbered."""
 
     @classmethod
     def of(cls, env: Env) -> Self:
@@ -40,12 +45,9 @@ class TaskSpec:
         for name in "observation_space", "action_space":
             if not isinstance(getattr(env, name, None), Space):
                 raise ConfigError(f"The env's {name} is not a space of gymnasium.spaces.")
-        describe(env.observation_space)
-        actions = Actions(env.action_space, is_team(env.observation_space))
-        if (mask := find_mask(*first_reset(env))) is not None:
-            if actions.kind == "Box":
-                raise ConfigError("An action mask needs discrete actions, and these are a Box.")
-            actions.legal(mask)
+            describe(getattr(env, name))
+        actions = cls(env.observation_space, env.action_space).actions
+        actions.legal(mask := find_mask(*first_reset(env)))
         levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
         task = cls(env.observation_space, env.action_space, mask is not None, levels, features)
         return task, mask
@@ -66,7 +68,11 @@ class TaskSpec:
 
     @cached_property
     def actions(self) -> Actions:
-        return Actions(self.action_space, is_team(self.observation_space))
+        space, fields = self.action_space, members_of(self.observation_space).keys()
+        if isinstance(space, spaces.MultiDiscrete) and fields >= TEAM_FIELDS:
+            return NumberedActions(space, team=True)
+        numbered = can_be_numbered(space) and not self.as_vector
+        return NumberedActions(space) if numbered else VectorActions(space)
 
     @cached_property
     def observation(self) -> Column:
@@ -98,7 +104,7 @@ class TaskSpec:
         columns = {"obs": self.observation, "reward": Column(dtype="float32")}
         columns |= {"first": flag, "last": flag, "terminal": flag}
         if self.masked:
-            columns[MASK] = Column(dtype="bool", shape=(*slots, self.actions.count))
+            columns[MASK] = Column(dtype="bool", shape=self.actions.legal_shape)
         if self.actions.kind == "team":
             heard = self.observation_space["neighbours"].shape  # type: ignore[index]
             columns["present"] = Column(dtype="bool", shape=slots)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
@@ -46,6 +46,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     handles: ClassVar[ActionKind] = "Discrete"
+    """An agent for `composite` actions gets any but a team's, as `VectorActions`."""
     picks_frames: ClassVar[bool] = False
     """Promises that `assemble` only indexes and reshapes `obs`. For images it then gets a number
     in place of each, and just those that it picks are decompressed."""
@@ -64,7 +65,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
 
     def __init__(self, config: Config[AgentSettingsT], task: TaskSpec) -> None:
         super().__init__()
-        self.config, self.settings, self.task = config, config.agent, task
+        self.config, self.settings = config, config.agent
+        self.task = replace(task, as_vector=True) if self.handles == "composite" else task
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
 
     @property
@@ -118,8 +120,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         """For export: greedy `act` in tensor operations alone, and the next memory.
 
-        `seen` has `frames`, `first` and `last_action`. The highest score is the action taken, and
-        for continuous actions the scores are the action.
+        `seen` has `frames`, `first` and `last_action`. The highest score is the action taken. A
+        Box's entries are their own scores, and come before those of any discrete parts.
         """
         return self.policy(seen["frames"]), memory
 

@@ -1,4 +1,4 @@
-"""Reads the presets, and picks the one for an env."""
+"""Reads the presets, and picks the agent and the preset for an env."""
 
 import tomllib
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from apex_mesh.common.base.modules import module_of
 from apex_mesh.common.base.tables import Tables, merge, nest
 
 GENERAL = "vector", "grid", "pixels"
+USUAL_AGENTS = {"Discrete": ["apex"], "Box": ["sac", "dpg"], "composite": ["sac"], "team": ["dhc"]}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Preset:
     observations: str | None
     """The kind that it is for, where those envs can show several."""
     settings: Tables
+    larger: Tables
+    """What changes where the learner has power to spare: on a GPU, or with very slow steps."""
 
     @property
     def general(self) -> bool:
@@ -42,10 +45,11 @@ def presets_of(agent: str) -> dict[str, Preset]:
     for name, table in _read("own" if module_of(agent) else agent).items():
         about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
         observations = table.pop("observations", None)
+        larger = table.pop("larger", {})
         known[name] = merge(*(known[base] for base in bases), table)
         if name not in GENERAL:  # a ratio that was tuned or published is held exactly
             known[name] = merge(known[name], nest("replay.max_samples_per_insert", 0))
-        presets[name] = Preset(name, about, envs, observations, known[name])
+        presets[name] = Preset(name, about, envs, observations, known[name], larger)
     return presets
 
 
@@ -64,3 +68,9 @@ def automatic_preset(agent: str, env: str, observation_kind: str) -> Preset:
         if tuned and preset.observations in (None, observation_kind):
             return preset
     return presets[observation_kind]
+
+
+def automatic_agent(action_kind: str, preset: str | None) -> str:
+    """The first for these actions, unless only a later one has the preset that was asked for."""
+    agents = USUAL_AGENTS[action_kind]
+    return next((agent for agent in agents if preset and preset in presets_of(agent)), agents[0])

@@ -21,6 +21,8 @@ USUAL_MOST_COPIES = 32
 """More would make each episode span more updates, and may exhaust licences or ports."""
 SEGMENT_SECONDS, WARMUP_SECONDS, EVALUATION_SECONDS = 0.25, 1.0, 60.0
 EVALUATION_SHARE, FEWEST_EPISODES = 0.1, 5
+LEISURELY_SPEED = 25
+"""At fewer env steps a second, a CPU has time for several updates of a larger network in each."""
 
 
 def cores() -> int:
@@ -55,12 +57,16 @@ def useful_copies(profile: "EnvProfile", free_cores: int) -> int:
     return max(1, int(min(by_cores, by_memory, max(USUAL_MOST_COPIES, free_cores))))
 
 
+def steps_per_second(config: Config[Any], profile: "EnvProfile", copies: int) -> float:
+    side_by_side = copies if config.env.isolate else 1
+    return min(side_by_side / profile.seconds, cores() / _cpu_seconds(profile))
+
+
 def pace_settings(
     config: Config[Any], layout: "Layout", profile: "EnvProfile", copies: int
 ) -> Tables:
     """For a slow env. None of them exceeds the value that `config` has for a fast one."""
-    side_by_side = copies if config.env.isolate else 1
-    speed = min(side_by_side / profile.seconds, cores() / _cpu_seconds(profile))
+    speed = steps_per_second(config, profile, copies)
     episodes = EVALUATION_SHARE * speed * EVALUATION_SECONDS / profile.episode_steps
     episodes = min(config.evaluation.episodes, max(FEWEST_EPISODES, int(episodes)))
     share = min(config.evaluation.share, EVALUATION_SHARE)

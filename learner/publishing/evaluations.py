@@ -37,7 +37,8 @@ class Evaluations:
 
     def __init__(self, job: Job, broker: Broker, lease: Lease, first: Weights) -> None:
         self._broker, self._lease = broker, lease
-        self._settings, self._in_workers = job.config.evaluation, job.config.env.isolate
+        self._settings = job.config.evaluation
+        self._is_affordable = self._has_steps if job.config.env.isolate else self._has_time
         self._pinned: Weights | None = None
         self._polls = Timer(0.02)
         self._next_update, self._next_time = first.updates + self._settings.every, 0.0
@@ -60,18 +61,20 @@ class Evaluations:
             )
         return None
 
-    def _is_affordable(self, status: Status | None) -> bool:
-        settings = self._settings
-        if not self._in_workers:
-            if self.latest is None and status and status.fleet:
-                return first_is_affordable(status, settings)
-            return time.monotonic() >= self._next_time
-        if settings.share == 1 or status is None:
-            return settings.share == 1
+    def _has_time(self, status: Status | None) -> bool:
+        """For cheap envs, where an evaluation takes an actor away from training."""
+        if self.latest is None and status and status.fleet:
+            return first_is_affordable(status, self._settings)
+        return time.monotonic() >= self._next_time
+
+    def _has_steps(self, status: Status | None) -> bool:
+        """For envs in workers, where it takes some of the copies."""
+        if self._settings.share == 1 or status is None:
+            return self._settings.share == 1
         # Where no episode ends, nothing else could give the run a score.
         only_score = self.latest is None and not status.episodes
         budget = status.env_steps if only_score else self._spare_steps
-        return 0 < evaluation_steps(status, settings) <= budget
+        return 0 < evaluation_steps(status, self._settings) <= budget
 
     def _collect(self, pinned: Weights) -> tuple[Weights, Score] | None:
         score = None

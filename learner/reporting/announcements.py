@@ -45,6 +45,8 @@ def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[s
         ratio = f"{least:g}{f' to {most:g}' * (most > least)} samples a step" if least else "free"
         rows.append(("Warm-up", f"{replay.warmup:,} steps", "replay.warmup"))
         rows.append(("Replay ratio", ratio, "replay.samples_per_insert"))
+    if widths := getattr(config.agent, "critic_hidden", None):
+        rows.append(("Critics", f"{' and '.join(map(str, widths))} wide", "agent.critic_hidden"))
     budget = f"{evaluation.share:.0%} of {'the steps' if config.env.isolate else 'the time'}"
     rows.append(
         ("Evaluation", f"{evaluation.episodes} episodes, in {budget}", "evaluation.episodes")

@@ -2,8 +2,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
+import onnxruntime
 import pytest
+import torch
 from click.testing import CliRunner
+from torch.utils._pytree import tree_leaves, tree_map
 
 from apex_mesh.cli.__main__ import main
 from apex_mesh.cli.export import command
@@ -62,6 +66,18 @@ def test_every_agent_exports_with_frames_and_acts_as_it_does_live(export, name):
 )
 def test_onnx_takes_masks_continuous_actions_and_teams(export, env, settings, inputs):
     assert inputs in export(env, *settings, outputs=["my pölicy.ONNX"])
+
+
+def test_an_action_in_parts_comes_in_its_spaces_structure_and_dtypes(export, rig):
+    settings = "agent.name=sac", "env.kwargs.masked=true"
+    output = export("support.controls:Plant", *settings, outputs=["policy.pt2", "policy.onnx"])
+    assert "action_mask bool[25]" in output
+    program = torch.export.load(rig.folder / "policy.pt2").module()
+    action = tree_map(torch.Tensor.numpy, program(torch.eye(2)[0], torch.ones(25, dtype=bool)))
+    np.testing.assert_equal(action, live := load_policy(rig.folder / "run").act(0))
+    assert [a.dtype for a in tree_leaves(action)] == [a.dtype for a in tree_leaves(live)]
+    outputs = onnxruntime.InferenceSession(rig.folder / "policy.onnx").get_outputs()
+    assert [output.name for output in outputs][1:3] == ["action.pumps.1", "action.room.mode"]
 
 
 def test_a_recurrent_policy_gives_the_same_actions_without_this_package(export, rig):

@@ -81,6 +81,14 @@ def test_an_explicit_setting_wins(setting):
     assert str(attrgetter(key)(chosen(WAITS, setting, "run.envs=16"))) == value
 
 
+@pytest.mark.parametrize(("seconds", "gpus", "width"), [(0.05, 0, 128), (5, 0, 256), (0, 1, 256)])
+def test_sacs_critics_are_wider_where_there_is_power_to_spare(monkeypatch, seconds, gpus, width):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    config = chosen(WAITS._replace(step_seconds=seconds), "agent.name=sac")
+    assert config.agent.critic_hidden == (width, width)
+
+
 def test_a_tasks_preset_wins_too():
     config = chosen(WAITS, "run.preset=cartpole")
     assert (config.actor.segment, config.replay.max_samples_per_insert) == (8, 0)

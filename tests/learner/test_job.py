@@ -46,6 +46,28 @@ def test_the_default_folder_is_named_after_the_run():
 
 
 @pytest.mark.parametrize(
+    ("assignments", "agent"),
+    [
+        (["env.id=support.awkward:Parts"], "apex"),
+        (["env.id=support.controls:Channels"], "sac"),
+        (["env.id=Pendulum-v1"], "sac"),
+        (["env.id=Pendulum-v1", "run.preset=pendulum"], "dpg"),
+        (["env.id=apex/PathFinding-v0"], "dhc"),
+    ],
+)
+def test_the_agent_is_chosen_from_the_spaces_and_names_the_folder(assignments, agent):
+    job = prepare(*assignments)
+    assert (job.config.agent.name, f"-{agent}-" in job.folder.path.name) == (agent, True)
+
+
+def test_the_same_command_resumes_a_run_whose_agent_was_chosen(rig):
+    learner = rig.learner_for(prepare("env.id=Pendulum-v1", "agent.gamma=0.5"))
+    learner.open()
+    learner.save()
+    assert prepare("env.id=Pendulum-v1").config.agent.gamma == 0.5
+
+
+@pytest.mark.parametrize(
     ("assignment", "message"),
     [
         ("run.preset=cartpol", "Did you mean 'cartpole'"),

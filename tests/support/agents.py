@@ -15,6 +15,7 @@ SMALL = {
     "a3c": ("actor.segment=8", "learner.publish_every=1"),
     "offpolicy-ac": ("agent.n_step=2", "agent.n_value=3", "agent.n_policy=1"),
     "dhc": (*VALUE_BASED, *SEQUENCES),
+    "sac": ("agent.n_step=2", "agent.critic_hidden=[16]", "agent.tau=0.3"),
     "dpg": (*VALUE_BASED, "agent.noise=[1, 0.5]"),
 }
 TINY = "network.hidden=[16]", "replay.batch_size=16"

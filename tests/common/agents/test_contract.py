@@ -92,7 +92,8 @@ def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(rig, name, optimizer)
         (["env.kwargs.pay=50", "agent.reward_scale=0.1", "agent.reward_clip=0.5"], 5),
     ],
 )
-def test_values_bootstrap_through_time_outs_but_not_terminals(name, settings, value):
+def test_values_bootstrap_through_time_outs_but_not_terminals(monkeypatch, name, settings, value):
+    monkeypatch.setattr("apex_mesh.common.agents.sac.FIRST_TEMPERATURE", 0)  # or entropy adds to it
     rates = "optimizer.learning_rate=0.03", "optimizer.milestones=[200, 250, 300]"
     fast = ["agent.gamma=0.9", "network.standardize=false"]
     fast += ["agent.target_every=3"] * (VALUE_BASED[0] in SMALL[name])
@@ -179,10 +180,13 @@ def env_for(name, preset):
 @pytest.mark.parametrize(
     ("name", "env", "able"),
     [
-        ("apex", "Pendulum-v1", "dpg"),
+        ("apex", "Pendulum-v1", "sac or dpg"),
+        ("dpg", "support.controls:Thermostat", "sac"),
+        ("apex", "support.controls:Channels", "sac"),
+        ("sac", "apex/PathFinding-v0", "dhc"),
         ("a3c", "apex/PathFinding-v0", "dhc"),
-        ("dpg", "CartPole-v1", "apex or dqn or .* or offpolicy-ac"),
-        ("dhc", "Pendulum-v1", "dpg"),
+        ("dpg", "CartPole-v1", "apex or dqn or .* or offpolicy-ac or sac"),
+        ("dhc", "Pendulum-v1", "sac or dpg"),
     ],
 )
 def test_an_agent_that_cannot_handle_an_env_says_which_can(rig, name, env, able):

@@ -83,12 +83,8 @@ def test_an_unreadable_file_is_explained(tmp_path, content, message):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_preset_is_valid_and_survives_plain_data(agent):
     presets = presets_of(agent)
-    assert {
-        "vector",
-        "grid",
-        "pixels",
-        "canonical" if agent == "rainbow" else "paper",
-    } <= presets.keys()
+    published = {"rainbow": ["canonical"], "sac": []}.get(agent, ["paper"])
+    assert {"vector", "grid", "pixels", *published} <= presets.keys()
     for preset in presets.values():
         config = parse_config(merge(preset.settings, nest("agent.name", agent)))
         assert parse_config(config.to_tables()) == config

@@ -1,0 +1,56 @@
+"""Tasks with continuous actions, under names that no preset knows."""
+
+import time
+
+import gymnasium as gym
+from slow_tasks import Env, Race, behind_delay
+
+STEP_SECONDS, COPIES, MUJOCO_STEPS = 0.03, 4, 100_000
+
+
+def runner() -> Env:
+    return gym.make("HalfCheetah-v5")
+
+
+def jumper() -> Env:
+    return gym.make("Hopper-v5")
+
+
+def strider() -> Env:
+    return gym.make("Walker2d-v5")
+
+
+def crawler() -> Env:
+    return gym.make("Ant-v5")
+
+
+def _slow(known: str, delayed: bool) -> Env:
+    return behind_delay(known, delayed, lambda: time.sleep(STEP_SECONDS))
+
+
+def rod(delayed: bool = True) -> Env:
+    return _slow("Pendulum-v1", delayed)
+
+
+def valley(delayed: bool = True) -> Env:
+    return _slow("MountainCarContinuous-v0", delayed)
+
+
+def thrusters(delayed: bool = True) -> Env:
+    return _slow("LunarLanderContinuous-v3", delayed)
+
+
+def legs(delayed: bool = True) -> Env:
+    return _slow("BipedalWalker-v3", delayed)
+
+
+MUJOCO = {make.__name__: make for make in (runner, jumper, strider, crawler)}
+RACES = {
+    make.__name__: Race(make, known, STEP_SECONDS, target, cap, our_seconds=cap, copies=COPIES)
+    for make, known, target, cap in [
+        (rod, "Pendulum-v1", -200, 150),
+        (valley, "MountainCarContinuous-v0", 90, 120),
+        (thrusters, "LunarLanderContinuous-v3", 200, 360),
+        (legs, "BipedalWalker-v3", 280, 1800),
+    ]
+}

@@ -1,0 +1,256 @@
+"""Soft actor-critic (Haarnoja et al. 2018), for any mix of continuous and discrete actions.
+
+The policy has a squashed Gaussian for the entries of Boxes, and a softmax for each discrete part.
+A critic takes the continuous entries as inputs, and gives a value plus a term for each discrete
+choice. So its mean over the discrete parts is exact, and costs the sum of their sizes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from apex_mesh.common.base.settings import Config, NetworkSettings, Share
+from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.envs.vector_actions import VectorActions
+from apex_mesh.common.nn.encoders import Torso
+from apex_mesh.common.nn.ensemble import StackedLayers
+from apex_mesh.common.nn.optimizer import Optimizer
+from apex_mesh.common.nn.popart import PopArt
+from apex_mesh.common.nn.targets import frozen_copy, move_weights
+from apex_mesh.common.protocol.layout import Window
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.actor_critic import CriticSettings
+from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
+from apex_mesh.common.rl.correlated_noise import next_noise
+from apex_mesh.common.rl.distributions import (
+    gumbel,
+    log_softmax_by_part,
+    squashed_gaussian,
+    sum_by_part,
+)
+from apex_mesh.common.rl.transitions import ReturnSettings, transitions
+from apex_mesh.common.rl.windows import push_frame
+
+LOWEST_LOG_STD, HIGHEST_LOG_STD = -5.0, 0.7
+FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
+"""The first and the last are in units of the values' scale."""
+FIT_EVERY = 8
+
+
+class SacSettings(CriticSettings, ReturnSettings):
+    critic_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    """The layer widths of each critic. `network.hidden` has the policy's."""
+    tau: float = Field(0.03, gt=0, le=1)
+    """The share by which the target critics move to the critics in each update."""
+    pessimism: Share | None = None
+    """A value is the critics' mean at 0, and the lower at 1. Unset, 1 once an episode terminates."""
+    policy_every: PositiveInt = 2
+    """The policy learns in one of this many updates, and the critics in all."""
+    entropy: tuple[float, float] = (0.6, -0.7)
+    """The target entropy of each Box entry in [-1, 1], at first and in the end. Uniform is 0.69."""
+    discrete_entropy: tuple[Share, Share] = (0.8, 0.1)
+    """The same for discrete parts, as a share of the entropy of a uniform legal choice."""
+    entropy_updates: PositiveInt = 5000
+    """The time constant, in updates, with which both go from their first to their last value."""
+    noise_steps: float = Field(50, ge=1)
+    """The steps for which noise persists in the most exploring env, until its episode is paid."""
+
+
+def dense_network(
+    inputs: int, settings: NetworkSettings, outputs: int, members: int, head_scale: float
+) -> StackedLayers:
+    network = StackedLayers(inputs, settings, outputs, members)
+    with torch.no_grad():
+        network.biases[0].normal_(0, 0.3)  # or layer norm would hide the size of the inputs
+        network.weights[-1].mul_(head_scale)
+    return network
+
+
+class Draw(NamedTuple):
+    """Actions from the policy, as a critic takes them."""
+
+    continuous: Tensor
+    probs: Tensor
+    """[batch, choices]: of the discrete parts, which are averaged over and not drawn."""
+    entropy: Tensor
+    """[batch, 2]: of the continuous entries, estimated from this draw, and of the parts."""
+
+
+class SoftPolicy(nn.Module):
+    """Its `torso` is the scaling or the convolutions, which only the critics' loss trains."""
+
+    part_of: Tensor
+
+    def __init__(self, task: TaskSpec, settings: NetworkSettings, actions: VectorActions) -> None:
+        super().__init__()
+        self.parts = len(actions.sizes)
+        self.widths = [actions.continuous, actions.continuous, len(actions.part_of)]
+        self.register_buffer("part_of", torch.tensor(actions.part_of), persistent=False)
+        self.torso = Torso(task, settings.model_copy(update={"hidden": ()}))
+        self.head = dense_network(self.torso.width, settings, sum(self.widths), 1, head_scale=0.01)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The Gaussians' means and log deviations, and the logits."""
+        mean, spread, logits = self.head(features[None])[0].split(self.widths, 1)
+        log_std = (2 * spread + 2).sigmoid() * (HIGHEST_LOG_STD - LOWEST_LOG_STD) + LOWEST_LOG_STD
+        return mean, log_std, logits
+
+    def draw(self, features: Tensor, legal: Tensor | None) -> Draw:
+        mean, log_std, logits = self(features)
+        action, entropy = squashed_gaussian(
+            mean=mean, log_std=log_std, noise=torch.randn_like(mean)
+        )
+        if not self.parts:
+            return Draw(action, logits, entropy[:, None])
+        log_probs = log_softmax_by_part(
+            logits=logits, legal=legal, part_of=self.part_of, parts=self.parts
+        )
+        probs = log_probs.exp()
+        return Draw(action, probs, torch.stack([entropy, -(probs * log_probs).sum(1)], 1))
+
+
+def twin_values(
+    critics: StackedLayers, features: Tensor, continuous: Tensor, probs: Tensor
+) -> Tensor:
+    """Q = V(s, continuous) + sum over choices c of probs(c) A_c(s, continuous), as [2, batch]."""
+    outputs: Tensor = critics(torch.cat([features, continuous], 1).expand(2, -1, -1))
+    if not probs.shape[1]:
+        return outputs.squeeze(2)
+    return outputs[..., 0] + (outputs[..., 1:] * probs).sum(2)
+
+
+class ActingState(NamedTuple):
+    stack: Array
+    noise: Array
+    paid: Array
+    """Whether the episode has had a reward above 0."""
+
+
+class Sac(Agent[SacSettings]):
+    Settings = SacSettings
+    handles = "composite"
+    picks_frames = True
+    policy: SoftPolicy
+    temperature: Tensor
+    """What a nat of each kind of entropy is worth, in the rewards' own unit."""
+    pessimism: Tensor
+
+    def __init__(self, config: Config[SacSettings], task: TaskSpec) -> None:
+        super().__init__(config, task)
+        assert isinstance(self.task.actions, VectorActions)
+        self.actions = self.task.actions
+        self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
+        self.policy = SoftPolicy(self.task, config.network, self.actions)
+
+    def exploration(self, ladder: Array, env_steps: int) -> Array:
+        return np.asarray(self.settings.noise_steps ** (1 - ladder))
+
+    def initial_state(self, envs: int) -> ActingState:
+        noise = np.zeros((envs, sum(self.policy.widths[1:])), np.float32)
+        return ActingState(super().initial_state(envs), noise, np.zeros(envs, bool))
+
+    @torch.inference_mode()
+    def act(self, step: Arrays, state: ActingState, context: Context) -> Decision:
+        stack, noise = push_frame(state.stack, step), state.noise
+        paid = ~step["first"] & (state.paid | (step["reward"] > 0))
+        mean, log_std, logits = self.policy(self.policy.torso(self.tensor(stack)))
+        if context.exploration is not None:
+            # A sustained push finds a first reward. After that it mostly finds ways to fall over.
+            steps = np.where(paid, 1, context.exploration)
+            noise = next_noise(noise=noise, steps=steps, first=step["first"], rng=context.rng)
+            for_mean, for_logits = self.tensor(noise).split(self.policy.widths[1:], 1)
+            mean, logits = mean + log_std.exp() * for_mean, logits + gumbel(for_logits)
+        scores = mean.tanh().numpy(force=True), logits.numpy(force=True)
+        action = self.actions.choose(*scores, step.get(MASK))
+        return Decision(action, ActingState(stack, noise, paid), {})
+
+    def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        mean, _, logits = self.policy(self.policy.torso(seen["frames"]))
+        return torch.cat([mean.tanh(), logits], 1), memory
+
+    def start_learning(self) -> None:
+        policy, optimizer = self.policy, self.config.optimizer
+        network = self.config.network.model_copy(update={"hidden": self.settings.critic_hidden})
+        inputs, outputs = policy.torso.width + policy.widths[0], 1 + policy.widths[2]
+        self.critics = dense_network(inputs, network, outputs, 2, head_scale=0.1).to(self.device)
+        self.targets, self.popart = frozen_copy(self.critics), PopArt().to(self.device)
+        self.optimizer = Optimizer(policy.head.parameters(), optimizer)
+        critics_weights = *self.critics.parameters(), *policy.torso.parameters()
+        self.critic_optimizer = Optimizer(critics_weights, self.settings.for_critic(optimizer))
+        self.register_buffer("temperature", torch.zeros(1 + bool(policy.parts), device=self.device))
+        self.register_buffer("pessimism", torch.zeros((), device=self.device))
+
+    def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
+        batch = transitions(rows, self.window, self.settings)
+        action = batch.pop("action")
+        chosen = np.zeros((len(action), *self.actions.legal_shape), np.float32)
+        np.put_along_axis(chosen, self.actions.places(action), 1, axis=1)
+        batch |= {"continuous": action[:, : self.actions.continuous], "chosen": chosen}
+        return batch | ({"legal": rows[MASK][:, self.window.lead]} if MASK in rows else {})
+
+    def before_update(self, batch: Tensors, updates: int) -> None:
+        self.phase = "critics" if updates % self.settings.policy_every else "critics and policy"
+        if updates % FIT_EVERY == 0:
+            self.policy.torso.fit(batch["frames"])
+            if self.settings.pessimism is None:  # where nothing can fail, caution only slows
+                self.pessimism.clamp_(min=(batch["discount"] == 0).any())
+            else:
+                self.pessimism.fill_(self.settings.pessimism)
+        if updates == 0:
+            self.popart.fit(batch["reward"])
+            self.temperature += FIRST_TEMPERATURE * self.popart.scale
+
+    def learn(self, batch: Tensors) -> UpdateResult:
+        target, features = self.soft_target(batch), self.policy.torso(batch["frames"])
+        q = twin_values(self.critics, features, batch["continuous"], batch["chosen"])
+        error = self.popart.normalize(target) - q
+        loss = (batch["weights"] * error.square()).mean()
+        metrics = {"loss": loss.detach(), "q": self.popart(q.detach().mean())}
+        metrics |= self.critic_optimizer.step(loss)
+        move_weights(self.critics, into=self.targets, share=self.settings.tau)
+        if self.phase != "critics":
+            self.popart.fit(target, (self.critics, self.targets))
+            metrics |= self._learn_policy(features.detach(), batch.get("legal"))
+        return UpdateResult(metrics, error.detach().abs().mean(0))
+
+    @torch.no_grad()
+    def soft_target(self, batch: Tensors) -> Tensor:
+        """R + discount * (Q(s', a') + temperature * entropy(s')), for a' from the policy."""
+        features = self.policy.torso(batch["end_frames"])
+        draw = self.policy.draw(features, batch.get("end_legal"))
+        value = self.popart(self._value(self.targets, features, draw))
+        value += (draw.entropy * self.temperature).sum(1)
+        return torch.addcmul(batch["reward"][:, 0], batch["discount"][:, 0], value)
+
+    def _value(self, critics: StackedLayers, features: Tensor, draw: Draw) -> Tensor:
+        q = twin_values(critics, features, draw.continuous, draw.probs)
+        return q.mean(0).lerp(q.amin(0), self.pessimism)
+
+    def _learn_policy(self, features: Tensor, legal: Tensor | None) -> Tensors:
+        draw, scale = self.policy.draw(features, legal), self.popart.scale
+        entropy = draw.entropy.mean(0)
+        bonus = (entropy * (self.temperature / scale)).sum()
+        stepped = self.optimizer.step(-self._value(self.critics, features, draw).mean() - bonus)
+        excess = self._excess_entropy(entropy.detach(), legal).nan_to_num_().clamp_(-1, 1)
+        self.temperature.mul_((-TEMPERATURE_RATE * excess).exp_())
+        self.temperature.clamp_(*(bound * scale for bound in TEMPERATURE_RANGE))
+        return {"policy_grad_norm": stepped["grad_norm"], "entropy": entropy.detach().sum()}
+
+    def _excess_entropy(self, entropy: Tensor, legal: Tensor | None) -> Tensor:
+        """Over each kind's target, in the unit of its setting."""
+        settings, policy = self.settings, self.policy
+        left = (self.critic_optimizer.steps / -settings.entropy_updates).exp_()
+
+        def excess(level: Tensor, first: float, last: float) -> Tensor:
+            return level - last - (first - last) * left
+
+        excesses = [excess(entropy[0] / max(1, policy.widths[0]), *settings.entropy)]
+        if policy.parts:
+            legal = torch.ones_like(policy.part_of[None]) if legal is None else legal
+            choices = sum_by_part(legal.float(), policy.part_of, policy.parts).clamp_(min=1)
+            uniform = choices.log_().sum(1).mean()
+            excesses.append(excess(entropy[1] / uniform, *settings.discrete_entropy))
+        return torch.stack(excesses)

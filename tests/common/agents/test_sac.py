@@ -1,0 +1,111 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from apex_mesh.common.agents.sac import twin_values
+from apex_mesh.common.envs.spaces import parts_of
+from apex_mesh.common.policy import Policy, load_policy
+from support.parts import collect, filled_replay, in_buffer, learn, make_agent, train
+
+SAC = "agent.name=sac", "network.hidden=[32]", "agent.critic_hidden=[32]", "replay.batch_size=64"
+QUICK = "optimizer.learning_rate=0.01", "optimizer.milestones=[300, 400]", "replay.alpha=0"
+
+
+@pytest.fixture(autouse=True)
+def _cool_start(monkeypatch):
+    """The usual temperature takes a thousand updates more to come down."""
+    monkeypatch.setattr("apex_mesh.common.agents.sac.FIRST_TEMPERATURE", 0.3)
+
+
+@pytest.mark.parametrize(
+    ("env", "masked"),
+    [*product(["Thermostat", "Channels", "Switches"], [False, True]), ("Valves", False)],
+)
+def test_it_finds_the_known_best_action(env, masked):
+    settings = *SAC, *QUICK, "agent.entropy_updates=100", f"env.kwargs.masked={masked}"
+    agent = make_agent(f"support.controls:{env}", *settings, "agent.noise_steps=1")
+    train(agent, 500, messages=60)
+    assert_plays_best(Policy(agent))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("env", ["Thermostat", "Channels"])
+def test_it_finds_the_known_best_action_with_no_settings(commands, env):
+    task = f"--env=support.controls:{env}", "--set=env.kwargs.masked=true"
+    commands.run("apex", "train", *task, "--max-steps=6000", "--run-dir=run")
+    assert_plays_best(load_policy(commands.folder / "run"))
+
+
+def assert_plays_best(policy):
+    env = policy.make_env()
+    for seed in range(20):
+        action = policy.act(*env.reset(seed=seed))
+        pairs = zip(*(parts_of(env.action_space, a) for a in (action, env.best)), strict=True)
+        for (_, space, got), (_, _, best) in pairs:
+            np.testing.assert_allclose(got, best, atol=0.9 * isinstance(space, spaces.Box))
+
+
+def test_the_target_is_the_soft_value_over_every_combination_of_the_parts():
+    agent = make_agent("support.awkward:Parts", *SAC, *QUICK, "agent.pessimism=1")
+    train(agent, 10)
+    batch = in_buffer(agent, filled_replay(agent, 1).sample(0)).batch
+    batch["discount"].fill_(0.9)
+    features, legal = agent.policy.torso(batch["end_frames"]), batch["end_legal"]
+    choices = torch.tensor([[a, 3 + b] for a, b in product(range(3), range(2))])
+    joint = agent.policy(features)[2][:, choices].sum(2).where(legal[:, choices].all(2), -1e9)
+    joint, nothing = torch.distributions.Categorical(logits=joint), torch.zeros(64, 0)
+    each = [torch.zeros(1, 5).index_fill(1, choice, 1) for choice in choices]
+    q = torch.stack([twin_values(agent.targets, features, nothing, one) for one in each], 2)
+    value = agent.popart((q * joint.probs).sum(2).amin(0)) + agent.temperature[1] * joint.entropy()
+    torch.testing.assert_close(agent.soft_target(batch), batch["reward"][:, 0] + 0.9 * value)
+
+
+def test_both_entropies_settle_at_their_targets():
+    targets = "agent.entropy=[-1, -0.2]", "agent.discrete_entropy=[0.1, 0.6]"
+    agent = make_agent(
+        "support.controls:Thermostat", *SAC, *QUICK, *targets, "agent.entropy_updates=20"
+    )
+    train(agent, 700, messages=10)
+    features = agent.policy.torso(torch.eye(2).repeat(2000, 1)[:, None])
+    continuous, discrete = agent.policy.draw(features, None).entropy.mean(0).tolist()
+    assert (continuous, discrete / np.log(3)) == pytest.approx((-0.2, 0.6), abs=0.15)
+
+
+def test_the_unit_of_the_rewards_changes_nothing():
+    policies = []
+    for scale in 2.0**-20, 2.0**20:
+        agent = make_agent("Pendulum-v1", *SAC, f"agent.reward_scale={scale}")
+        train(agent, 20)
+        policies.append(agent.policy.state_dict())
+    torch.testing.assert_close(*policies)
+
+
+def test_a_reward_that_grows_a_thousandfold_is_followed():
+    agent = make_agent("Target", *SAC, *QUICK, "agent.gamma=0")
+    replay = filled_replay(agent, 4)
+    agent.start_learning()
+    for number in range(300):
+        sample = replay.sample(0)
+        sample.rows["reward"] *= 1000 if number >= 50 else 1
+        result = learn(agent, sample, number)
+    paid = in_buffer(agent, sample).batch["reward"]
+    assert result.metrics["q"] == pytest.approx(paid.mean().item(), rel=0.1)
+
+
+@pytest.mark.parametrize(("pay", "most"), [(-1, 0.97), (1, 0)])
+def test_noise_persists_in_the_most_exploring_env_until_it_is_paid(pay, most):
+    sizes = "actor.envs=2", "actor.segment=1000"
+    agent = make_agent("support.controls:Idle", *SAC, *sizes, f"env.kwargs.pay={pay}")
+    (message,) = collect(agent, 1)
+    persistence = [np.corrcoef(a[1:], a[:-1])[0, 1] for a in message.rows["action"][..., 0]]
+    assert persistence == pytest.approx([most, 0], abs=0.1)
+
+
+@pytest.mark.parametrize(("env", "pessimism"), [("Idle", 0), ("Valves", 1)])
+def test_it_takes_the_lower_critic_only_where_episodes_terminate(env, pessimism):
+    agent = make_agent(f"support.controls:{env}", *SAC)
+    train(agent, 1)
+    assert agent.pessimism == pessimism
