@@ -46,7 +46,7 @@ class SacSettings(CriticSettings, ReturnSettings):
     tau: float = Field(0.03, gt=0, le=1)
     """The share by which the target critics move to the critics in each update."""
     pessimism: Share | None = None
-    """A value is the critics' mean at 0, and the lower at 1. Unset, 1 once an episode terminates."""
+    """A value is the critics' mean at 0, and the lower at 1. Unset, 1 if episodes terminate."""
     policy_every: PositiveInt = 2
     """The policy learns in one of this many updates, and the critics in all."""
     entropy: tuple[float, float] = (0.6, -0.7)
@@ -56,7 +56,7 @@ class SacSettings(CriticSettings, ReturnSettings):
     entropy_updates: PositiveInt = 5000
     """The time constant, in updates, with which both go from their first to their last value."""
     noise_steps: float = Field(50, ge=1)
-    """The steps for which noise persists in the most exploring env, until its episode is paid."""
+    """The steps for which noise persists in the most exploring env. In the least, it is white."""
 
 
 def dense_network(
@@ -127,6 +127,8 @@ class ActingState(NamedTuple):
     noise: Array
     paid: Array
     """Whether the episode has had a reward above 0."""
+    terminates: Array
+    """Whether any episode has."""
 
 
 class Sac(Agent[SacSettings]):
@@ -150,22 +152,23 @@ class Sac(Agent[SacSettings]):
 
     def initial_state(self, envs: int) -> ActingState:
         noise = np.zeros((envs, sum(self.policy.widths[1:])), np.float32)
-        return ActingState(super().initial_state(envs), noise, np.zeros(envs, bool))
+        return ActingState(super().initial_state(envs), noise, *np.zeros((2, envs), bool))
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: ActingState, context: Context) -> Decision:
         stack, noise = push_frame(state.stack, step), state.noise
         paid = ~step["first"] & (state.paid | (step["reward"] > 0))
+        terminates = state.terminates | step["terminal"]
         mean, log_std, logits = self.policy(self.policy.torso(self.tensor(stack)))
         if context.exploration is not None:
-            # A sustained push finds a first reward. After that it mostly finds ways to fall over.
-            steps = np.where(paid, 1, context.exploration)
+            # A sustained push also finds dead ends, which only a termination gets an env out of.
+            steps = np.where(paid & ~terminates, 1, context.exploration)
             noise = next_noise(noise=noise, steps=steps, first=step["first"], rng=context.rng)
             for_mean, for_logits = self.tensor(noise).split(self.policy.widths[1:], 1)
             mean, logits = mean + log_std.exp() * for_mean, logits + gumbel(for_logits)
         scores = mean.tanh().numpy(force=True), logits.numpy(force=True)
         action = self.actions.choose(*scores, step.get(MASK))
-        return Decision(action, ActingState(stack, noise, paid), {})
+        return Decision(action, ActingState(stack, noise, paid, terminates), {})
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         mean, _, logits = self.policy(self.policy.torso(seen["frames"]))
