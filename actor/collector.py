@@ -11,6 +11,7 @@ from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.envs.curriculum import Results
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.pool import WorkerPool
+from apex_mesh.common.envs.tally import RECENT_EPISODES, Tally
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.rl.rewards import in_unit
@@ -29,6 +30,7 @@ class Collected(NamedTuple):
     greedy_returns: list[float]
     successes: list[bool]
     results: Results
+    tallies: list[Tally]
 
 
 def ladder_positions(rank: int, actors: int, envs: int) -> Array:
@@ -45,7 +47,7 @@ class Collector:
     def __init__(
         self, agent: Agent[Any], envs: EnvBatch | WorkerPool, rng: np.random.Generator
     ) -> None:
-        """It writes the envs' `levels` and reads their `successes`, but never steps them."""
+        """It writes the envs' `levels` and reads their episodes' ends, but never steps them."""
         self._agent, self._envs, self._layout = agent, envs, agent.layout()
         self._acting, self._writer = (
             Acting(agent, envs.size),
@@ -59,6 +61,7 @@ class Collector:
         self._returns: list[float] = []
         self._greedy_returns: list[float] = []
         self._successes: list[bool] = []
+        self._tallies: list[Tally] = []
         self._due: float | None = None
         self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
@@ -105,6 +108,7 @@ class Collector:
         self._greedy_returns += self._totals[greedy].tolist()
         self._totals[ended] = 0
         self._successes += [s for env in ended.tolist() if (s := successes[env]) is not None]
+        self._tallies += [self._envs.tallies[env] for env in ended.tolist()]
         if self.level_sampler:
             self.level_sampler.note({env: bool(successes[env]) for env in greedy.tolist()})
             self.level_sampler.draw(ended.tolist())
@@ -117,4 +121,5 @@ class Collector:
         episodes = self._returns, self._greedy_returns, self._successes
         self._returns, self._greedy_returns, self._successes = [], [], []
         results = self.level_sampler.take_results() if self.level_sampler else {}
-        return Collected(rows, windows, gradients, *episodes, results)
+        tallies, self._tallies = self._tallies[-RECENT_EPISODES:], []
+        return Collected(rows, windows, gradients, *episodes, results, tallies)

@@ -8,7 +8,7 @@ import numpy as np
 
 from apex_mesh.actor.acting import Acting
 from apex_mesh.actor.rollout import PinnedPolicy
-from apex_mesh.common.envs.pool import WorkerPool
+from apex_mesh.common.envs.pool import Role, WorkerPool
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import claim_episode, release_episode, report_episode
 from apex_mesh.common.protocol.messages import Score
@@ -40,13 +40,16 @@ class EpisodeEvaluator:
         self._broker, self._actor, self._pool, self._rng = broker, actor, pool, rng
         self._settings, self._pinned = agent.config.evaluation, PinnedPolicy(broker, agent)
         self._acting = Acting(self._pinned.agent, pool.size)
-        self._most = min(self._settings.envs, max(1, pool.size // 2))
+        self._env, self._most = agent.config.evaluation_env, 0
         self._open: str | None = None
         self._may_be_unclaimed = False
         self._episodes: dict[int, _Episode] = {}
         self.borrowed = np.zeros(pool.size, bool)
 
-    def follow(self, version: str | None) -> None:
+    def follow(self, version: str | None, closing: bool) -> None:
+        """Once the run is `closing`, training needs no copies."""
+        size = self._pool.size
+        self._most = size if closing else min(self._settings.envs, max(1, size // 2))
         self._open, self._may_be_unclaimed = version, version is not None
 
     def borrow(self, copy: int) -> bool:
@@ -64,8 +67,8 @@ class EpisodeEvaluator:
         self._episodes[copy] = _Episode(version, number, time.monotonic())
         self.borrowed[copy] = True
         self._pool.levels[copy] = None
-        fresh = int(self._rng.integers(2**30))
-        self._pool.reset(copy, fresh if settings.seed is None else settings.seed + number)
+        role = Role(self._env, self._pinned.controller)
+        self._pool.reset(copy, self._pinned.seed(number, self._rng), role)
         return True
 
     def play(self, copies: Array, step: Arrays) -> list[int]:
@@ -106,6 +109,7 @@ class EpisodeEvaluator:
             returns=[episode.total],
             steps=[episode.steps],
             successes=[] if success is None else [success],
+            tallies=[self._pool.tallies[copy]],
             seconds=time.monotonic() - episode.started,
         )
         report_episode(self._broker, self._episodes.pop(copy).number, score)

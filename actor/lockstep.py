@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from apex_mesh.actor.acting import ALL
+from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.rollout import PinnedPolicy
 from apex_mesh.actor.watchdog import Watchdog
@@ -16,8 +18,11 @@ from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import claim_whole, report_whole
 from apex_mesh.common.protocol.messages import Score
+from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.episodes import play_episodes
+
+IDLE_SECONDS = 0.01
 
 
 class Lockstep:
@@ -30,21 +35,41 @@ class Lockstep:
         agent: Agent[Any],
         config: Config[Any],
         rng: np.random.Generator,
+        allowance: Allowance,
         watchdog: Watchdog,
     ) -> None:
         self._broker, self._actor, self._rng, self._watchdog = broker, actor, rng, watchdog
-        self._config, self.size = config, config.actor.envs
+        self._config, self._allowance, self.size = config, allowance, config.actor.envs
         self._envs = local_batch(config.env, agent.task, self.size)
         self.collector = Collector(agent, self._envs, rng)
-        self._step = self._envs.reset(int(rng.integers(2**30)))
+        self._step: Arrays | None = self._reset()
+        self._actions = agent.task.actions.column.zeros(self.size)
+        self._training = np.zeros(self.size, bool)
+        """Copies drop out as the allowance ends. Once all have, they can start again together."""
         self._pinned = PinnedPolicy(broker, agent)
         self._evaluation_envs: EnvBatch | None = None  # most of a large fleet never need them
         self._playing: str | None = None
 
+    @property
+    def idle(self) -> bool:
+        return self._allowance.refused and not self._training.any()
+
     def step(self) -> int:
+        if not self._training.any():
+            self._training = self._allowance.permit(np.ones(self.size, bool))
+            if self.idle:
+                time.sleep(IDLE_SECONDS)
+                return 0
         with self._watchdog:
-            self._step = self._envs.step(self.collector.act(ALL, self._step))
-        return self.size
+            step = self._step or self._reset()
+            actions = self._act(step)
+        if not self._allowance.unlimited:  # a wait for Redis is not the env's fault
+            self._stop_the_refused(step["last"])
+        count = np.count_nonzero(self._training)
+        with self._watchdog:
+            needed = None if count == self.size else self._training
+            self._step = self._envs.step(actions, needed) if count else None
+        return int(count)
 
     def evaluate(self, version: str | None, check_stop: Callable[[], object]) -> None:
         if (
@@ -77,12 +102,39 @@ class Lockstep:
         if self._evaluation_envs:
             self._evaluation_envs.close()
 
+    def _reset(self) -> Arrays:
+        return self._envs.reset(int(self._rng.integers(2**30)))
+
+    def _act(self, step: Arrays) -> Array:
+        if self._training.all():
+            return self.collector.act(ALL, step)
+        copies = np.flatnonzero(self._training)
+        self._actions[copies] = self.collector.act(copies, rows_where(step, self._training))
+        return self._actions
+
+    def _stop_the_refused(self, last: Array) -> None:
+        copies = np.flatnonzero(self._training)
+        for copy in copies[~self._allowance.permit(last[copies])].tolist():
+            self.collector.pause(copy)
+            self._training[copy] = False
+
     def _play(self, version: str, on_step: Callable[[], object]) -> Score:
-        agent, settings, started = self._pinned.agent, self._config.evaluation, time.monotonic()
-        seed = int(self._rng.integers(2**30)) if settings.seed is None else settings.seed
+        pinned, episodes, started = self._pinned, self._config.evaluation.episodes, time.monotonic()
+        seed = pinned.seed(0, self._rng)
         with self._watchdog:
-            if self._evaluation_envs is None:
-                size = min(settings.envs, settings.episodes)
-                self._evaluation_envs = local_batch(self._config.env, agent.task, size)
-            played = play_episodes(agent, self._evaluation_envs, settings.episodes, seed, on_step)
+            if pinned.controller:
+                with closing(self._make_evaluation_envs(pinned.controller)) as envs:
+                    played = play_episodes(pinned.agent, envs, episodes, seed, on_step)
+            else:
+                self._evaluation_envs = self._evaluation_envs or self._make_evaluation_envs()
+                played = play_episodes(pinned.agent, self._evaluation_envs, episodes, seed, on_step)
         return Score(version=version, seconds=time.monotonic() - started, **played._asdict())
+
+    def _make_evaluation_envs(self, controller: str | None = None) -> EnvBatch:
+        config, task = self._config, self._pinned.agent.task
+        if self._evaluation_envs:  # or there would be more copies than were allowed
+            self._evaluation_envs.close()
+            self._evaluation_envs = None
+        size = min(config.evaluation.envs, config.evaluation.episodes)
+        paired = config.run.controller is not None
+        return local_batch(config.evaluation_env, task, size, controller, paired)

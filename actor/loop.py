@@ -71,6 +71,7 @@ class Actor:
                 self._may_collect = False
             else:
                 self._steps += self.runner.step()
+                self._may_collect = not self.runner.rollout.idle  # then it looks for work at once
 
     def _poll(self) -> bool:
         """Follow the run's keys. Returns whether to collect, and otherwise pauses briefly."""
@@ -78,8 +79,9 @@ class Actor:
         if self._stop.requested:
             return False
         if signals.learner and signals.plan and (runner := self._runner_for(signals.plan)):
+            runner.allowance.follow(signals)
             runner.rollout.evaluate(signals.evaluation, self._check_stop)
-            if signals.queue_length < runner.config.actor.max_queue:
+            if signals.closing or signals.queue_length < runner.config.actor.max_queue:
                 runner.follow_weights(signals.weights)
                 if runner.has_weights:
                     runner.set_rank(self._rank, self._actors)
@@ -142,6 +144,7 @@ class Actor:
             waiting=min(1.0, waiting),
             mean_return=fmean(returns) if returns else None,
             hung=runner.rollout.beat(),
+            idle=runner.rollout.idle,
             rejected_weights=runner.rejected_weights,
         )
         self._rank, self._actors = fleet.beat(self._broker, heartbeat)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.episode_evaluator import EpisodeEvaluator
 from apex_mesh.common.base.errors import RunError
@@ -38,8 +39,10 @@ class ReadyFirst:
         agent: Agent[Any],
         config: Config[Any],
         rng: np.random.Generator,
+        allowance: Allowance,
     ) -> None:
         self._config, self._rng, self.size = config, rng, config.actor.envs
+        self._allowance = allowance
         self._pool = pool = WorkerPool(config.env, agent.task, self.size)
         self.collector = Collector(agent, pool, rng)
         self._evaluator = EpisodeEvaluator(broker, actor, agent, pool, rng)
@@ -49,10 +52,16 @@ class ReadyFirst:
         self._fruitless_failures = 0
         self._hung: frozenset[int] = frozenset()
         self._complaints = Timer(10.0, due_now=True)
-        for copy in range(self.size):
-            self._start_training(copy)
+        self._parked = np.ones(self.size, bool)
+        """The copies that have nothing to do: at the start, and once the allowance has ended."""
+
+    @property
+    def idle(self) -> bool:
+        return self._allowance.refused and bool((self._parked | self._evaluator.borrowed).all())
 
     def step(self) -> int:
+        for copy in np.flatnonzero(self._parked).tolist():
+            self._find_work(copy)
         copies, step, failed = self._pool.ready(WAIT_SECONDS)
         if step["last"].any():
             self._failures[copies[step["last"]]] = self._fruitless_failures = 0
@@ -61,15 +70,14 @@ class ReadyFirst:
         self._notice_hangs()
         if (borrowed := self._evaluator.borrowed[copies]).any():
             for copy in self._evaluator.play(copies[borrowed], rows_where(step, borrowed)):
-                if not self._evaluator.borrow(copy):
-                    self._start_training(copy)
+                self._find_work(copy)
             copies, step = copies[~borrowed], rows_where(step, ~borrowed)
         if len(copies):
             self._train(copies, step)
         return len(copies)
 
     def evaluate(self, version: str | None, check_stop: Callable[[], object]) -> None:
-        self._evaluator.follow(version)
+        self._evaluator.follow(version, self._allowance.closing)
 
     def beat(self) -> bool:
         return bool(self._hung)
@@ -87,9 +95,21 @@ class ReadyFirst:
             if self._evaluator.borrow(copy := int(copies[place])):
                 self.collector.pause(copy)
                 stays[place] = False
+        if not self._allowance.unlimited:
+            for place in np.flatnonzero(stays)[~self._allowance.permit(step["last"][stays])]:
+                self.collector.pause(copy := int(copies[place]))
+                stays[place], self._parked[copy] = False, True
         self._pool.step(copies[stays], actions[stays])
 
+    def _find_work(self, copy: int) -> None:
+        self._parked[copy] = False
+        if not self._evaluator.borrow(copy):
+            self._start_training(copy)
+
     def _start_training(self, copy: int) -> None:
+        self._parked[copy] = not self._allowance.permit(np.ones(1, bool))[0]
+        if self._parked[copy]:
+            return
         if self.collector.level_sampler:
             self.collector.level_sampler.draw([copy])
         self._pool.reset(copy, int(self._rng.integers(2**30)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.lockstep import Lockstep
 from apex_mesh.actor.ready_first import ReadyFirst
 from apex_mesh.actor.rollout import Rollout
@@ -15,7 +16,7 @@ from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import Experience, RunSpec
+from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
@@ -41,10 +42,12 @@ class Runner:
         self.agent = agent.to(choose_device(config.actor.device))
         rng = np.random.default_rng([config.run.seed, *actor.encode()])
         torch.manual_seed(int(rng.integers(2**63)))
+        steps_each = 1 if config.env.isolate else spec.layout.segment_steps
+        self.allowance = allowance = Allowance(broker, config.actor.envs, steps_each)
         self.rollout: Rollout = (
-            ReadyFirst(broker, actor, agent, config, rng)
+            ReadyFirst(broker, actor, agent, config, rng, allowance)
             if config.env.isolate
-            else Lockstep(broker, actor, agent, config, rng, watchdog)
+            else Lockstep(broker, actor, agent, config, rng, allowance, watchdog)
         )
         self.collector = self.rollout.collector
         self.recent_returns: deque[float] = deque(maxlen=20)
@@ -66,7 +69,7 @@ class Runner:
             return
         self._version = version  # so that bad weights are fetched once only
         try:
-            weights = load_published(self.agent, blob, self.spec)
+            weights = load_published(self.agent, Weights, blob, self.spec)
         except BadMessage as error:
             self.rejected_weights += 1
             if self._complaints.due():

@@ -16,11 +16,15 @@ class SegmentWriter:
         self._filled = np.full(size, self._lead)
         self._columns: Arrays = {}
         self._full: list[Arrays] = []
+        self._apart = False
         self.ready = 0
         """The number of full segments."""
 
     def append(self, copies: Copies, row: Arrays) -> None:
-        """Add a row [copies, ...]. `ALL` is for copies that have never been apart."""
+        """Add a row [copies, ...]. `ALL` is fastest for copies that have never been apart."""
+        self._apart = self._apart or not isinstance(copies, slice)
+        if self._apart and isinstance(copies, slice):
+            copies = np.arange(len(self._filled))
         if not self._columns:
             # Blank rows stand before the very first, which needs a history like any other.
             for name, value in row.items():

@@ -18,13 +18,14 @@ from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import Experience
+from apex_mesh.common.protocol.messages import Experience, Weights
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.lease import Lease
 from apex_mesh.learner.publishing.publisher import Publisher
+from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.learner.training.batches import BatchLoader
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 
@@ -111,7 +112,7 @@ def ingest(task: str, folder: Path) -> Result:
         broker, counters = Broker(Address(url), Stop()), Counters()
         for blob in blobs:
             broker.push(blob)
-        intake = Intake(job, broker, counters, {})
+        intake = Intake(job, broker, counters, {}, RecentEpisodes())
         intake.store.stats()  # builds the replay
         started = time.perf_counter()
         while broker.queue_length():
@@ -132,7 +133,11 @@ def publishing(task: str, folder: Path) -> Result:
     with private_redis() as (_, url):
         broker = Broker(Address(url), Stop())
         publisher = Publisher(
-            job, broker, Lease(broker), counters := Counters(), Intake(job, broker, counters, {})
+            job,
+            broker,
+            Lease(broker),
+            counters := Counters(),
+            Intake(job, broker, counters, {}, RecentEpisodes()),
         )
         snapshot = publisher.copy(Counters())
 
@@ -144,7 +149,7 @@ def publishing(task: str, folder: Path) -> Result:
             "Pause in the updates, ms": lambda: publisher.copy(Counters()),
             "Publish": lambda: publisher.publish(snapshot),
             "torch.save": save,
-            "Fetch": lambda: load_published(agent, broker.get("params") or b"", job.spec),
+            "Fetch": lambda: load_published(agent, Weights, broker.get("params") or b"", job.spec),
             "torch.load": lambda: agent.policy.load_state_dict(
                 torch.load(io.BytesIO(broker.get("evaluation") or b""))
             ),

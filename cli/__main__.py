@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,6 +14,7 @@ from apex_mesh.common.base.options import Address, import_option, option, redis_
 from apex_mesh.common.base.process import Stop, Stopped, start_role
 from apex_mesh.learner.options import (
     Request,
+    controller_option,
     machine_options,
     request_options,
     resolved_option,
@@ -28,6 +30,16 @@ changes_option = click.option(
     multiple=True,
     metavar="SECTION.KEY=VALUE",
     help="Change a setting, such as env.kwargs.agents=16. Repeatable.",
+)
+run_dirs_argument = click.argument(
+    "run_dirs", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+weights_option = option(
+    "--weights",
+    type=click.Choice(["best", "final"]),
+    default="best",
+    show_default=True,
+    help="Which saved policy.",
 )
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -89,24 +101,30 @@ def dashboard(address: Address, imports: tuple[str, ...], display: Display) -> N
 
 
 @main.command()
+@click.argument("run_dir", required=False, type=click.Path(path_type=Path))
 @redis_options
 @json_option
-def status(address: Address, as_json: bool) -> None:
-    """Show a live run's state, and what limits it."""
+def status(run_dir: Path | None, address: Address, as_json: bool) -> None:
+    """Show the state of the run in RUN_DIR, live or ended, or else of the one in Redis."""
     from rich.console import Console
 
     from apex_mesh.cli.status import describe, read_status
     from apex_mesh.common.protocol.broker import Broker
+    from apex_mesh.common.runs import records
+    from apex_mesh.common.runs.folder import RunFolder
 
-    found = read_status(Broker(address, Stop(), patient=False))
+    if run_dir:
+        found, name = records.read_status(RunFolder(run_dir)), str(run_dir)
+    else:
+        found, name = read_status(Broker(address, Stop(), patient=False)), address.run
     if as_json:
         click.echo(found.model_dump_json())
     else:
-        Console(markup=False, highlight=False, emoji=False).print(describe(found, address.run))
+        Console(markup=False, highlight=False, emoji=False).print(describe(found, name))
 
 
 @main.command()
-@click.argument("run_dirs", nargs=-1, required=True, type=click.Path(path_type=Path))
+@run_dirs_argument
 @option("--output", type=FILE, default="curves.png", show_default=True, help="The picture.")
 def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
     """Draw the learning curves of one or more runs."""
@@ -117,27 +135,55 @@ def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
     click.echo(f"Wrote {output}.")
 
 
+@main.command()
+@run_dirs_argument
+@option("--output", type=FILE, help="The picture (compare.png, if matplotlib is installed).")
+@json_option
+def compare(run_dirs: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
+    """Group runs by their settings, and compare the groups over seeds."""
+    from importlib.util import find_spec
+
+    from apex_mesh.cli.compare.curves import draw_groups
+    from apex_mesh.cli.compare.groups import describe, group_runs
+    from apex_mesh.common.runs.folder import RunFolder
+
+    groups = group_runs([RunFolder(path) for path in run_dirs])
+    data = {"groups": [group.to_data() for group in groups]}
+    click.echo(json.dumps(data) if as_json else describe(groups))
+    if output or find_spec("matplotlib"):
+        draw_groups(groups, output := output or Path("compare.png"))
+        click.echo(f"Wrote {output}.", err=True)
+    else:
+        click.echo("For a picture of the curves, run: pip install matplotlib", err=True)
+
+
 @main.command("eval")
 @run_dir_argument
 @option("--episodes", type=click.IntRange(1), default=20, show_default=True, help="How many.")
-@option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds the envs.")
+@option("--seed", type=click.IntRange(0), help="The first episode's seed (one that is unused).")
+@weights_option
+@controller_option
 @option("--video", type=FILE, help="Also film one episode, to a .gif or .mp4 file.")
 @changes_option
 @json_option
 def score_policy(
     run_dir: Path,
     episodes: int,
-    seed: int,
+    seed: int | None,
+    weights: Any,
+    controller: str | None,
     video: Path | None,
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Score a run's best policy on fresh episodes."""
-    from apex_mesh.cli.evaluate import describe, evaluate
+    """Score a run's saved policy on fresh episodes."""
+    from apex_mesh.cli.evaluate import evaluate
+    from apex_mesh.cli.score_table import describe
     from apex_mesh.common.base.tables import parse_assignments
 
+    changes = parse_assignments(assignments)
     with _playing_an_env():
-        score = evaluate(run_dir, episodes, seed, parse_assignments(assignments), video)
+        score = evaluate(run_dir, episodes, seed, changes, video, weights, controller)
     if video:
         click.echo(f"Wrote {video}.", err=True)
     click.echo(json.dumps(score) if as_json else describe(score))
@@ -148,14 +194,15 @@ def score_policy(
 @option(
     "--output", type=FILE, default="policy.pt2", show_default=True, help="A .pt2 or .onnx file."
 )
+@weights_option
 @changes_option
-def export(run_dir: Path, output: Path, assignments: tuple[str, ...]) -> None:
-    """Write a run's best policy as a torch.export program or as ONNX."""
+def export(run_dir: Path, output: Path, weights: Any, assignments: tuple[str, ...]) -> None:
+    """Write a run's saved policy as a torch.export program or as ONNX."""
     from apex_mesh.cli.export.command import export_policy
     from apex_mesh.common.base.tables import parse_assignments
 
     with _playing_an_env():
-        description = export_policy(run_dir, output, parse_assignments(assignments))
+        description = export_policy(run_dir, output, parse_assignments(assignments), weights)
     click.echo(description)
 
 

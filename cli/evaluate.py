@@ -1,66 +1,102 @@
 """`apex eval`, and `evaluate` for programs."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
-
-from scipy.special import stdtrit
 
 from apex_mesh.cli.video import film
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.tables import merge, nest
+from apex_mesh.common.base.estimates import confidence_interval
+from apex_mesh.common.base.modules import import_name
+from apex_mesh.common.base.settings import EvaluationSettings
+from apex_mesh.common.base.tables import Tables, merge, nest
+from apex_mesh.common.envs.controller import find_controller
 from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.tally import info_figures
 from apex_mesh.common.policy import load_agent
-from apex_mesh.common.runs.episodes import play_episodes
-from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.episodes import Episodes, play_episodes
+from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
+from apex_mesh.common.runs.validation import parse_config
 
 
 def evaluate(
     run_dir: str | PathLike[str],
     episodes: int = 20,
-    seed: int = 0,
+    seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     video: str | PathLike[str] | None = None,
+    weights: WhichWeights = "best",
+    controller: str | Callable[..., Any] | None = None,
 ) -> dict[str, Any]:
-    """Score a run's best policy, and return what `apex eval --json` prints.
+    """Score a run's saved policy, and return what `apex eval --json` prints.
 
-    `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own.
+    `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own. A `controller` plays
+    the same episodes.
     """
-    if episodes < 1 or seed < 0:
+    if episodes < 1 or (seed or 0) < 0:
         raise ConfigError(f"episodes must be 1 or more and seed 0 or more, not {episodes}, {seed}.")
     changes = merge(*(nest(key, value) for key, value in (settings or {}).items()))
-    agent = load_agent(RunFolder(Path(run_dir)), changes)
+    saved = RunFolder(Path(run_dir)).policy(weights)
+    agent = load_agent(saved, _held_out(saved, changes))
+    if seed is None:
+        seed = unused_seed(EvaluationSettings(**saved.config["evaluation"]), episodes)
+    rule = import_name(controller, sys.path) if callable(controller) else controller
+    if rule:
+        find_controller(rule)  # before the policy's episodes are paid for
     if video:
         film(agent, seed, Path(video))
+    played = _play(agent, episodes, seed, None, paired=bool(rule))
+    score = {
+        "env": agent.config.env.id,
+        "weights": weights,
+        "updates": saved.updates,
+        "seed": seed,
+        "mean_return": fmean(played.returns),
+        "interval": confidence_interval(played.returns),
+        "mean_steps": fmean(played.steps),
+        "success_rate": fmean(played.successes) if played.successes else None,
+        "returns": played.returns,
+        "info": info_figures(played.tallies),
+    }
+    return score | (_against(played, _play(agent, episodes, seed, rule)) if rule else {})
+
+
+def unused_seed(selection: EvaluationSettings, episodes: int) -> int:
+    """0, unless that would replay episodes that the run's evaluations played."""
+    overlaps = selection.seed is not None and selection.seed < episodes
+    return (selection.seed or 0) + selection.episodes if overlaps else 0
+
+
+def _held_out(saved: SavedPolicy, changes: Tables) -> Tables:
+    """`evaluation.kwargs` override the run's `env.kwargs`, but not those that are given now."""
+    parse_config(merge(saved.config, changes))
+    before, now = (t.get("evaluation", {}).get("kwargs", {}) for t in (saved.config, changes))
+    layers = [nest("env.kwargs", kwargs) if kwargs else {} for kwargs in (before, now)]
+    return merge(layers[0], changes, layers[1])
+
+
+def _play(
+    agent: Agent[Any], episodes: int, seed: int, controller: str | None, paired: bool = True
+) -> Episodes:
     env, size = agent.config.env, agent.config.evaluation.envs
     size = min(episodes, max(size, agent.config.actor.envs) if env.isolate else size)
     size = min(size, agent.config.run.envs or size)
-    with closing(make_batch(env, agent.task, size)) as envs:
-        returns, steps, successes = play_episodes(agent, envs, episodes, seed)
+    with closing(make_batch(env, agent.task, size, controller, paired)) as envs:
+        return play_episodes(agent, envs, episodes, seed)
+
+
+def _against(policy: Episodes, controller: Episodes) -> dict[str, Any]:
+    """Differences episode by episode, in which what the two episodes share cancels out."""
+    gains = [ours - its for ours, its in zip(policy.returns, controller.returns, strict=True)]
     return {
-        "env": env.id,
-        "mean_return": fmean(returns),
-        "interval": confidence_interval(returns) if episodes > 1 else None,
-        "mean_steps": fmean(steps),
-        "success_rate": fmean(successes) if successes else None,
-        "returns": returns,
+        "controller_return": fmean(controller.returns),
+        "controller_returns": controller.returns,
+        "controller_info": info_figures(controller.tallies),
+        "difference": fmean(gains),
+        "difference_interval": confidence_interval(gains),
     }
-
-
-def confidence_interval(values: Sequence[float]) -> list[float]:
-    """Student's 95% interval for the mean."""
-    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / len(values) ** 0.5
-    return [fmean(values) - margin, fmean(values) + margin]
-
-
-def describe(score: dict[str, Any]) -> str:
-    returns, interval, success = score["returns"], score["interval"], score["success_rate"]
-    parts = [f"{score['env']}: mean return {score['mean_return']:.5g}"]
-    if interval:
-        parts.append("95% confidence interval {:.5g} to {:.5g}".format(*interval))
-        parts.append(f"{len(returns)} episodes from {min(returns):.5g} to {max(returns):.5g}")
-    parts.append(f"{score['mean_steps']:.4g} steps each")
-    return ", ".join(parts + ([] if success is None else [f"{success:.1%} successful"]))

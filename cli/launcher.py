@@ -21,7 +21,7 @@ from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.supervision import LocalFleet, Supervised
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.modules import modules_named
-from apex_mesh.common.base.options import Address
+from apex_mesh.common.base.options import Address, with_own_command
 from apex_mesh.common.base.process import Stop, Stopped
 from apex_mesh.common.base.tables import read_toml, write_toml
 from apex_mesh.learner.__main__ import main as learner_command
@@ -78,7 +78,11 @@ def _environment(url: str, run: str) -> dict[str, str]:
     """Without the options' own variables, which children must not read again."""
     read = {option.envvar for option in [*actor_command.params, *learner_command.params]}
     kept = {name: os.environ[name] for name in os.environ.keys() - read - {"APEX_REDIS_PASSWORD"}}
-    return kept | {"APEX_REDIS_URL": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
+    return with_own_command(kept) | {
+        "APEX_REDIS_URL": url,
+        "APEX_RUN": run,
+        "PYTHONUNBUFFERED": "1",
+    }
 
 
 def _start_role(

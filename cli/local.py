@@ -1,6 +1,5 @@
 """`apex train` as a function, for scripts and notebooks."""
 
-import inspect
 import os
 import re
 import sys
@@ -17,6 +16,8 @@ import numpy as np
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.modules import import_name
+from apex_mesh.common.base.options import with_own_command
 from apex_mesh.common.base.tables import merge, nest, read_toml, write_toml
 from apex_mesh.common.runs.validation import default_folder
 from apex_mesh.learner.options import FLAGS
@@ -55,7 +56,9 @@ def train(
         config, resolved = Path(scratch, "config.toml"), Path(scratch, "resolved.toml")
         write_toml(config, tables)
         folder = [f"--run-dir={Path(run_dir)}"] if run_dir else []
-        _run([f"--config={config}", f"--resolved={resolved}", *folder], environment)
+        _run(
+            [f"--config={config}", f"--resolved={resolved}", *folder], with_own_command(environment)
+        )
         if resolved.exists():
             return Path(read_toml(resolved)["folder"])
     return Path(run_dir or default_folder(tables, "default"))  # it was interrupted at once
@@ -69,21 +72,7 @@ def _plain(value: Any, homes: list[str]) -> Any:
         return value.tolist()
     if isinstance(value, gym.Env):
         raise ConfigError("Each actor makes its own envs. Pass the class or the id, not an env.")
-    if not callable(value):
-        return value
-    module = inspect.getmodule(value)
-    file, name = getattr(module, "__file__", None), getattr(value, "__name__", "")
-    if not (module and file and getattr(module, name, None) is value):
-        raise ConfigError(
-            f"Actors are other processes, and cannot import {value!r}. Define it at the top level "
-            "of a .py file (in a notebook, with %%writefile), and import it from there."
-        )
-    module_name = module.__spec__.name if module.__spec__ else Path(file).stem
-    if not module_name.rpartition(".")[2].isidentifier():
-        raise ConfigError(f"Actors import {Path(file).name}, so name it as a Python module.")
-    depth = module_name.count(".") + hasattr(module, "__path__")
-    homes.append(str(Path(file).absolute().parents[depth]))
-    return f"{module_name}:{name}"
+    return import_name(value, homes) if callable(value) else value
 
 
 def _run(arguments: list[str], environment: Mapping[str, str]) -> None:

@@ -2,50 +2,50 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
-
-from apex_mesh.common.base.errors import ConfigError, import_extra
-from apex_mesh.common.protocol.status import Status
+from apex_mesh.cli.pictures import AXES, CONTROLLER_STYLE, as_text, new_picture, save_picture
 from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.records import read_history
 
-AXES = {"env_steps": "Env steps", "train_seconds": "Seconds"}
-
-
-def read_history(folder: RunFolder) -> list[Status]:
-    try:
-        # What follows the last line break is a row that a live learner is still writing.
-        lines = folder.metrics.read_bytes().split(b"\n")[:-1]
-    except OSError as error:
-        raise ConfigError(f"Cannot read {folder.metrics}: {error.strerror}.") from None
-    history = []
-    for number, line in enumerate(lines, start=1):
-        try:
-            history.append(Status.model_validate_json(line))
-        except ValidationError:
-            raise ConfigError(
-                f"Line {number} of {folder.metrics} is not a row of metrics."
-            ) from None
-    return history
+Figures = list[dict[str, float]]
+RETURN_HEIGHT, INFO_HEIGHT = 4.5, 1.8
 
 
 def plot_runs(folders: Sequence[RunFolder], output: Path) -> None:
+    """The return against steps and time, and below it a row for each number in `info`."""
     histories = {folder.path: read_history(folder) for folder in folders}
-    figures = import_extra("matplotlib.figure", "matplotlib", "apex plot")
-    picture = figures.Figure(figsize=(11, 4.5), layout="constrained")
-    panels = picture.subplots(1, len(AXES), sharey=True)
-    for axes, (field, title) in zip(panels, AXES.items(), strict=True):
-        for number, history in enumerate(histories.values()):
-            x, colour = [getattr(row, field) for row in history], f"C{number}"
-            scores = [row.eval_return for row in history]
-            axes.plot(x, scores, color=colour, drawstyle="steps-post", linewidth=2)
-            axes.plot(x, [row.train_return for row in history], color=colour, alpha=0.3)
-        axes.set_xlabel(title)
-        axes.grid(alpha=0.2)
+    rows = [row for history in histories.values() for row in history]
+    names = list(dict.fromkeys(name for row in rows for name in row.train_info | row.eval_info))
+    runs = [[row.figures() for row in history] for history in histories.values()]
+    heights = [RETURN_HEIGHT] + [INFO_HEIGHT] * len(names)
+    picture = new_picture("apex plot", sum(heights))
+    grid = picture.add_gridspec(len(heights), 1, height_ratios=heights)
+    panels = grid[0].subgridspec(1, len(AXES)).subplots(sharey=True)
+    for axes, x in zip(panels, AXES, strict=True):
+        lines, rules = _draw(axes, runs, x, "{}_return")
     panels[0].set_ylabel("Return: evaluation, and training (pale)")
-    names = [str(path).replace("$", r"\$") for path in histories]  # $ would start a formula
-    picture.legend(panels[0].lines[::2], names, loc="outside upper center", ncols=3, frameon=False)
-    try:
-        picture.savefig(output, dpi=120)
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot write {output}: {error}.") from None
+    for row, name in enumerate(names, start=1):
+        kinds = "sum", "mean", "last"
+        for axes, kind in zip(grid[row].subgridspec(1, 3).subplots(), kinds, strict=True):
+            _draw(axes, runs, "env_steps", f"{{}}_info/{name}/{kind}")
+            axes.set_title(f"{as_text(name)}: {kind}", fontsize=10)
+    legend: list[tuple[Any, object]] = list(zip(lines, histories, strict=True))
+    save_picture(picture, legend + [(rule, "controller") for rule in rules[:1]], output)
+
+
+def _draw(axes: Any, runs: list[Figures], x: str, pattern: str) -> tuple[list[Any], list[Any]]:
+    """`pattern` is a figure's name, with {} for its source. Returns the runs' and rules' lines."""
+    lines, rules = [], []
+    for number, run in enumerate(runs):
+        train, scores, controller = (
+            [row.get(pattern.replace("{}", source, 1)) for row in run]
+            for source in ("train", "eval", "controller")
+        )
+        where, colour = [row[x] for row in run], f"C{number}"
+        lines += axes.plot(where, scores, color=colour, drawstyle="steps-post", linewidth=2)
+        axes.plot(where, train, color=colour, alpha=0.3)
+        if controller and controller[-1] is not None:
+            rules.append(axes.axhline(controller[-1], color=colour, **CONTROLLER_STYLE))
+    axes.set_xlabel(AXES[x])
+    return lines, rules

@@ -44,12 +44,20 @@ def describe(status: Status, run: str) -> RenderableType:
         "Speed": f"{status.steps_per_second:,.0f} steps/s, "
         f"{status.updates_per_second:,.1f} updates/s",
         "Return": f"training {figure(status.train_return)}, "
-        f"evaluation {figure(status.eval_return)}, best {status.score()}",
+        f"evaluation {figure(status.eval_return)}, best {status.score()}{_other_returns(status)}",
         "Replay": f"{status.replay_size:,} steps in {decimal(status.replay_bytes)}, "
         f"{figure(status.samples_per_insert, '.3g')} samples per insert",
         "Messages": f"{status.queue_length} queued, {status.rejected_messages} refused, "
-        f"{status.duplicate_messages} repeated, {status.lost_messages} lost",
+        f"{status.duplicate_messages} repeated, {status.lost_messages} lost, "
+        f"{status.stale_messages} stale",
+        "Policy lag": f"{figure(status.weight_lag, ',.1f')} updates",
     }
+    for heading, info in ("Training", status.train_info), ("Evaluation", status.eval_info):
+        if info:
+            lines[f"{heading} info"] = "\n".join(
+                f"{name}: " + ", ".join(f"{kind} {figure(value)}" for kind, value in kinds.items())
+                for name, kinds in info.items()
+            )
     if status.state == "running":
         waits = f"learner {status.learner_waiting:.0%}, actors {status.actors_waiting:.0%}"
         lines |= {"Waiting": f"{waits} of the time", "Verdict": ADVICE[status.bottleneck]}
@@ -58,6 +66,11 @@ def describe(status: Status, run: str) -> RenderableType:
     for line in lines.items():
         summary.add_row(*line)
     return Group(summary, "", _fleet_table(status.fleet)) if status.fleet else summary
+
+
+def _other_returns(status: Status) -> str:
+    others = {"final": status.final_return, "controller": status.controller_return}
+    return "".join(f", {name} {figure(v)}" for name, v in others.items() if v is not None)
 
 
 def _fleet_table(actors: list[ActorStatus]) -> Table:

@@ -15,7 +15,7 @@ from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent, Context
-from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.validation import parse_config
 
 __all__ = ["Policy", "load_policy"]
@@ -47,20 +47,23 @@ class Policy:
         return make_env(self._agent.config.env)
 
 
-def load_policy(run_dir: str | PathLike[str], env_kwargs: dict[str, Any] | None = None) -> Policy:
-    """The best policy of the run in `run_dir`, for its env or for one with other arguments."""
+def load_policy(
+    run_dir: str | PathLike[str],
+    env_kwargs: dict[str, Any] | None = None,
+    weights: WhichWeights = "best",
+) -> Policy:
+    """A saved policy of the run in `run_dir`, for its env or for one with other arguments."""
     changes = {"env": {"kwargs": env_kwargs}} if env_kwargs else {}
-    return Policy(load_agent(RunFolder(Path(run_dir)), changes))
+    return Policy(load_agent(RunFolder(Path(run_dir)).policy(weights), changes))
 
 
-def load_agent(folder: RunFolder, changes: Tables) -> Agent[Any]:
+def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
     """`changes` lie over the run's settings, to try its policy on a larger team, say."""
-    saved = folder.best_policy()
     config = parse_config(merge(saved.config, changes))
     task = probe_task(config.env) if "env" in changes else TaskSpec.from_data(saved.task)
     agent = agent_class(config.agent.name)(config, task)
     try:
         load_weights(agent.policy, saved.state_dict)
     except BadMessage as error:
-        raise ConfigError(f"The policy in {folder.path} does not fit: {error}.") from None
+        raise ConfigError(f"The saved policy does not fit: {error}.") from None
     return agent

@@ -15,7 +15,7 @@ from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings
-from apex_mesh.common.base.tables import Tables, merge, nest, read_toml
+from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
 from apex_mesh.common.envs.make import BUILT_IN, with_files_read
 from apex_mesh.common.envs.probe import Findings, probe, probe_task
 from apex_mesh.common.envs.task import TaskSpec
@@ -42,6 +42,12 @@ from apex_mesh.learner.options import Request
 FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
 FREE_ON_RESUME = ("env.isolate",)
 """Exceptions to those: they change how envs are run, and not what they show."""
+MEASURED = (
+    *("actor.envs", "actor.segment", "replay.warmup", "agent.critic_hidden"),
+    *("evaluation.episodes", "evaluation.envs"),
+)
+PAIRED_SEED = 10**6
+"""With a controller, evaluations all play its episodes. `apex eval` starts far below."""
 Probe = Callable[[EnvSettings, bool], Findings]
 
 
@@ -93,7 +99,14 @@ def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
         asked = merge(nest("replay.max_samples_per_insert", 0), asked)
     found = found._replace(asked=asked)
     config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
+    if config.run.controller and config.evaluation.seed is None:
+        config = with_changes(config, nest("evaluation.seed", PAIRED_SEED))
     return _within_envs(config, found), task
+
+
+def measured_settings(found: Survey) -> list[str]:
+    slow = (profile := found.findings.profile) and profile.slow
+    return [key for key in MEASURED if slow and key not in flatten(found.asked)]
 
 
 def actors_of(config: Config[Any], local: bool) -> int:

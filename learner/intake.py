@@ -6,12 +6,14 @@ from collections import deque
 from apex_mesh.common.base.errors import diverged
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.curriculum import CurriculumTracker
+from apex_mesh.common.envs.tally import RECENT_EPISODES
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import BadMessage, NotFinite
 from apex_mesh.common.rl.rewards import count_rewards
 from apex_mesh.learner.job import Job
+from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.gradient_queue import GradientQueue
 from apex_mesh.replay.rate_limited import RateLimitedReplay
@@ -28,7 +30,12 @@ class Intake:
     """
 
     def __init__(
-        self, job: Job, broker: Broker, counters: Counters, serials: dict[str, int]
+        self,
+        job: Job,
+        broker: Broker,
+        counters: Counters,
+        serials: dict[str, int],
+        recent: RecentEpisodes,
     ) -> None:
         self._config, self._layout, self._counters = job.config, job.spec.layout, counters
         self.store: Store = GradientQueue(job.config.learner.max_lag)
@@ -42,10 +49,11 @@ class Intake:
         self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0
         self.has_begun = False
         """Whether any message for this run has come, even a faulty one."""
-        self.recent_returns: deque[float] = deque(maxlen=100)
+        self.recent_returns = deque(recent.returns, RECENT_EPISODES)
+        self.recent_tallies = deque(recent.tallies, RECENT_EPISODES)
         self.new_greedy_returns: deque[float] = deque(maxlen=100)
         """Of the envs that explore least. The publisher takes them out."""
-        self.recent_successes: deque[bool] = deque(maxlen=200)
+        self.recent_successes = deque(recent.successes, 200)
         self.weight_lags: dict[str, int] = {}
         """For each actor, how many updates old the weights of its latest message were."""
 
@@ -65,6 +73,13 @@ class Intake:
         counters.stale_messages = self.store.stale_messages
         counters.rejected_priorities = self.store.rejected_priorities
 
+    def recent_episodes(self) -> RecentEpisodes:
+        return RecentEpisodes(
+            returns=list(self.recent_returns),
+            successes=list(self.recent_successes),
+            tallies=list(self.recent_tallies),
+        )
+
     def _count_experience(self, message: Experience) -> None:
         counters, self._bad_gradients = self._counters, 0
         counters.env_steps += int(self._layout.transitions(message.rows["last"]).sum())
@@ -74,6 +89,7 @@ class Intake:
         counters.episodes += len(message.returns)
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
+        self.recent_tallies.extend(message.tallies)
         greedy = message.greedy_returns
         self.new_greedy_returns.extend(message.returns if greedy is None else greedy)
         self.recent_successes.extend(message.successes)

@@ -11,6 +11,8 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.errors import ConfigError, import_extra
 from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.envs.trial import try_evaluation_env
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.weights import load_weights
@@ -18,7 +20,7 @@ from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.spec import make_spec
-from apex_mesh.learner.configuration import Survey, configure, survey
+from apex_mesh.learner.configuration import Survey, configure, measured_settings, survey
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 
@@ -32,6 +34,10 @@ class Job:
     """With its first weights, on the CPU."""
     folder: RunFolder
     device: torch.device
+    asked: Tables
+    """The settings that the user gave."""
+    measured: list[str]
+    """The names of those that follow from timing the env."""
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -61,7 +67,9 @@ def make_job(found: Survey) -> Job:
     _check_sizes(config, agent.layout())
     if config.run.init_from and not folder.checkpoint_paths():
         _take_first_weights(agent, RunFolder(Path(config.run.init_from)))
-    return Job(config, agent, folder, device)
+    if config.evaluation.kwargs or config.run.controller:
+        try_evaluation_env(config, task)
+    return Job(config, agent, folder, device, found.asked, measured_settings(found))
 
 
 def _check_sizes(config: Config[Any], layout: Layout) -> None:

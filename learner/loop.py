@@ -1,5 +1,7 @@
 """The learning loop."""
 
+import logging
+import threading
 import time
 from contextlib import ExitStack, suppress
 
@@ -7,23 +9,29 @@ import tomli_w
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stop, Stopped, background
+from apex_mesh.common.base.tables import read_toml
 from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.protocol.status import State, Status
 from apex_mesh.common.runs.folder import write_atomically
+from apex_mesh.common.runs.records import read_summary
 from apex_mesh.learner import cuda
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
-from apex_mesh.learner.lease import Lease
+from apex_mesh.learner.lease import Lease, Values
+from apex_mesh.learner.limits import Limits
 from apex_mesh.learner.publishing.publisher import Publisher
 from apex_mesh.learner.reporting.reporter import Reporter
 from apex_mesh.learner.reporting.status import Monitor
 from apex_mesh.learner.saving.checkpoints import restore
+from apex_mesh.learner.saving.provenance import record_start
 from apex_mesh.learner.saving.saver import Saver
 from apex_mesh.learner.training.trainer import Trainer
 
+log = logging.getLogger(__name__)
+
 
 class Learner:
-    """Owns the five parts, their threads, the lease and the counter `train_seconds`.
+    """Owns the six parts, their threads, the lease and the counter `train_seconds`.
 
     The thread that calls `run` is the training thread, and it alone writes `counters`.
     """
@@ -33,29 +41,40 @@ class Learner:
         cuda.set_up(job.device)
         self.agent = job.agent.to(job.device)
         self.agent.start_learning()
-        counters, serials = restore(self.agent, job.folder)
-        self.counters = counters
+        saved = restore(self.agent, job.folder)
+        self.counters = counters = saved.counters
         self._clock_origin: float | None = None
+        self._periodic = threading.Lock()
 
-        self.intake = Intake(job, broker, counters, serials)
+        self.intake = Intake(job, broker, counters, saved.serials, saved.recent)
         self.trainer = Trainer(job, self.intake.store, counters)
         self.publisher = Publisher(job, broker, self.lease, counters, self.intake)
-        self.saver = Saver(job, counters, self.intake.store, serials)
+        self.saver = Saver(job, counters, self.intake)
+        self.limits = Limits(job, self.lease, counters)
         monitor = Monitor(job, counters, self.intake, self.trainer, self.publisher)
         self.reporter = Reporter(job, broker, self.lease, monitor)
 
     def run(self) -> Status:
         """Train until a stop condition holds or the process is signalled."""
+        if summary := self._earlier_finish():
+            log.info("This run has finished already. To train on, give it a higher limit.")
+            self.lease.acquire({"status": summary.model_dump_json()}, self._stop)
+            self._release("finished", {})
+            return summary
         self.open()
         state: State = "failed"
+        has_finished = False
         try:
             with self._threads():
                 while not (self._stop.requested or self.finished()):
                     self.step()
                 self.trainer.finish()
-                self.reporter.look_at_fleet()
+                with self._periodic:
+                    self.reporter.look_at_fleet()
+                    if has_finished := self.finished():
+                        self._score_the_result()
             self._save_progress()
-            state = "finished" if self.finished() else "suspended"
+            state = "finished" if has_finished or self.finished() else "suspended"
         except Exception:
             with suppress(RunError):  # the first fault is the one to report
                 self._save_progress()
@@ -76,31 +95,57 @@ class Learner:
 
     def _periodic_tasks(self) -> None:
         """With prefetching they have a thread, so that the device never waits for them."""
-        self.reporter.step(scored=self.publisher.step(self.reporter.latest))
-        if self.saver.step():
-            self.publisher.save_policy()
-            self.reporter.summarise("running")
+        with self._periodic:
+            scored = self.publisher.step(self.reporter.latest)
+            if status := self.reporter.step(scored):
+                self.limits.follow(status, self._closing_needs(status))
+            if self.saver.step():
+                self.publisher.save_both_policies()
+                self.reporter.summarise("running")
 
     def open(self) -> None:
-        values, job = self.publisher.opening(), self._job
+        values, job = self.publisher.opening() | self.limits.allowance(), self._job
         if not (self.counters.env_steps and self._broker.signals().plan == job.spec.id):
             values["experience"] = ""  # what waits there is some other run's
         self.lease.acquire(values, self._stop)
-        write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
         self.reporter.open(self.counters)
+        write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
         self.intake.store.stats()  # builds the replay while the actors start, before any thread
+        record_start(job, resumed=self.counters.env_steps > 0)
 
     def finished(self) -> bool:
-        limits, counters = self._job.config.stop, self.counters
-        return self.publisher.selection.reached_target or any(
-            limit is not None and value >= limit
-            for value, limit in (
-                (counters.train_seconds, limits.max_seconds),
-                (counters.env_steps, limits.max_steps),
-                (counters.episodes, limits.max_episodes),
-                (counters.updates, limits.max_updates),
-            )
-        )
+        return self.publisher.selection.reached_target or self.limits.reached()
+
+    def _earlier_finish(self) -> Status | None:
+        """The summary of a run that finished, unless this start asks for more or other scores."""
+        folder, summary = self._job.folder, read_summary(self._job.folder.summary)
+        if not (summary and summary.state == "finished" and self.counters.env_steps):
+            return None
+        controller = read_toml(folder.config)["run"].get("controller")
+        if self.publisher.selection.frozen or controller != self._job.config.run.controller:
+            return None
+        return summary if self.limits.were_met_by(summary) else None
+
+    def _can_be_scored(self, status: Status) -> bool:
+        """A run too short for any evaluation spends no steps on one at its end either."""
+        config = self._job.config
+        due = status.updates >= config.evaluation.every or config.run.controller is not None
+        return bool(status.fleet and status.env_steps) and due
+
+    def _closing_needs(self, status: Status) -> float:
+        count = 1 if self._job.config.env.isolate else 2
+        seconds = count * self.publisher.evaluations.expected_seconds(status)
+        return seconds * self._can_be_scored(status)
+
+    def _score_the_result(self) -> None:
+        def wait() -> bool:
+            self._stop.sleep(0.005)
+            self.intake.count()
+            self.reporter.step(scored=False)
+            return not self._stop.requested
+
+        if self._can_be_scored(status := self.reporter.status("running")):
+            self.publisher.close(status, self.limits.closing_seconds(), wait)
 
     def save(self) -> None:
         """Save now. No other thread may be running the periodic tasks."""
@@ -128,10 +173,19 @@ class Learner:
             self.save()
 
     def _close(self, state: State) -> Status:
-        status, values = self.reporter.close(state)
-        values["evaluation:version"] = ""
+        status = self.reporter.status(state)
+        try:
+            self.reporter.close(status)
+        except RunError:
+            status, state = status.model_copy(update={"state": "failed"}), "failed"
+            raise
+        finally:
+            self._release(state, self.reporter.values(status))
+        return status
+
+    def _release(self, state: State, values: Values) -> None:
+        values = values | {"evaluation:version": "", "closing": ""}
         if state == "finished":
             values |= {"finished": self.lease.id, "experience": ""}
         with suppress(Stopped):  # Redis is away, and the lease will lapse by itself
             self.lease.release(values)
-        return status

@@ -18,6 +18,7 @@ FLAGS = {
     "seed": "run.seed",
     "device": "run.device",
     "init_from": "run.init_from",
+    "controller": "run.controller",
     "envs": "run.envs",
     "actors": "run.actors",
     "tensorboard": "learner.tensorboard",
@@ -107,6 +108,9 @@ def request_options(*options: Callable[[Command], Command]) -> Callable[[Command
     return add
 
 
+controller_option = option(
+    "--controller", metavar="MODULE:NAME", help="Score your present rule on the same episodes."
+)
 training_options = (
     *task_options,
     option("--seed", type=int, help="The random seed (0)."),
@@ -117,8 +121,9 @@ training_options = (
     ),
     option("--device", help="cpu, cuda or cuda:N (CUDA when present)."),
     option("--init-from", metavar="RUN_DIR", help="Start from this run's best policy."),
+    controller_option,
     option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
-    option("--target-return", type=float, help="Finish when an evaluation reaches this."),
+    option("--target-return", type=float, help="Finish when fresh episodes confirm this."),
     option("--max-seconds", type=float, help="Finish after this much training time."),
     option("--max-steps", type=int, help="Finish after this many env steps."),
     option("--max-episodes", type=int, help="Finish after this many episodes."),

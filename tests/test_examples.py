@@ -60,3 +60,19 @@ def test_the_junction_trains_in_workers_and_is_scored(commands, as_written):
     ) * 3
     policy = load_policy(commands.folder / "runs/junction")
     assert policy.act(np.zeros(21, np.float32)) in range(4)
+
+
+def test_the_buildings_policy_beats_its_thermostat_in_a_year_it_never_saw(commands, as_written):
+    train, score, plot = as_written("building.py")
+    commands.run(*train, "--max-steps=30000")
+    assert "The policy is better." in commands.run(*score)
+    assert "Wrote curves.png" in commands.run(*plot)
+
+
+@pytest.mark.long
+def test_the_power_grid_trains_and_is_scored_beside_doing_nothing(commands, as_written):
+    pytest.importorskip("grid2op")
+    train, score = as_written("power_grid.py")
+    commands.run(*train, "--envs=2", "--max-steps=300")
+    assert read_summary(commands.folder / "runs/grid")["updates"] > 0
+    assert "Policy minus controller" in commands.run(*score, "--episodes=1")

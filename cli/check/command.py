@@ -30,6 +30,7 @@ class Report(BaseModel):
     isolated: bool
     steps: int
     episodes: int
+    mean_episode_steps: float | None
     steps_per_second: float
     reward_range: tuple[float, float] | None
     faults: list[str]
@@ -43,7 +44,7 @@ class Report(BaseModel):
 
     def lines(self) -> list[str]:
         rewards = "{:.4g} to {:.4g}".format(*self.reward_range) if self.reward_range else "none"
-        length = self.episodes and f"of mean length {self.steps / self.episodes:,.0f}"
+        length = self.episodes and f"of mean length {self.mean_episode_steps:,.0f}"
         rows: dict[str, Any] = {
             "Observations": self.observation_space,
             "Actions": self.action_space + ", masked" * self.masked,
@@ -92,6 +93,7 @@ def check_env(request: Request, steps: int) -> Report:
         isolated=bool(config.env.isolate),
         steps=trial.steps,
         episodes=trial.episodes,
+        mean_episode_steps=trial.ended_steps / trial.episodes if trial.episodes else None,
         steps_per_second=trial.steps / max(trial.seconds, 1e-9),
         reward_range=(min(trial.rewards), max(trial.rewards)) if trial.rewards else None,
         faults=list(trial.faults.values()),

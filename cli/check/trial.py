@@ -23,6 +23,8 @@ class Trial:
     seconds: float = 0.0
     """Spent in the env."""
     episodes: int = 0
+    ended_steps: int = 0
+    """The steps of those episodes, without the one under way."""
     rewards: list[float] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)
     """The first of each kind."""
@@ -59,7 +61,7 @@ def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -
             started = time.perf_counter()
             observation, info = env.reset()
             trial.seconds += time.perf_counter() - started
-            trial.episodes += 1
+            trial.episodes, trial.ended_steps = trial.episodes + 1, trial.steps
             mask = _look(task, trial, observation, info, over=False)
 
 

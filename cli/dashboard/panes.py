@@ -12,6 +12,7 @@ from apex_mesh.common.protocol.wire import Array
 
 Pane = dict[str, Any]
 WIDTH, HEIGHT = 380, 250
+SOURCES = {"train": "training", "eval": "evaluation", "controller": "controller"}
 
 
 class Plot(NamedTuple):
@@ -34,8 +35,16 @@ def plots_for(history: History) -> list[Plot]:
         Plot("Success", {"train_success": "training", "eval_success": "evaluation"}),
         Plot("Levels passed", {"levels_passed": "levels"}),
     )
+
+    def by_source(title: str, ending: str) -> Plot:
+        lines = {f"{source}_{ending}": label for source, label in SOURCES.items()}
+        if (controller := f"controller_{ending}") not in history.series:
+            del lines[controller]
+        return Plot(title, lines, from_zero=False)
+
+    numbers = dict.fromkeys([*under("train_info/").values(), *under("eval_info/").values()])
     return [
-        Plot("Return", {"train_return": "training", "eval_return": "evaluation"}, from_zero=False),
+        by_source("Return", "return"),
         Plot("Loss", {"agent/loss": "loss"}),
         Plot("Memory", {"replay_size": "transitions", "replay_bytes": "bytes"}, "replay_bytes"),
         Plot("Return per actor", actors, from_zero=False),
@@ -46,6 +55,7 @@ def plots_for(history: History) -> list[Plot]:
         ),
         Plot("Weight lag, in updates", {"weight_lag": "lag"}),
         *(plot for plot in optional if plot.lines.keys() & history.series.keys()),
+        *(by_source(": ".join(number.rsplit("/", 1)), f"info/{number}") for number in numbers),
         *(
             Plot(label.replace("_", " ").capitalize(), {name: label})
             for name, label in under("agent/").items()
@@ -58,6 +68,8 @@ def plot_pane(plot: Plot, history: History) -> Pane:
     seconds, traces = history.series["train_seconds"], []
     for name, label in plot.lines.items():
         values = history.series.get(name, np.full_like(seconds, np.nan))
+        if name.startswith("controller_"):  # it is scored once, and drawn as a level
+            values = np.full_like(seconds, values[-1])
         known = np.isfinite(values) & np.isfinite(seconds)
         trace = {"type": "scatter", "mode": "lines", "name": html.escape(label)}
         axis = {"yaxis": "y2", "line": {"dash": "dot"}} if name == plot.right else {}

@@ -7,7 +7,7 @@ from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.make import make_drawing_env
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import RunSpec
+from apex_mesh.common.protocol.messages import RunSpec, Weights
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.runs.spec import build_agent, load_published, trusted_config
 
@@ -32,7 +32,7 @@ class Player:
     def next_frame(self) -> Array:
         """Play on at the env's own speed, or up to the end of the episode."""
         if self._downloads.due() and (blob := self._broker.get("params")):
-            load_published(self._agent, blob, self._spec)
+            load_published(self._agent, Weights, blob, self._spec)
         if self._over:
             (self._observation, self._info), self._reward = self._env.reset(), 0.0
             self._policy.reset()

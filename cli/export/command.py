@@ -25,7 +25,7 @@ from apex_mesh.common.policy import Policy, load_agent
 from apex_mesh.common.protocol.layout import Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.runs.folder import RunFolder, write_atomically
+from apex_mesh.common.runs.folder import RunFolder, WhichWeights, write_atomically
 
 CHECKED_STEPS = 200
 Runner = Callable[[Arrays], list[Array]]
@@ -54,11 +54,13 @@ def write_onnx(program: ExportedProgram, agent: Agent[Any], path: Path) -> Runne
 FORMATS = {".pt2": write_pt2, ".onnx": write_onnx}
 
 
-def export_policy(run_dir: Path, output: Path, changes: Tables) -> str:
+def export_policy(
+    run_dir: Path, output: Path, changes: Tables, weights: WhichWeights = "best"
+) -> str:
     """Returns a description of the file. It is written only if it passes the check."""
     if (suffix := output.suffix.lower()) not in FORMATS:
         raise ConfigError(f"The name {output.name!r} must end in {' or '.join(FORMATS)}.")
-    agent = load_agent(RunFolder(run_dir), changes)
+    agent = load_agent(RunFolder(run_dir).policy(weights), changes)
     columns = input_columns(agent)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporters' own deprecations

@@ -1,6 +1,7 @@
-"""Finds what users name as `module:name`: their own envs, networks and agents."""
+"""Finds what users name as `module:name`: their own envs, networks, agents and controllers."""
 
 import importlib
+import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from apex_mesh.common.base.errors import ConfigError, unknown
 
 T = TypeVar("T")
+NAMING_CODE = ("env", "id"), ("agent", "name"), ("network", "custom"), ("run", "controller")
 
 
 def module_of(name: str) -> str | None:
@@ -19,18 +21,22 @@ def modules_named(tables: dict[str, Any]) -> list[str]:
     """The users' modules that these settings would import. They need not be checked yet."""
     names = (
         str(tables[section].get(key))
-        for section, key in (("env", "id"), ("agent", "name"), ("network", "custom"))
+        for section, key in NAMING_CODE
         if isinstance(tables.get(section), dict)
     )
     return sorted({module for name in names if (module := module_of(name)) is not None})
+
+
+def search_working_directory() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
 
 
 def import_module(name: str) -> ModuleType:
     """Import a user's module, which may lie in the working directory."""
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise ConfigError(f"{name!r} is not a module name. For envs/maze.py, write envs.maze.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    search_working_directory()
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -49,3 +55,27 @@ def find_class(name: str, base: type[T]) -> type[T]:
     if attribute not in classes:
         raise unknown(f"subclass of {base.__name__} in {module},", attribute, classes)
     return classes[attribute]
+
+
+def is_own_callable(value: object, module: ModuleType) -> bool:
+    """Names and arguments can come from Redis, and a module may have imported `Popen`."""
+    home = str(getattr(value, "__module__", ""))
+    return callable(value) and home.partition(".")[0] == module.__name__.partition(".")[0]
+
+
+def import_name(value: object, homes: list[str]) -> str:
+    """`module:name` for a class or a function. The folder to import it from joins `homes`."""
+    module = inspect.getmodule(value)
+    file, name = getattr(module, "__file__", None), getattr(value, "__name__", "")
+    if not (module and file and getattr(module, name, None) is value):
+        raise ConfigError(
+            f"Actors are other processes, and cannot import {value!r}. Define it at the top level "
+            "of a .py file (in a notebook, with %%writefile), and import it from there."
+        )
+    module_name = module.__spec__.name if module.__spec__ else Path(file).stem
+    if not module_name.rpartition(".")[2].isidentifier():
+        raise ConfigError(f"Actors import {Path(file).name}, so name it as a Python module.")
+    depth = module_name.count(".") + hasattr(module, "__path__")
+    if (home := str(Path(file).absolute().parents[depth])) not in homes:
+        homes.append(home)
+    return f"{module_name}:{name}"

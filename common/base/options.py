@@ -1,8 +1,10 @@
 """Command-line options that several commands share. This module imports nothing slow."""
 
 import functools
+import json
 import os
 import shlex
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +14,7 @@ import click
 from apex_mesh.common.base.errors import ConfigError
 
 Command = Callable[..., Any]
+COMMAND_VARIABLE = "_APEX_MESH_COMMAND"
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
@@ -72,7 +75,7 @@ import_option = option(
     multiple=True,
     type=Words(),
     metavar="MODULE",
-    help="A module with the run's env, network or agent. Repeatable.",
+    help="A module with the run's env, network, agent or controller. Repeatable.",
 )
 
 
@@ -121,6 +124,11 @@ def redis_options(command: Command) -> Command:
         ),
         run_option,
     )
+
+
+def with_own_command(environment: dict[str, str]) -> dict[str, str]:
+    """For a child, which records the command that the user typed and not its own."""
+    return {COMMAND_VARIABLE: json.dumps(sys.orig_argv)} | environment
 
 
 MOST_ENVS = 4096

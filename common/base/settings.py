@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from apex_mesh.common.base.options import MOST_ENVS
+from apex_mesh.common.base.tables import merge
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -51,11 +52,13 @@ class RunSettings(Section):
     """The most copies of the env under `apex train`, evaluation included. Unset, it is chosen."""
     actors: PositiveInt | None = None
     """Actor processes under `apex train`. Unset, slow envs get one and others up to four."""
+    controller: str | None = None
+    """`module:name` of your present rule, which is scored on the evaluations' episodes."""
 
 
 class StopSettings(Section):
     target_return: float | None = None
-    """Finish when an evaluation's mean return reaches this."""
+    """Finish when an evaluation's mean return reaches this, and fresh episodes confirm it."""
     max_seconds: PositiveFloat | None = None
     """Finish after this much training time."""
     max_steps: PositiveInt | None = None
@@ -221,6 +224,8 @@ class EvaluationSettings(Section):
     """Evaluation's largest share of one actor's time or, with `env.isolate`, of the env steps."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     """Play the same episodes each time, those of `apex eval --seed`. Unset, they are fresh."""
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments that override `env.kwargs` in evaluations and `apex eval`, for held-out cases."""
 
 
 class CurriculumSettings(Section):
@@ -249,6 +254,11 @@ class Config(Section, Generic[AgentSettingsT]):
     learner: LearnerSettings = LearnerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     curriculum: CurriculumSettings = CurriculumSettings()
+
+    @property
+    def evaluation_env(self) -> EnvSettings:
+        kwargs = merge(self.env.kwargs, self.evaluation.kwargs)
+        return self.env.model_copy(update={"kwargs": kwargs})
 
     def to_tables(self) -> dict[str, Any]:
         """The settings as plain data, in the shape of a TOML file."""

@@ -53,6 +53,17 @@ def nest(dotted_key: str, value: Any) -> Tables:
     return {name: nest(rest, value) if rest else value}
 
 
+def flatten(tables: Tables) -> dict[str, Any]:
+    """`{"replay": {"alpha": 0.5}}` as `{"replay.alpha": 0.5}`."""
+    flat: dict[str, Any] = {}
+    for name, value in tables.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
 def merge(*layers: Tables) -> Tables:
     """Lay tables over each other, key by key. Later layers win."""
     merged: Tables = {}

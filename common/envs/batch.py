@@ -10,8 +10,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
-from apex_mesh.common.envs.interface import SUCCESS, EnvBatch
+from apex_mesh.common.envs.controller import Controlled
+from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values, make_env
+from apex_mesh.common.envs.tally import SUCCESS, add_step
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.protocol.wire import Array, Arrays
 
@@ -44,6 +46,8 @@ class LoopBatch(EnvBatch):
             else:
                 answer = five_values(env.step(moves[index]))
                 observation, step["reward"][index], terminal, timeout, info = answer
+                if info:
+                    add_step(self.tallies[index], info)
                 if terminal or timeout:
                     step["last"][index], step["terminal"][index] = True, terminal
                     self.successes[index] = bool(info[SUCCESS]) if SUCCESS in info else None
@@ -52,6 +56,7 @@ class LoopBatch(EnvBatch):
         return step
 
     def _reset(self, index: int, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        self.tallies[index] = {}
         if (level := self.levels[index]) is not None:
             arguments["options"] = {"level": level}
         return self._envs[index].reset(**arguments)
@@ -67,7 +72,7 @@ class NativeBatch(EnvBatch):
     def __init__(self, envs: VectorEnv[Any, Any, Any], task: TaskSpec) -> None:
         super().__init__(envs.num_envs)
         self._envs, self._task = envs, task
-        self._ended = np.ones(self.size, bool)
+        self._ended, self._has_numbers = np.ones(self.size, bool), False
         self.levels = getattr(envs, "next_levels", self.levels)
 
     def reset(self, seed: int) -> Arrays:
@@ -84,6 +89,8 @@ class NativeBatch(EnvBatch):
         first, self._ended = self._ended, np.logical_or(terminal, timeout)
         if SUCCESS in info:
             self.successes = info[SUCCESS].astype(bool).tolist()
+        if (numbers := _numbers_in(info)) or self._has_numbers:
+            self._tally(numbers, first)
         return {
             "obs": observations.astype(self._task.observation.dtype),
             "reward": rewards.astype(np.float32),
@@ -92,13 +99,40 @@ class NativeBatch(EnvBatch):
             "terminal": terminal.astype(bool),
         } | ({MASK: info[MASK]} if self._task.masked else {})
 
+    def _tally(self, numbers: Arrays, first: Array) -> None:
+        self._has_numbers = True
+        for index, starts in enumerate(first.tolist()):
+            if starts:
+                self.tallies[index] = {}
+            else:
+                add_step(self.tallies[index], {name: row[index] for name, row in numbers.items()})
+
     def close(self) -> None:
         self._envs.close()
 
 
-def local_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
-    """Envs in this very process."""
-    spec = find_env(settings.id)
+def _numbers_in(info: dict[Any, Any]) -> Arrays:
+    """From a vector env's info. They are NaN for an env that `info["_name"]` leaves out."""
+    return {
+        name: np.where(info.get(f"_{name}", True), values, np.nan)
+        for name, values in info.items()
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
+        if name != SUCCESS and not str(name).startswith("_")
+    }
+
+
+def local_batch(
+    settings: EnvSettings,
+    task: TaskSpec,
+    size: int,
+    controller: str | None = None,
+    paired: bool = False,
+) -> EnvBatch:
+    """Envs in this very process. With a `controller`, that acts and their actions are ignored.
+
+    `paired` envs play the episodes that a controller's would, which no vectorised form does.
+    """
+    spec = None if controller or paired else find_env(settings.id)
     if isinstance(spec, EnvSpec) and shows_atari_frames(spec, settings):
         return AtariBatch(spec, settings, size, task.actions.for_envs)
     if isinstance(spec, EnvSpec) and (native := _native(spec, settings, task, size)):
@@ -110,7 +144,7 @@ def local_batch(settings: EnvSettings, task: TaskSpec, size: int) -> EnvBatch:
             f"{settings.id} has the spaces {own} here, but the run was made with "
             f"{task.observation_space, task.action_space}. Is it the same version of the env?"
         )
-    return LoopBatch(envs, task)
+    return LoopBatch([Controlled(env, controller) if controller else env for env in envs], task)
 
 
 def _native(

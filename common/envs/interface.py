@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from apex_mesh.common.envs.tally import Tally
 from apex_mesh.common.protocol.wire import Array, Arrays
-
-SUCCESS = "is_success"
 
 
 class EnvBatch(ABC):
@@ -16,6 +15,8 @@ class EnvBatch(ABC):
         """Read at each env's reset. None is the full task."""
         self.successes: list[bool | None] = [None] * size
         """In a last row, what the env said in `info["is_success"]`."""
+        self.tallies: list[Tally] = [{} for _ in range(size)]
+        """Of each env's episode up to its newest row. A reset starts a new one."""
 
     @abstractmethod
     def reset(self, seed: int) -> Arrays: ...

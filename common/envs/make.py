@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import ValidationError
 
 from apex_mesh.common.base.errors import ConfigError, import_extra, unknown
-from apex_mesh.common.base.modules import import_module, module_of
+from apex_mesh.common.base.modules import import_module, is_own_callable, module_of
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import is_atari, make_atari
 
@@ -57,11 +57,8 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
 
 
 def _may_call(value: object, module: ModuleType) -> bool:
-    """Names and arguments can come from Redis, and a module may have imported `Popen`."""
-    if isinstance(value, type) and issubclass(value, gym.Env):
-        return True
-    home = str(getattr(value, "__module__", ""))
-    return callable(value) and home.partition(".")[0] == module.__name__.partition(".")[0]
+    is_env = isinstance(value, type) and issubclass(value, gym.Env)
+    return is_env or is_own_callable(value, module)
 
 
 def _register_family(env_id: str) -> None:

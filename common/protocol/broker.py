@@ -25,6 +25,9 @@ Key = Literal[
     "params:version",
     "learner",
     "finished",
+    "closing",
+    "allowance:steps",
+    "allowance:episodes",
     "status",
     "history",
     "evaluation",
@@ -56,6 +59,9 @@ class Signals:
     weights: str | None
     evaluation: str | None
     finished: str | None
+    closing: str | None
+    steps_left: str | None
+    episodes_left: str | None
     queue_length: int
 
 
@@ -135,6 +141,9 @@ class Broker:
             "params:version",
             "evaluation:version",
             "finished",
+            "closing",
+            "allowance:steps",
+            "allowance:episodes",
         ]
 
         def read(client: redis.Redis) -> list[Any]:

@@ -95,5 +95,6 @@ def collect_score(broker: Broker, version: str, episodes: int) -> Score | None:
         returns=[value for part in parts for value in part.returns],
         steps=[value for part in parts for value in part.steps],
         successes=[value for part in parts for value in part.successes or [False] * said],
+        tallies=[tally for part in parts for tally in part.tallies],
         seconds=sum(part.seconds for part in parts),
     )

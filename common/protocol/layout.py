@@ -113,7 +113,7 @@ class Layout(BaseModel, frozen=True, populate_by_name=True):
     def message_bytes(self) -> int:
         """A bound on one message before compression, with room for priorities and episodes."""
         gradients = sum(column.nbytes for column in self.gradients.values())
-        return self.envs * (self.segment_bytes + 32 * self.segment_rows) + gradients + 2**16
+        return self.envs * (self.segment_bytes + 32 * self.segment_rows) + gradients + 2**20
 
     def transitions(self, last: Array) -> Array:
         """The env steps that each segment adds, from its `last` flags [segments, rows]."""

@@ -3,7 +3,14 @@
 from typing import Annotated, Any, Self
 
 from numpy import ndarray
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.status import ActorStats
@@ -11,6 +18,8 @@ from apex_mesh.common.protocol.wire import Message
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 ArrayFields = dict[str, ndarray]  # pydantic takes only the bare class
+Tallies = list[dict[str, tuple[float, PositiveInt, float]]]
+"""For each episode and number in `info`: its sum, the steps that had it, and its last value."""
 
 
 class RunSpec(Message):
@@ -41,6 +50,15 @@ class Weights(Message):
     state_dict: ArrayFields
 
 
+class Pinned(Weights):
+    """Weights that are open for evaluation, under a version of their own, and how to play them."""
+
+    fresh: bool = False
+    """Whether to play new episodes even though the run has an `evaluation.seed`."""
+    controller: bool = False
+    """Whether the run's controller is to play instead."""
+
+
 class Experience(Message):
     """Whichever segments of an actor's envs were ready, and the episodes that have ended."""
 
@@ -63,6 +81,8 @@ class Experience(Message):
     """Whether they succeeded, where the env says."""
     results: dict[str, list[bool]] = Field(default_factory=dict)
     """The same by level, for those that count for the curriculum."""
+    tallies: Tallies = Field(default_factory=list)
+    """Of those episodes, or of the last 100."""
 
 
 class Score(Message):
@@ -72,6 +92,7 @@ class Score(Message):
     returns: Annotated[list[float], Field(min_length=1)]
     steps: list[NonNegativeInt] = Field(default_factory=list)
     successes: list[bool] = Field(default_factory=list)
+    tallies: Tallies = Field(default_factory=list)
     seconds: NonNegativeFloat
 
 

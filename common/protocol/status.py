@@ -5,7 +5,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 State = Literal["running", "finished", "suspended", "failed"]
-ScoreSource = Literal["evaluation", "training"]
+ScoreSource = Literal["evaluation", "selection", "training"]
+"""Fresh episodes, those that chose the weights and so flatter them, or recent training ones."""
+InfoFigures = dict[str, dict[str, float]]
 Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
 
 
@@ -40,6 +42,8 @@ class ActorStats(BaseModel):
     """The share of recent time spent waiting for the learner."""
     mean_return: float | None
     hung: bool = False
+    idle: bool = False
+    """Whether it has stopped training for want of an allowance."""
     rejected_weights: int = 0
 
 
@@ -69,6 +73,12 @@ class Status(Counters):
     eval_return: float | None
     best_return: float | None
     score_source: ScoreSource | None = None
+    best_interval: list[float] | None = None
+    final_return: float | None = None
+    controller_return: float | None = None
+    train_info: InfoFigures = {}
+    eval_info: InfoFigures = {}
+    controller_info: InfoFigures = {}
     seconds_left: float | None = None
     train_success: float | None = None
     eval_success: float | None = None
@@ -88,11 +98,15 @@ class Status(Counters):
         del own["format"]
         if self.levels:
             own["levels_passed"] = len(self.passed_levels)
+        for field in "train_info", "eval_info", "controller_info":
+            for name, figures in getattr(self, field).items():
+                own |= {f"{field}/{name}/{kind}": value for kind, value in figures.items()}
         return own | {f"agent/{name}": value for name, value in self.agent_metrics.items()}
 
     def score(self) -> str:
-        """The saved policy's, with a label if no evaluation gave it."""
-        return figure(self.best_return) + " (training)" * (self.score_source == "training")
+        """The saved policy's, with a label unless fresh episodes gave it."""
+        labelled = self.score_source in ("selection", "training")
+        return figure(self.best_return) + f" ({self.score_source})" * labelled
 
     def headline(self) -> dict[str, str]:
         """The figures that show progress, formatted for people."""
@@ -109,6 +123,8 @@ class Status(Counters):
             "best": self.score(),
             "limit": self.bottleneck,
         }
+        if self.controller_return is not None:
+            figures["controller"] = figure(self.controller_return)
         if self.train_success is not None:
             figures["success"] = f"{self.train_success:.0%}"
         return figures | ({"level": self.levels[-1]} if self.levels else {})
@@ -116,3 +132,7 @@ class Status(Counters):
 
 def figure(value: float | None, style: str = ",.5g") -> str:
     return "-" if value is None else format(value, style)
+
+
+def span(interval: list[float] | None) -> str:
+    return "-" if interval is None else " to ".join(map(figure, interval))

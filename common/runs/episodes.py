@@ -7,6 +7,7 @@ import numpy as np
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.envs.tally import Tally
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.agent import Agent, Context
 
@@ -18,6 +19,7 @@ class Episodes(NamedTuple):
     steps: list[int]
     successes: list[bool]
     """Empty if the env never says. An episode that is cut off has failed."""
+    tallies: list[Tally]
 
 
 def play_episodes(
@@ -34,6 +36,7 @@ def play_episodes(
     context = Context(np.random.default_rng(seed))
     returns, steps = np.zeros(episodes), np.zeros(episodes, int)
     successes: list[bool | None] = [None] * episodes
+    tallies: list[Tally] = [{} for _ in range(episodes)]
     for done in range(0, episodes, envs.size):
         step, state = envs.reset(seed + done), agent.initial_state(envs.size)
         playing = np.arange(envs.size) < episodes - done
@@ -45,11 +48,15 @@ def play_episodes(
             steps[done + live] += 1
             for env in live[step["last"][live]].tolist():
                 playing[env], successes[done + env] = False, envs.successes[env]
+                tallies[done + env] = envs.tallies[env]
             if not playing.any():
                 break
+        for env in np.flatnonzero(playing).tolist():  # these were cut off
+            tallies[done + env] = envs.tallies[env]
     require_finite_returns(agent, returns)
     said = any(success is not None for success in successes)
-    return Episodes(returns.tolist(), steps.tolist(), list(map(bool, successes)) if said else [])
+    outcomes = list(map(bool, successes)) if said else []
+    return Episodes(returns.tolist(), steps.tolist(), outcomes, tallies)
 
 
 def require_finite_returns(agent: Agent[Any], returns: Array | float) -> None:

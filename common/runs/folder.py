@@ -1,19 +1,21 @@
 """A run folder's files, and how they are written and read."""
 
+import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import ConfigError, RunError, unknown
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import ScoreSource
 from apex_mesh.common.protocol.wire import BadMessage, Message
 
 MessageT = TypeVar("MessageT", bound=Message)
 MAX_FILE_BYTES = 16 * 2**30
+WhichWeights = Literal["best", "final"]
 
 
 class SavedPolicy(Message):
@@ -23,8 +25,14 @@ class SavedPolicy(Message):
     task: dict[str, Any]
     updates: int
     mean_return: float | None
-    """None while no episode has ended."""
-    score_source: ScoreSource = "evaluation"
+    """None while it has no score."""
+    score_source: ScoreSource = "selection"
+    interval: list[float] | None = None
+    confirmed: bool = False
+    """Whether those episodes confirmed a target."""
+    ranked_by: Literal["evaluation", "training"] = "evaluation"
+    rank_return: float | None = None
+    """The score that later weights have to beat. Unset, it is `mean_return`."""
     state_dict: ArrayFields
 
 
@@ -47,6 +55,14 @@ class RunFolder:
         return self.path / "summary.json"
 
     @property
+    def live_status(self) -> Path:
+        return self.path / ".status.json"
+
+    @property
+    def provenance(self) -> Path:
+        return self.path / "provenance.jsonl"
+
+    @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
 
@@ -63,6 +79,23 @@ class RunFolder:
         return self.checkpoints / "best.policy"
 
     @property
+    def final(self) -> Path:
+        return self.checkpoints / "final.policy"
+
+    @property
+    def lock(self) -> Path:
+        return self.checkpoints / ".lock"
+
+    @property
+    def has_a_learner(self) -> bool:
+        with suppress(OSError), self.lock.open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    @property
     def in_use(self) -> bool:
         return bool(self.checkpoint_paths()) or self.best.exists()
 
@@ -74,6 +107,19 @@ class RunFolder:
         if not self.best.is_file():
             raise ConfigError(f"{self.path} holds no saved policy: there is no {self.best}.")
         return read_file(SavedPolicy, self.best)
+
+    def policy(self, weights: WhichWeights) -> SavedPolicy:
+        if weights not in get_args(WhichWeights):
+            raise unknown("weights", str(weights), get_args(WhichWeights))
+        if weights == "final" and self.final.is_file():
+            return read_file(SavedPolicy, self.final)
+        best = self.best_policy()
+        if weights == "final":
+            raise ConfigError(
+                f"{self.path} holds no final weights: it has no checkpoint yet, or is from a "
+                "release that saved only the best. Train on, with a higher limit, to get them."
+            )
+        return best
 
 
 def read_file(kind: type[MessageT], path: Path) -> MessageT:
@@ -91,21 +137,30 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Whenever this fails or is killed, `path` holds the old content or the new, whole."""
+def write_atomically(path: Path, content: bytes, sync: bool = True) -> None:
+    """Whenever this fails or is killed, `path` holds the old content or the new, whole.
+
+    Without `sync` it does not wait for the disk, and that holds except after a power cut.
+    """
     draft = path.with_name(f".draft{path.suffix}")  # one thread writes each kind of file
     with writing(path):
         path.parent.mkdir(exist_ok=True)
         try:
             with draft.open("wb") as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)  # or a power cut could keep the later deletion of older files alone
-        finally:
-            os.close(folder)
+        if sync:  # or a power cut could keep the later deletion of older files alone
+            _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError, RunError
@@ -16,6 +16,8 @@ from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.validation import parse_config
+
+WeightsT = TypeVar("WeightsT", bound=Weights)
 
 
 def fetch_spec(broker: Broker) -> RunSpec | None:
@@ -43,10 +45,12 @@ def build_agent(spec: RunSpec, config: Config[Any]) -> Agent[Any]:
     return agent_class(config.agent.name)(config, TaskSpec.from_data(spec.task))
 
 
-def load_published(agent: Agent[Any], blob: bytes, spec: RunSpec | None = None) -> Weights:
+def load_published(
+    agent: Agent[Any], kind: type[WeightsT], blob: bytes, spec: RunSpec | None = None
+) -> WeightsT:
     """Load weights into `agent`, or raise `BadMessage` and load nothing."""
     size = sum(tensor.nbytes for tensor in agent.policy.state_dict().values())
-    weights = Weights.decode(blob, max_bytes=size + 2**20)
+    weights = kind.decode(blob, max_bytes=size + 2**20)
     if spec and weights.plan != spec.id:
         raise BadMessage("they belong to another task or other settings")
     load_weights(agent.policy, weights.state_dict)
@@ -54,18 +58,23 @@ def load_published(agent: Agent[Any], blob: bytes, spec: RunSpec | None = None) 
 
 
 def make_spec(agent: Agent[Any]) -> RunSpec:
-    """Leaves out what only the learner acts on, so changing that does not restart any env."""
+    """Leaves out what only the learner acts on, so changing that does not restart any env.
+
+    An actor of format 1 refuses a run with held-out arguments or a controller, as it should.
+    """
     tables = agent.config.to_tables()
     config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
     config["curriculum"] = {key: tables["curriculum"][key] for key in ("enabled", "review")}
     config["evaluation"] = {
         key: value
         for key, value in tables["evaluation"].items()
-        if key in ("episodes", "envs", "max_steps", "seed")
+        if key in ("episodes", "envs", "max_steps", "seed") or (key == "kwargs" and value)
     }
     fields = type(agent.settings).model_fields
     newer = {key: config["agent"].pop(key) for key in fields if NEWER in fields[key].metadata}
-    config["run"] = {"seed": agent.config.run.seed}
+    config["run"] = {
+        key: tables["run"][key] for key in ("seed", "controller") if key in tables["run"]
+    }
     draft = RunSpec(
         id="draft",
         config=config,

@@ -2,22 +2,25 @@
 
 import logging
 import time
+from math import ceil
 
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import OPENED, collect_score
-from apex_mesh.common.protocol.messages import Score, Weights
+from apex_mesh.common.protocol.messages import Pinned, Score, Weights
 from apex_mesh.common.protocol.status import Status
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.learner.job import Job
-from apex_mesh.learner.lease import Lease
+from apex_mesh.learner.lease import Lease, Values
 
 log = logging.getLogger(__name__)
 FREE_SECONDS = 10
 """A first evaluation of about this length need not wait for its share of the time."""
 PROMISING_SHARE = 0.5
 """Evaluation's share while the training returns meet the target, since a pass ends the run."""
+LONGEST_TO_MEAN = 1.5
+"""Episodes that are played side by side take as long as the longest."""
 
 
 def evaluation_steps(status: Status, settings: EvaluationSettings) -> float:
@@ -37,33 +40,61 @@ class Evaluations:
 
     def __init__(self, job: Job, broker: Broker, lease: Lease, first: Weights) -> None:
         self._broker, self._lease = broker, lease
-        self._settings = job.config.evaluation
-        self._is_affordable = self._has_steps if job.config.env.isolate else self._has_time
-        self._pinned: Weights | None = None
-        self._polls = Timer(0.02)
-        self._next_update, self._next_time = first.updates + self._settings.every, 0.0
-        self._spare_steps, self._steps_seen = 0.0, first.env_steps
-        self.latest: Score | None = None
+        self._config, self._settings = job.config, job.config.evaluation
+        self.is_affordable = self._has_steps if job.config.env.isolate else self._has_time
+        self.open_version: str | None = None
+        self._polls, self._opened = Timer(0.02), 0
+        self._next_time, self._spare_steps, self._steps_seen = 0.0, 0.0, first.env_steps
+        self._latest: Score | None = None
 
-    def step(
-        self, candidate: Weights, status: Status | None, promising: bool
-    ) -> tuple[Weights, Score] | None:
-        """Returns any weights whose score has just come in. `status` is the latest report."""
+    def earn(self, env_steps: int, promising: bool) -> None:
         share = max(self._settings.share, PROMISING_SHARE * promising)
-        self._spare_steps += share * (candidate.env_steps - self._steps_seen)
-        self._steps_seen = candidate.env_steps
-        if self._pinned is not None:
-            return self._collect(self._pinned) if self._polls.due() else None
-        if candidate.updates >= self._next_update and self._is_affordable(status):
-            self._pinned = candidate
-            self._lease.write(
-                {"evaluation": candidate.encode(), "evaluation:version": candidate.version}
-            )
-        return None
+        self._spare_steps += share * (env_steps - self._steps_seen)
+        self._steps_seen = env_steps
+
+    def open(self, weights: Weights, fresh: bool = False, controller: bool = False) -> None:
+        """It replaces one that is open."""
+        self._opened += 1
+        self.open_version = version = f"{weights.version}-{self._opened}"
+        own = {"version": version, "fresh": fresh, "controller": controller}
+        pinned = Pinned.model_validate(dict(weights) | own)
+        opened: Values = {"evaluation": pinned.encode(), "evaluation:version": version}
+        self._lease.write(dict.fromkeys(OPENED, "") | opened)
+
+    def collect(self) -> Score | None:
+        """The open one's score, if it is complete. That closes it, and so does a faulty score."""
+        if self.open_version is None or not self._polls.due():
+            return None
+        try:
+            score = collect_score(self._broker, self.open_version, self._settings.episodes)
+        except BadMessage as error:
+            log.warning("Refused an evaluation's score: %s.", error)
+            self.close()
+            return None
+        if score:
+            self.close()
+            self._latest = score
+            self._next_time = time.monotonic() + score.seconds * (1 / self._settings.share - 1)
+            self._spare_steps -= sum(score.steps)
+        return score
+
+    def close(self) -> None:
+        self.open_version = None
+        self._lease.write(dict.fromkeys(OPENED, ""))
+
+    def expected_seconds(self, status: Status) -> float:
+        """Of one that has all the copies to itself."""
+        latest = self._latest
+        if not self._config.env.isolate:
+            return latest.seconds if latest else 0.0
+        copies = max(1, sum(len(actor.exploration) for actor in status.fleet))
+        each = copies * status.train_seconds / max(1, status.episodes)
+        each = latest.seconds / len(latest.returns) if latest else each
+        return LONGEST_TO_MEAN * each * ceil(self._settings.episodes / copies)
 
     def _has_time(self, status: Status | None) -> bool:
         """For cheap envs, where an evaluation takes an actor away from training."""
-        if self.latest is None and status and status.fleet:
+        if self._latest is None and status and status.fleet:
             return first_is_affordable(status, self._settings)
         return time.monotonic() >= self._next_time
 
@@ -72,22 +103,6 @@ class Evaluations:
         if self._settings.share == 1 or status is None:
             return self._settings.share == 1
         # Where no episode ends, nothing else could give the run a score.
-        only_score = self.latest is None and not status.episodes
+        only_score = self._latest is None and not status.episodes
         budget = status.env_steps if only_score else self._spare_steps
         return 0 < evaluation_steps(status, self._settings) <= budget
-
-    def _collect(self, pinned: Weights) -> tuple[Weights, Score] | None:
-        score = None
-        try:
-            if not (score := collect_score(self._broker, pinned.version, self._settings.episodes)):
-                return None
-        except BadMessage as error:
-            log.warning("Refused an evaluation's score: %s.", error)
-        self._pinned = None
-        self._lease.write(dict.fromkeys(OPENED, ""))
-        if score is None:
-            return None
-        self.latest, self._next_update = score, pinned.updates + self._settings.every
-        self._next_time = time.monotonic() + score.seconds * (1 / self._settings.share - 1)
-        self._spare_steps -= sum(score.steps)
-        return pinned, score

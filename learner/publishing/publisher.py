@@ -1,5 +1,6 @@
 """What the learner hands to actors: the run's specification, and versions of the weights."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from apex_mesh.common.protocol.broker import Broker
@@ -12,7 +13,9 @@ from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
 from apex_mesh.learner.publishing.averaging import WeightAverage
+from apex_mesh.learner.publishing.candidates import Candidate
 from apex_mesh.learner.publishing.evaluations import Evaluations
+from apex_mesh.learner.publishing.judge import Judge
 from apex_mesh.learner.publishing.selection import Selection
 
 
@@ -39,6 +42,7 @@ class Publisher:
         settings = job.config.evaluation
         self._average = WeightAverage(settings.average, first, settings.average_share)
         self.evaluations, self.selection = Evaluations(job, broker, lease, first), Selection(job)
+        self.judge = Judge(job, self.evaluations, self.selection, counters.updates)
         self._next_save = 0.0
 
     def opening(self) -> Values:
@@ -46,9 +50,10 @@ class Publisher:
         return {
             "plan": self._job.spec.encode(),
             "plan:id": self._job.spec.id,
-            **_params(self.weights(self.copy(self._counters))),
+            **_params(self._average.weights),
             **dict.fromkeys(OPENED, ""),
             "status": "",
+            "closing": "",
         }
 
     def offer(self) -> None:
@@ -63,8 +68,7 @@ class Publisher:
             self._average.add(self.publish(self._offered))
             self._offered = None
         self._take_returns()
-        if scored := self.evaluations.step(self._average.weights, status, self.selection.promising):
-            self.selection.note_evaluation(scored[0], scored[1].returns)
+        scored = self.judge.step(self._average.weights, status)
         # A slow run's saved policy follows the newest weights, ever more rarely as the run ages.
         seconds = self._counters.train_seconds
         if scored or (
@@ -72,16 +76,32 @@ class Publisher:
         ):
             self._next_save = seconds + min(max(1, seconds / 50), 60)
             self.save_policy()
-        return scored is not None
+        return scored
 
     def save_policy(self) -> None:
         self.selection.save(self._average.weights, list(self._intake.recent_returns))
 
+    def save_both_policies(self) -> None:
+        self.save_policy()
+        newest, report = self._average.weights, self.judge.final
+        final = Candidate(newest.updates, newest.state_dict, None, "evaluation", report)
+        final.write(self._job, self._job.folder.final)
+
+    def close(self, status: Status, seconds: float, wait: Callable[[], bool]) -> None:
+        """Score the saved and the final weights. No other thread may be stepping."""
+        self._catch_up()
+        self.save_policy()
+        self._lease.write({"closing": "1"})
+        self.judge.close(self._average.weights, status, seconds, wait)
+
     def finish(self) -> None:
-        """Let the last updates count for the saved policy. No other thread may be stepping."""
+        """Let the last updates count for the saved policies. No other thread may be stepping."""
+        self._catch_up()
+        self.save_both_policies()
+
+    def _catch_up(self) -> None:
         self._average.add(self.weights(self.copy(self._counters)))
         self._take_returns()
-        self.save_policy()
 
     def copy(self, counters: Counters) -> PolicyCopy:
         return PolicyCopy(counters.model_copy(), Download(self._job.agent.policy.state_dict()))

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.probe import EnvProfile
 from apex_mesh.common.protocol.layout import Layout
-from apex_mesh.common.protocol.status import Status
+from apex_mesh.common.protocol.status import Status, figure, span
 from apex_mesh.common.runs.sizing import copies_per_actor
 from apex_mesh.learner.configuration import Survey, actors_of
 from apex_mesh.learner.job import Job
@@ -73,6 +73,15 @@ def announce_end(job: Job, status: Status) -> None:
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()
     effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"
     log.info("%s after %s. Best return: %s.", outcome, effort, status.score())
+    if status.best_interval:
+        log.info("Its 95%% interval, from fresh episodes, is %s.", span(status.best_interval))
+    if status.final_return is not None:
+        log.info("The final weights score %s.", figure(status.final_return))
+    if status.controller_return is not None:
+        log.info(
+            "On the evaluations' own episodes the controller scores %s, and the latest weights %s.",
+            *map(figure, (status.controller_return, status.eval_return)),
+        )
     if not status.env_steps:
         log.warning("No experience arrived, so there is no score and no policy was saved.")
         return
@@ -87,6 +96,11 @@ def announce_end(job: Job, status: Status) -> None:
     elif status.score_source == "training":
         log.info(
             "That score is from recent training episodes. `apex eval` scores the saved policy."
+        )
+    elif status.score_source == "selection":
+        log.info(
+            "That score is from the episodes that chose the policy, so it is likely too high. "
+            "`apex eval` plays fresh ones."
         )
     if not status.updates:
         log.warning("The run ended before its first update, so the saved policy is untrained.")

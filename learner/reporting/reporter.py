@@ -1,13 +1,16 @@
 """Sends the run's status to its readers: Redis, the log and the run folder."""
 
 import logging
+from contextlib import suppress
 
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import Counters, State, Status
 from apex_mesh.common.runs.folder import write_atomically
+from apex_mesh.common.runs.records import read_summary
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
 from apex_mesh.learner.reporting.history import MetricsLog
@@ -28,18 +31,25 @@ class Reporter:
         self.latest: Status | None = None
 
     def open(self, counters: Counters) -> None:
+        if earlier := read_summary(self._folder.summary):
+            self._write_summary(earlier.model_copy(update={"state": "running"}))
         self._metrics_log.open(counters)
 
-    def step(self, scored: bool) -> None:
+    def step(self, scored: bool) -> Status | None:
         """Report if it is time, or if an evaluation has just been `scored`."""
         if not (self._reports.due() or scored):
-            return
+            return None
         self.look_at_fleet()
-        self.latest = status = self._status("running")
+        self.latest = status = self.status("running")
         self._metrics_log.add(status, notable=scored)
-        self._lease.write(self._values(status, with_history=self._histories.due()))
+        self._lease.write(self.values(status, with_history=(in_full := self._histories.due())))
+        if in_full:
+            write_atomically(
+                self._folder.live_status, status.model_dump_json().encode(), sync=False
+            )
         if self._log_lines.due():
             progress.info("  ".join(f"{name} {value}" for name, value in status.headline().items()))
+        return status
 
     def look_at_fleet(self) -> None:
         known = {beat.actor for beat in self._heartbeats if beat.hung}
@@ -49,24 +59,38 @@ class Reporter:
                 log.warning("An env of actor %r on %r hangs. See its log.", beat.actor, beat.host)
         self._queue_length = self._broker.queue_length()
 
-    def summarise(self, state: State) -> Status:
-        """Write summary.json. It needs no Redis."""
-        status = self._status(state)
-        write_atomically(self._folder.summary, (status.model_dump_json(indent=2) + "\n").encode())
-        return status
-
-    def close(self, state: State) -> tuple[Status, Values]:
-        """The last status, and what to leave in Redis for readers that come later."""
-        status = self.summarise(state)
-        self._metrics_log.add(status, notable=True)
-        self._metrics_log.close()
-        return status, self._values(status, with_history=True)
-
-    def _status(self, state: State) -> Status:
+    def status(self, state: State) -> Status:
+        """It needs no Redis."""
         return self._monitor.status(state, self._heartbeats, self._queue_length)
 
-    def _values(self, status: Status, with_history: bool) -> Values:
+    def summarise(self, state: State) -> None:
+        self._write_summary(self.status(state))
+
+    def close(self, status: Status) -> None:
+        try:
+            with suppress(OSError):  # on a full disk, this makes room for the summary
+                self._folder.live_status.unlink()
+            self._write_summary(status)
+        except RunError:
+            self._mark_as_failed()
+            raise
+        finally:
+            self._metrics_log.add(status, notable=True)
+            self._metrics_log.close()
+
+    def values(self, status: Status, with_history: bool = True) -> Values:
+        """What readers of Redis get."""
         values: Values = {"status": status.model_dump_json()}
         if with_history:
             values["history"] = self._metrics_log.history().encode()
         return values
+
+    def _write_summary(self, status: Status) -> None:
+        write_atomically(self._folder.summary, (status.model_dump_json(indent=2) + "\n").encode())
+
+    def _mark_as_failed(self) -> None:
+        """In place and at the same length, which needs no room."""
+        with suppress(OSError), self._folder.summary.open("r+b") as file:
+            marked = file.read().replace(b'"state": "running"', b'"state":  "failed"')
+            file.seek(0)
+            file.write(marked)

@@ -6,10 +6,12 @@ from statistics import fmean
 from apex_mesh.common.base.process import Meter
 from apex_mesh.common.base.settings import StopSettings
 from apex_mesh.common.envs.curriculum import frontier
+from apex_mesh.common.envs.tally import info_figures
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
+from apex_mesh.learner.publishing.candidates import Report
 from apex_mesh.learner.publishing.publisher import Publisher
 from apex_mesh.learner.training.trainer import Trainer
 
@@ -55,13 +57,13 @@ class Monitor:
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
         counters, config, lags = self._counters, self._job.config, self._intake.weight_lags
         replay, loader = self._intake.store.stats(), self._trainer.loader
-        selection = self._publisher.selection
+        selection, judge = self._publisher.selection, self._publisher.judge
         totals = counters.env_steps, counters.updates, loader.starved, loader.waited
         rates = self._meter.rates(*totals, replay.samples, replay.spare_samples)
         steps_per_second, updates_per_second, waiting, batch_waiting, samples, spare = rates
         slack = waiting + (1 - waiting) * spare / (samples or 1)  # spare updates fill a wait
-        score, saved = self._publisher.evaluations.latest, selection.saved
-        saved_score = saved and saved.score
+        score, controller = judge.latest, judge.controller
+        best = selection.saved.report if selection.saved else Report(None, "training")
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
         levels = self._job.agent.task.levels if config.curriculum.enabled else {}
@@ -85,8 +87,14 @@ class Monitor:
             eval_success=_mean(score.successes if score else ()),
             eval_steps=_mean(score.steps if score else ()),
             levels=frontier(levels, counters.passed_levels),
-            best_return=saved_score.mean if saved_score else None,
-            score_source=saved.source if saved and saved_score else None,
+            best_return=best.mean,
+            score_source=None if best.mean is None else best.source,
+            best_interval=best.interval,
+            final_return=judge.final.mean,
+            controller_return=_mean(controller.returns if controller else ()),
+            train_info=info_figures(list(self._intake.recent_tallies)),
+            eval_info=info_figures(score.tallies if score else ()),
+            controller_info=info_figures(controller.tallies if controller else ()),
             seconds_left=seconds_left(config.stop, counters, steps_per_second, updates_per_second),
             reached_target=selection.reached_target,
             learner_waiting=min(1.0, waiting),

@@ -2,15 +2,16 @@
 
 import fcntl
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from apex_mesh.common.base.errors import ConfigError, RunError
-from apex_mesh.common.protocol.messages import ArrayFields
+from apex_mesh.common.protocol.messages import ArrayFields, Tallies
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage, Message
@@ -19,6 +20,15 @@ from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
 from apex_mesh.learner.cuda import generator
 
 log = logging.getLogger(__name__)
+LOCK_TRIES = 10
+
+
+class RecentEpisodes(BaseModel):
+    """The training episodes that a status describes."""
+
+    returns: list[float] = []
+    successes: list[bool] = []
+    tallies: Tallies = []
 
 
 class Checkpoint(Message):
@@ -30,6 +40,7 @@ class Checkpoint(Message):
     """The state of torch's generator, by the kind of device."""
     serials: dict[str, int] = Field(default_factory=dict)
     """The number of the next message from each recent actor."""
+    recent: RecentEpisodes = RecentEpisodes()
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, kept: int) -> None:
@@ -54,13 +65,10 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     return None
 
 
-def restore(agent: Agent[Any], folder: RunFolder) -> tuple[Counters, dict[str, int]]:
-    """Load the folder's checkpoint into `agent`, if there is one.
-
-    Returns the counters so far, and the actors' serials.
-    """
+def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
+    """Load the folder's checkpoint into `agent`. A new folder has a blank one."""
     if (checkpoint := load_checkpoint(folder)) is None:
-        return Counters(), {}
+        return Checkpoint(counters=Counters(), agent={})
     try:
         load_weights(agent, checkpoint.agent)
     except BadMessage as error:
@@ -70,7 +78,7 @@ def restore(agent: Agent[Any], folder: RunFolder) -> tuple[Counters, dict[str, i
             generator(agent.device).set_state(torch.tensor(state))
     counters = checkpoint.counters
     log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
-    return counters, checkpoint.serials
+    return checkpoint
 
 
 @contextmanager
@@ -78,12 +86,16 @@ def occupy(folder: RunFolder) -> Iterator[None]:
     """Create the folder and keep other learners out. The lock ends with the process."""
     try:
         folder.checkpoints.mkdir(parents=True, exist_ok=True)
-        lock = (folder.checkpoints / ".lock").open("w")
+        lock = folder.lock.open("w")
     except OSError as error:
         raise ConfigError(f"Cannot write to {folder.path}: {error.strerror}.") from None
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(f"Another learner is using {folder.path}.") from None
+        for _ in range(LOCK_TRIES):  # `apex status` holds it for an instant
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.02)
+        else:
+            raise ConfigError(f"Another learner is using {folder.path}.")
         yield

@@ -1,17 +1,16 @@
 """Saves a run's progress: a checkpoint and then the replay."""
 
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.cuda import Download, generator
+from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.saving.checkpoints import Checkpoint, save_checkpoint
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 from apex_mesh.replay.snapshot import ReplaySnapshot
-from apex_mesh.replay.store import Store
 
 
 class Saver:
@@ -21,11 +20,9 @@ class Saver:
     task.
     """
 
-    def __init__(
-        self, job: Job, counters: Counters, store: Store, serials: Mapping[str, int]
-    ) -> None:
-        """A resumed run's `store` is filled from the snapshot."""
-        self._job, self._counters, self._serials = job, counters, serials
+    def __init__(self, job: Job, counters: Counters, intake: Intake) -> None:
+        """A resumed run's store is filled from the snapshot."""
+        self._job, self._counters, self._intake, store = job, counters, intake, intake.store
         self._snapshot: ReplaySnapshot | None = None
         if isinstance(store, RateLimitedReplay) and job.config.replay.save:
             self._snapshot = ReplaySnapshot(store, job.folder.replay)
@@ -54,7 +51,10 @@ class Saver:
     def _start(self) -> Future[None]:
         agent, counters = self._job.agent, self._counters.model_copy()
         random = {agent.device.type: generator(agent.device).get_state().numpy()}
-        rest = Checkpoint(counters=counters, agent={}, random=random, serials=dict(self._serials))
+        serials, recent = dict(self._intake.drain.serials), self._intake.recent_episodes()
+        rest = Checkpoint(
+            counters=counters, agent={}, random=random, serials=serials, recent=recent
+        )
         return self._thread.submit(self._write, Download(agent.state_dict()), rest)
 
     def _write(self, agent: Download, rest: Checkpoint) -> None:

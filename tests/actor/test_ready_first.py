@@ -67,9 +67,9 @@ def test_a_stalled_copy_holds_up_no_other_nor_the_evaluation(rig, remote, tmp_pa
     order(tmp_path, "stall")
     rig.train(learner, actor, until=lambda: actor.beat() or fleet.live_actors(rig.broker)[0].hung)
     assert "has not answered for 0.5 s" in caplog.text
-    steps, before = learner.counters.env_steps, learner.publisher.evaluations.latest
+    steps, before = learner.counters.env_steps, learner.publisher.judge.latest
     rig.train(learner, actor, until=lambda: learner.counters.env_steps > steps + 100)
-    rig.train(learner, actor, until=lambda: learner.publisher.evaluations.latest is not before)
+    rig.train(learner, actor, until=lambda: learner.publisher.judge.latest is not before)
     (tmp_path / "taken").unlink()
     rig.train(learner, actor, until=lambda: not actor.runner.rollout.beat())
 
@@ -97,8 +97,8 @@ def test_an_env_that_always_fails_ends_the_actor(rig, env):
 def test_an_endless_env_gets_a_first_score_early(rig):
     endless = "env.kwargs.length=-1", "evaluation.max_steps=25", "evaluation.share=0.00001"
     learner = rig.learner(*WORKERS, *endless, "evaluation.every=1", env="Constant")
-    rig.train(learner, rig.actor(), until=lambda: learner.publisher.evaluations.latest)
-    assert learner.publisher.evaluations.latest.returns == [25, 25]
+    rig.train(learner, rig.actor(), until=lambda: learner.publisher.judge.latest)
+    assert learner.publisher.judge.latest.returns == [25, 25]
 
 
 def open_evaluation(rig, learner):
@@ -140,7 +140,7 @@ def test_evaluation_keeps_to_its_share_of_the_steps(rig):
 
     def three_scores():
         learner.reporter.step(scored=True)
-        scores.add((latest := learner.publisher.evaluations.latest) and latest.version)
+        scores.add((latest := learner.publisher.judge.latest) and latest.version)
         return len(scores - {None}) == 3
 
     rig.train(learner, actor, until=three_scores)

@@ -25,7 +25,7 @@ def test_a_sound_env_gets_its_figures_and_a_command():
 
 
 @pytest.mark.parametrize(
-    ("env", "agent"), [("Pendulum-v1", "dpg"), ("apex/PathFinding-v0", "dhc"), ("Taxi-v4", "apex")]
+    ("env", "agent"), [("Pendulum-v1", "sac"), ("apex/PathFinding-v0", "dhc"), ("Taxi-v4", "apex")]
 )
 def test_it_suggests_an_agent_that_fits(env, agent):
     result = check(env)
@@ -74,3 +74,8 @@ def test_it_prints_the_choices_of_a_run_with_the_same_options():
     result = check("support.envs:Constant", "--set=env.kwargs.sleep=0.002", "--envs=6")
     assert re.search(r"Copies +6 under 1 actor, each in its own process +--envs", result.stdout)
     assert "--agent apex --envs 6 --set env.kwargs.sleep=0.002" in result.stdout
+
+
+def test_the_mean_length_leaves_out_the_episode_under_way():
+    options = "--env=support.envs:Constant", "--set=env.kwargs.length=96", "--steps=230"
+    assert "of mean length 96\n" in CliRunner().invoke(main, ["check", *options]).output

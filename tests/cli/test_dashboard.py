@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
+from apex_mesh.cli.dashboard.panes import plot_pane, plots_for
 from apex_mesh.common.protocol.messages import History
 from support.browser import ASSETS, open_page, read_plots
 from support.commands import free_port, is_running, read_metrics
@@ -111,3 +112,18 @@ def test_without_browser_files_or_internet_the_page_says_so(commands, rig, tmp_p
 )
 def test_a_bad_option_is_refused_before_training(commands, option, named):
     assert named in commands.run("apex", "train", "--visdom", option, expect=2)
+
+
+def test_the_controller_is_a_level_and_each_number_in_info_has_its_plots():
+    figures = {
+        "train_seconds": [0, 1],
+        "controller_return": [np.nan, 7],
+        "eval_info/a/b/sum": [2, 3],
+    }
+    history = History(env="", agent="", series={n: np.array(v, float) for n, v in figures.items()})
+    lines = {
+        (plot.title, trace.get("name")): trace.get("y")
+        for plot in plots_for(history)
+        for trace in plot_pane(plot, history)["data"]
+    }
+    assert (lines["Return", "controller"], lines["a/b: sum", "evaluation"]) == ([7, 7], [2, 3])

@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 import apex_mesh
 from apex_mesh.cli.__main__ import main
-from apex_mesh.cli.evaluate import confidence_interval
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.estimates import confidence_interval
+from support.scored import Alternates, always_one
 
 
 def test_it_reports_steps_and_success_and_takes_other_settings(rig):
@@ -77,3 +78,93 @@ def test_the_function_returns_what_the_command_prints(rig):
     assert (found, found["returns"]) == (json.loads(printed), [2, 2, 2])
     with pytest.raises(ConfigError, match="episodes must be"):
         apex_mesh.evaluate(rig.folder / "run", episodes=0)
+
+
+def scored(rig, **options):
+    return apex_mesh.evaluate(rig.folder / "run", **options)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_the_controller_is_compared_episode_by_episode(rig, isolate):
+    settings = "env.kwargs.gain=0.25", f"env.isolate={isolate}"
+    learner = rig.learner(*settings, env="support.scored:Lottery")
+    learner.save()
+    gain = 0.25 * (apex_mesh.load_policy(rig.folder / "run").act(np.ones(1)) - 1)
+    score = scored(rig, episodes=7, controller=Alternates)
+    assert score["controller_return"] == pytest.approx(score["mean_return"] - gain, abs=1e-6)
+    assert score["difference_interval"] == pytest.approx([gain, gain], abs=1e-6)
+    assert np.ptp(score["interval"]) > 0.5
+
+
+def test_a_vectorised_env_is_paired_too(rig):
+    rig.learner(env="CartPole-v1").save()
+    policy = apex_mesh.load_policy(rig.folder / "run")
+    env, lengths = policy.make_env(), []
+    for act in policy.act, always_one:
+        for seed in range(3):
+            seen, steps = env.reset(seed=seed)[0], 1
+            while not any((answer := env.step(act(seen, {})))[2:4]):
+                seen, steps = answer[0], steps + 1
+            lengths.append(steps)
+    score = scored(rig, episodes=3, controller="support.scored:always_one")
+    assert score["returns"] + score["controller_returns"] == lengths
+
+
+def test_a_plain_number_serves_as_a_boxs_action(rig):
+    rig.learner("agent.name=dpg", env="Pendulum-v1").save()
+    assert scored(rig, episodes=1, controller="support.scored:half_torque")["controller_return"] < 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("run.controller=always_one", "named as module:name"),
+        ("run.controller=support.scored:always_on", "Did you mean 'always_one'"),
+        ("run.controller=support.scored:Path", "Unknown function or class"),
+        ("run.controller=support.scored:LacksReset", r"needs reset\(\) and act"),
+        ("run.controller=support.scored:forgets_to_return", "gave None for Discrete"),
+        ("run.controller=support.scored:divides_by_zero", "(?s)the controller.*return 1 / 0"),
+        ("evaluation.kwargs.colour=1", "evaluation.kwargs.*colour"),
+    ],
+)
+def test_a_mistake_in_what_only_evaluation_uses_shows_before_training(rig, setting, message):
+    with pytest.raises(ConfigError, match=message):
+        rig.learner(setting, env="Constant")
+
+
+@pytest.mark.parametrize(
+    ("settings", "mean"),
+    [({}, 15), ({"env.kwargs.pay": 7}, 35), ({"evaluation.kwargs.length": 1}, 3)],
+)
+def test_it_plays_the_held_out_env_unless_told_otherwise(rig, settings, mean):
+    rig.learner("env.kwargs.pay=2", "evaluation.kwargs.pay=3", env="Constant").save()
+    assert scored(rig, settings=settings)["mean_return"] == mean
+
+
+@pytest.mark.parametrize(("selection", "first"), [(None, 0), (0, 2), (19, 21), (20, 0)])
+def test_by_default_it_replays_none_of_the_selections_episodes(rig, selection, first):
+    fixed = [] if selection is None else [f"evaluation.seed={selection}"]
+    rig.learner(*fixed, env="support.scored:Lottery").save()
+    assert scored(rig)["returns"] == scored(rig, seed=first)["returns"]
+
+
+def test_the_final_weights_can_be_chosen(rig):
+    learner, actor = rig.learner("evaluation.every=1", env="Constant"), rig.actor()
+    rig.train(learner, actor, until=lambda: learner.publisher.judge.latest)
+    best = learner.publisher.selection.saved.updates
+    rig.train(learner, actor, until=lambda: learner.counters.updates > best)
+    learner.save()
+    assert scored(rig, weights="final")["updates"] == learner.counters.updates > best
+    assert scored(rig)["updates"] < learner.counters.updates
+    with pytest.raises(ConfigError, match="Unknown weights 'last'"):
+        apex_mesh.load_policy(rig.folder / "run", weights="last")
+
+
+def test_it_prints_the_envs_own_figures_beside_the_controllers(rig):
+    rig.learner(env="support.scored:Metered").save()
+    options = str(rig.folder / "run"), "--controller=support.scored:always_one"
+    rows = [
+        line.split() for line in CliRunner().invoke(main, ["eval", *options]).stdout.split("\n")
+    ]
+    assert ["step,", "sum", "28", "28"] in rows
+    assert rows[-2][-4:] == ["That", "shows", "no", "difference."]

@@ -16,10 +16,10 @@ def write_run(rig):
     learner = rig.learner()
     template = json.loads(wait_until(lambda: learner.step() or rig.broker.get("status")))
 
-    def write(name, scores, tail=""):
+    def write(name, scores, tail="", **more):
         (rig.folder / name).mkdir()
         rows = (
-            template | {"env_steps": 100 * i, "train_seconds": i, "eval_return": score}
+            template | {"env_steps": 100 * i, "train_seconds": i, "eval_return": score} | more
             for i, score in enumerate(scores)
         )
         text = "".join(json.dumps(row) + "\n" for row in rows) + tail
@@ -48,3 +48,15 @@ def test_bad_input_is_named(write_run, tmp_path):
         answer = CliRunner().invoke(main, ["plot", *arguments])
         assert answer.exit_code == 2
         assert message in answer.output
+
+
+def test_the_controller_is_a_line_and_each_number_in_info_a_row(write_run, monkeypatch):
+    monkeypatch.setattr(
+        "apex_mesh.cli.plot.save_picture", lambda picture, *_: drawn.append(picture)
+    )
+    info, drawn = {r"cost in $\ {}/h$": {"sum": 6, "mean": 2, "last": 1}}, []
+    CliRunner().invoke(main, ["plot", write_run("a", [1, 2], controller_return=7, eval_info=info)])
+    drawn[0].canvas.draw()
+    returns, _, *kinds = drawn[0].axes
+    assert list(returns.lines[-1].get_ydata()) == [7, 7]
+    assert [axes.lines[0].get_ydata()[0] for axes in kinds] == [6, 2, 1]

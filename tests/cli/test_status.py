@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
+from apex_mesh.learner.saving.checkpoints import occupy
 from support.parts import wait_until
 
 
@@ -54,3 +55,21 @@ def test_a_dead_learner_is_not_reported_as_running(rig):
     learner.lease.release({})  # as when its lease lapses
     assert json.loads(ask(rig, "--json").output)["state"] == "failed"
     assert "Verdict" not in ask(rig).output
+
+
+def test_a_run_folder_shows_its_run_live_dead_and_ended(rig):
+    def shown(*options):
+        return CliRunner().invoke(main, ["status", str(rig.folder / "run"), *options]).output
+
+    assert "is not a run folder" in shown()
+    learner, actor = rig.learner(env="support.scored:Metered"), rig.actor()
+    with occupy(folder := learner.job.folder):
+        assert "has not reported yet" in shown()
+        rig.train(learner, actor, until=lambda: learner.counters.episodes)
+        folder.live_status.unlink(missing_ok=True)
+        wait_until(lambda: learner.step() or folder.live_status.exists())
+        assert json.loads(shown("--json"))["state"] == "running"
+        assert all(text in shown() for text in ("0 stale", "Policy lag", "step: sum 28, mean 4"))
+    assert json.loads(shown("--json"))["state"] == "failed"
+    learner.reporter.close(learner.reporter.status("suspended"))
+    assert json.loads(shown("--json"))["state"] == "suspended"

@@ -111,8 +111,8 @@ def test_one_actor_evaluates_and_then_rests_for_its_share(rig):
     ("limit", "counter", "slack"),
     [
         ("max_updates=30", "updates", 0),
-        ("max_steps=300", "env_steps", 100),
-        ("max_episodes=40", "episodes", 30),
+        ("max_steps=300", "env_steps", 0),
+        ("max_episodes=40", "episodes", 0),
         ("max_seconds=0.3", "train_seconds", 5),
         ("target_return=5", "best_return", 0),
     ],

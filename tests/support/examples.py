@@ -15,7 +15,6 @@ def commands_in(folder, name):
 
 
 def courier_success(commands, lines):
-    """Twenty lucky episodes may have ended the run, so this can be well under 1."""
     for line in lines:
         commands.run(*line, *["--max-seconds=40"] * ("train" in line))
     (folder,) = (commands.folder / "runs").iterdir()

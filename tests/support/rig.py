@@ -77,7 +77,7 @@ class Rig:
         learner.stop, learner.job = stop, job
         return learner
 
-    def actor(self, imports=("support.envs", "support.slow"), most_envs=None):
+    def actor(self, imports=("support.envs", "support.slow", "support.scored"), most_envs=None):
         stop = Stop()
         broker = Broker(self.address, stop)
         actor = Actor(broker, stop, imports, broker.signals().finished, most_envs)

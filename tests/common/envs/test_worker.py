@@ -9,7 +9,7 @@ import pytest
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import local_batch
-from apex_mesh.common.envs.pool import PoolBatch
+from apex_mesh.common.envs.pool import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
@@ -33,7 +33,7 @@ def test_an_env_that_allows_more_stays_in_its_actor(tmp_path):
 
 def pool_of(env, size, **kwargs):
     settings = EnvSettings(id=env, kwargs=kwargs, isolate=True)
-    return closing(PoolBatch(settings, probe_task(settings), size))
+    return closing(make_batch(settings, probe_task(settings), size))
 
 
 def test_what_the_env_raises_comes_with_its_traceback():

@@ -5,7 +5,7 @@ from support.parts import make_agent, play
 
 @pytest.mark.parametrize("envs", [1, 3, 4, 8])
 def test_short_episodes_are_not_favoured(envs):
-    assert play(make_agent("ShortOrLong"), 4, envs) == ([10, 1000] * 2, [10, 1000] * 2, [])
+    assert play(make_agent("ShortOrLong"), 4, envs)[:3] == ([10, 1000] * 2, [10, 1000] * 2, [])
 
 
 def test_an_endless_episode_is_cut_off():
@@ -20,4 +20,4 @@ def test_a_seed_fixes_the_episodes():
 
 def test_success_is_what_the_env_says_and_an_episode_that_is_cut_off_fails():
     agent = make_agent("ShortOrLong", "env.kwargs.succeeds=true", "evaluation.max_steps=25")
-    assert play(agent, episodes=3, envs=1) == ([10, 25, 10], [10, 25, 10], [True, False, True])
+    assert play(agent, episodes=3, envs=1)[:3] == ([10, 25, 10], [10, 25, 10], [True, False, True])

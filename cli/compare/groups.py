@@ -1,0 +1,99 @@
+"""Sorts runs into groups that differ in nothing but their seeds."""
+
+import json
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from apex_mesh.cli.score_table import aligned
+from apex_mesh.common.base.estimates import confidence_interval
+from apex_mesh.common.base.settings import AgentSettings, Config
+from apex_mesh.common.base.tables import flatten, read_toml
+from apex_mesh.common.protocol.status import Status, figure, span
+from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.records import read_starts, read_status
+
+MEASURED, LONGEST_VALUE = "measured", 40
+_DEFAULTS = flatten(Config[AgentSettings](agent=AgentSettings()).to_tables())
+
+
+class Run(NamedTuple):
+    """One folder, and what it says."""
+
+    folder: RunFolder
+    seed: int
+    status: Status
+
+
+class Group(NamedTuple):
+    """Runs with the same settings."""
+
+    settings: dict[str, Any]
+    """Only those in which some group differs. None stands for unset."""
+    runs: list[Run]
+
+    def to_data(self) -> dict[str, Any]:
+        returns = [run.status.best_return for run in self.runs]
+        known = [value for value in returns if value is not None]
+        return {
+            "settings": self.settings,
+            "runs": [str(run.folder.path) for run in self.runs],
+            "seeds": [run.seed for run in self.runs],
+            "returns": returns,
+            "score_sources": [run.status.score_source for run in self.runs],
+            "mean_return": fmean(known) if known else None,
+            "interval": confidence_interval(known),
+            "env_steps": fmean(run.status.env_steps for run in self.runs),
+            "train_seconds": fmean(run.status.train_seconds for run in self.runs),
+        }
+
+
+def group_runs(folders: Sequence[RunFolder]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for folder in {folder.path.resolve(): folder for folder in folders}.values():
+        status, settings = read_status(folder), _settings_of(folder)
+        run = Run(folder, settings.pop("run.seed"), status)
+        key = json.dumps(settings, sort_keys=True)
+        groups.setdefault(key, Group(settings, [])).runs.append(run)
+    tables = [group.settings for group in groups.values()]
+    names = sorted({name for table in tables for name in table}, key=_most_telling_first)
+    differing = [n for n in names if any(t.get(n) != tables[0].get(n) for t in tables)]
+    return [Group({n: g.settings.get(n) for n in differing}, g.runs) for g in groups.values()]
+
+
+def _settings_of(folder: RunFolder) -> dict[str, Any]:
+    """A setting that is newer than the run has its default, and one that was timed has no value."""
+    starts = read_starts(folder)
+    given = {name for start in starts for name in flatten(start.settings)}
+    measured = {name for start in starts for name in start.measured} - given
+    settings = _DEFAULTS | flatten(read_toml(folder.config))
+    return settings | dict.fromkeys(measured & settings.keys(), MEASURED)
+
+
+def _most_telling_first(name: str) -> tuple[bool, str]:
+    return name not in ("env.id", "agent.name", "run.preset"), name
+
+
+def shown(value: Any) -> str:
+    text = "-" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
+
+
+def describe(groups: list[Group]) -> str:
+    """A column for each group, since settings can be many."""
+    data = [group.to_data() for group in groups]
+    rows = [["Group", *(str(number) for number in range(1, len(data) + 1))]]
+    rows += [[name, *(shown(g.settings[name]) for g in groups)] for name in groups[0].settings]
+    rows += [
+        ["Runs", *(str(len(group["runs"])) for group in data)],
+        ["Mean return", *(figure(group["mean_return"]) for group in data)],
+        ["95% interval", *(span(group["interval"]) for group in data)],
+        ["Env steps", *(figure(group["env_steps"], ",.0f") for group in data)],
+        ["Seconds", *(figure(group["train_seconds"], ",.1f") for group in data)],
+    ]
+    runs = [["Run", "Group", "Seed", "State", "Return"]] + [
+        [str(run.folder.path), str(number), str(run.seed), run.status.state, run.status.score()]
+        for number, group in enumerate(groups, start=1)
+        for run in group.runs
+    ]
+    return "\n".join([*aligned(rows), "", *aligned(runs)])

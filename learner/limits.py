@@ -1,0 +1,74 @@
+"""A run's limits: whether one is reached, what actors may still spend, and time for last scores."""
+
+import time
+
+from apex_mesh.common.base.tables import read_toml
+from apex_mesh.common.protocol.status import Counters, Status
+from apex_mesh.learner.job import Job
+from apex_mesh.learner.lease import Lease, Values
+
+STALL_SECONDS = 2.0
+"""Longer than an actor's last message and its next heartbeat take to show in a status."""
+GRACE_SECONDS, CHEAP_CLOSING_SECONDS = 3.0, 10.0
+"""What the last scores may take in any case. A time limit is overrun by the first at most."""
+
+
+class Limits:
+    """Owns the allowance in Redis, and the time held back. `follow` is a periodic task."""
+
+    def __init__(self, job: Job, lease: Lease, counters: Counters) -> None:
+        self._job, self._stop, self._lease, self._counters = job, job.config.stop, lease, counters
+        self._held_back = 0.0
+        self._stalled_since, self._progress = time.monotonic(), (0, 0)
+
+    def reached(self) -> bool:
+        stop, counters = self._stop, self._counters
+        return any(
+            limit is not None and value >= limit
+            for value, limit in (
+                (counters.train_seconds + self._held_back, stop.max_seconds),
+                (counters.env_steps, stop.max_steps),
+                (counters.episodes, stop.max_episodes),
+                (counters.updates, stop.max_updates),
+            )
+        )
+
+    def were_met_by(self, summary: Status) -> bool:
+        """Whether a finished run has nothing left to do under these limits."""
+        target, score = self._stop.target_return, summary.best_return
+        at_target = target is not None and score is not None and score >= target
+        at_target &= summary.reached_target
+        before = read_toml(self._job.folder.config).get("stop")
+        return at_target or self.reached() or before == self._stop.model_dump(exclude_none=True)
+
+    def allowance(self) -> Values:
+        """A gradient needs whole segments, so its actors get none, and overshoot a little."""
+
+        def left(limit: int | None, used: int) -> str:
+            exact = not self._job.spec.layout.gradients
+            return str(max(0, limit - used)) if limit and exact else ""
+
+        return {
+            "allowance:steps": left(self._stop.max_steps, self._counters.env_steps),
+            "allowance:episodes": left(self._stop.max_episodes, self._counters.episodes),
+        }
+
+    def follow(self, status: Status, closing_needs: float) -> None:
+        """Hold back time for the last scores, and grant again what a dead copy or actor drew."""
+        most = self._job.config.evaluation.share * (self._stop.max_seconds or 0)
+        self._held_back = closing_needs if GRACE_SECONDS < closing_needs <= most else 0.0
+        progress, now = (status.env_steps, status.episodes), time.monotonic()
+        at_rest = status.fleet and all(actor.idle for actor in status.fleet)
+        if not at_rest or status.queue_length or progress != self._progress:
+            self._stalled_since, self._progress = now, progress
+        elif now - self._stalled_since >= STALL_SECONDS:
+            self._stalled_since = now
+            self._lease.write(self.allowance())
+
+    def closing_seconds(self) -> float:
+        config, spent = self._job.config, self._counters.train_seconds
+        least = GRACE_SECONDS if config.env.isolate else CHEAP_CLOSING_SECONDS
+        seconds = max(least, config.evaluation.share * spent, self._held_back + GRACE_SECONDS)
+        if self._stop.max_seconds is None:
+            return seconds
+        return min(seconds, max(0, self._stop.max_seconds - spent) + GRACE_SECONDS)

@@ -1,0 +1,105 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from statistics import fmean
+from types import SimpleNamespace
+
+import pytest
+
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.process import Stopped
+from apex_mesh.learner import limits
+from apex_mesh.learner.reporting import reporter
+from support.commands import read_summary
+from support.rig import run_with_actor
+from support.scored import read_ledgers
+
+METERED = "support.scored:Metered"
+
+
+@pytest.fixture
+def metered(rig):
+    """Runs with several actors and no evaluation. Gives the status, and each episode's costs."""
+    (ledgers := rig.folder / "ledgers").mkdir()
+
+    def run(*settings):
+        own = f"env.kwargs.ledgers={ledgers}", "evaluation.every=100000", "actor.envs=3"
+        learner = rig.learner(*own, *settings, env=METERED, opened=False)
+        with ThreadPoolExecutor(1) as threads:
+            acting = threads.submit((second := rig.actor()).run)
+            try:
+                status = run_with_actor(rig, learner)
+            finally:
+                second.stop.request()
+            with suppress(Stopped):
+                acting.result()
+        return status, read_ledgers(ledgers)
+
+    return run
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_the_envs_make_exactly_the_steps_that_were_allowed(metered, isolate):
+    for steps in 101, 333:
+        status, episodes = metered(f"stop.max_steps={steps}", f"env.isolate={isolate}")
+        assert (status.env_steps, sum(map(len, episodes))) == (steps, steps)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_episodes_are_exact_too_and_their_figures_are_the_envs_own(metered, isolate):
+    for count in 10, 23:  # the second is a resume
+        status, episodes = metered(f"stop.max_episodes={count}", f"env.isolate={isolate}")
+        assert (status.episodes, [len(costs) for costs in episodes]) == (count, [7] * count)
+        assert status.train_info.keys() == {"cost", "step"}
+        assert status.train_info["cost"] == pytest.approx(
+            {
+                "sum": fmean(map(sum, episodes)),
+                "mean": fmean(map(fmean, episodes)),
+                "last": fmean(costs[-1] for costs in episodes),
+            }
+        )
+
+
+def test_what_a_dead_actor_drew_is_granted_again(rig, monkeypatch):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
+    learner = rig.learner("stop.max_steps=90", opened=False)
+    open_run = learner.open
+    learner.open = lambda: (open_run(), learner.lease.write({"allowance:steps": "55"}))
+    assert run_with_actor(rig, learner).env_steps == 90
+
+
+@pytest.mark.parametrize(("needs", "ends_at"), [(2, 100), (15, 85), (30, 100)])
+def test_time_is_held_back_for_the_last_scores_if_they_fit_their_share(rig, needs, ends_at):
+    learner = rig.learner("stop.max_seconds=100")
+    status = SimpleNamespace(env_steps=0, episodes=0, fleet=[], queue_length=0)
+    learner.limits.follow(status, needs)
+    for seconds in ends_at - 1, ends_at:
+        learner.counters.train_seconds = seconds
+        assert learner.finished() == (seconds == ends_at)
+    assert ends_at + learner.limits.closing_seconds() == 100 + limits.GRACE_SECONDS
+
+
+@pytest.mark.parametrize("limit", ["max_updates=20", "target_return=5"])
+def test_running_a_finished_run_again_changes_no_file(rig, limit):
+    def run():
+        settings = f"stop.{limit}", "evaluation.every=5"
+        status = run_with_actor(rig, rig.learner(*settings, env="Constant", opened=False))
+        files = [path for path in rig.folder.rglob("*") if path.is_file()]
+        return status, {path: path.read_bytes() for path in files}, rig.broker.signals().finished
+
+    (*first, first_mark), (*second, second_mark) = run(), run()
+    assert first == second
+    assert second_mark not in (None, first_mark), "or waiting actors would never leave"
+
+
+def test_a_run_that_ends_on_a_full_disk_has_failed(rig, monkeypatch):
+    def refuse(path, content, sync=True):
+        raise RunError(f"Cannot write {path}: No space left on device.")
+
+    learner = rig.learner("stop.max_updates=20", opened=False)
+    learner.reporter.summarise("running")
+    open_run = learner.open
+    learner.open = lambda: (open_run(), monkeypatch.setattr(reporter, "write_atomically", refuse))
+    with pytest.raises(RunError, match="No space left"):
+        run_with_actor(rig, learner)
+    assert read_summary(rig.folder / "run")["state"] == "failed"
+    assert (b'"failed"' in rig.broker.get("status"), rig.broker.signals().finished) == (True, None)
