@@ -49,15 +49,16 @@ class Lockstep:
         self._pinned = PinnedPolicy(broker, agent)
         self._evaluation_envs: EnvBatch | None = None  # most of a large fleet never need them
         self._playing: str | None = None
+        self._hung = False
 
     @property
     def idle(self) -> bool:
-        return self._allowance.refused and not self._training.any()
+        return self._hung or (self._allowance.refused and not self._training.any())
 
     def step(self) -> int:
         if not self._training.any():
             self._training = self._allowance.permit(np.ones(self.size, bool))
-            if self.idle:
+            if not self._training.any():
                 time.sleep(IDLE_SECONDS)
                 return 0
         with self._watchdog:
@@ -92,7 +93,7 @@ class Lockstep:
             self._playing = None
 
     def beat(self) -> bool:
-        hung = self._watchdog.check()
+        self._hung = hung = self._watchdog.check()
         if not hung and (version := self._playing):  # one that hangs is left to another actor
             claim_whole(self._broker, version, self._actor)
         return hung

@@ -57,7 +57,8 @@ class ReadyFirst:
 
     @property
     def idle(self) -> bool:
-        return self._allowance.refused and bool((self._parked | self._evaluator.borrowed).all())
+        training = np.flatnonzero(~(self._parked | self._evaluator.borrowed)).tolist()
+        return self._allowance.refused and self._hung.issuperset(training)
 
     def step(self) -> int:
         for copy in np.flatnonzero(self._parked).tolist():

@@ -65,7 +65,7 @@ class Rollout(Protocol):
 
     @property
     def idle(self) -> bool:
-        """Whether the allowance has stopped all its training."""
+        """Whether each of its envs hangs, or was stopped by the allowance."""
 
     def step(self) -> int:
         """Give some envs their next actions. Returns how many of those were for training."""

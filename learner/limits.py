@@ -54,7 +54,7 @@ class Limits:
         }
 
     def follow(self, status: Status, closing_needs: float) -> None:
-        """Hold back time for the last scores, and grant again what a dead copy or actor drew."""
+        """Hold back time for the last scores, and grant again what a dead or hung copy drew."""
         most = self._job.config.evaluation.share * (self._stop.max_seconds or 0)
         self._held_back = closing_needs if GRACE_SECONDS < closing_needs <= most else 0.0
         progress, now = (status.env_steps, status.episodes), time.monotonic()

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, suppress
+from math import inf
 
 import tomli_w
 
@@ -56,7 +57,7 @@ class Learner:
 
     def run(self) -> Status:
         """Train until a stop condition holds or the process is signalled."""
-        if summary := self._earlier_finish():
+        if (summary := self._earlier_finish()) and not self._asks_for_new_scores():
             log.info("This run has finished already. To train on, give it a higher limit.")
             self.lease.acquire({"status": summary.model_dump_json()}, self._stop)
             self._release("finished", {})
@@ -66,13 +67,13 @@ class Learner:
         has_finished = False
         try:
             with self._threads():
-                while not (self._stop.requested or self.finished()):
+                while not (self._stop.requested or summary or self.finished()):
                     self.step()
                 self.trainer.finish()
                 with self._periodic:
                     self.reporter.look_at_fleet()
-                    if has_finished := self.finished():
-                        self._score_the_result()
+                    if has_finished := bool(summary) or self.finished():
+                        self._score_the_result(whatever_it_takes=summary is not None)
             self._save_progress()
             state = "finished" if has_finished or self.finished() else "suspended"
         except Exception:
@@ -108,23 +109,29 @@ class Learner:
         if not (self.counters.env_steps and self._broker.signals().plan == job.spec.id):
             values["experience"] = ""  # what waits there is some other run's
         self.lease.acquire(values, self._stop)
-        self.reporter.open(self.counters)
-        write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
+        try:
+            self.reporter.open(self.counters)
+            write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
+            record_start(job, resumed=self.counters.env_steps > 0)
+        except RunError:
+            self.reporter.mark_as_failed()
+            self._release("failed", {})
+            raise
         self.intake.store.stats()  # builds the replay while the actors start, before any thread
-        record_start(job, resumed=self.counters.env_steps > 0)
 
     def finished(self) -> bool:
         return self.publisher.selection.reached_target or self.limits.reached()
 
     def _earlier_finish(self) -> Status | None:
-        """The summary of a run that finished, unless this start asks for more or other scores."""
-        folder, summary = self._job.folder, read_summary(self._job.folder.summary)
+        """The summary of a run that finished, unless this start asks for more training."""
+        summary = read_summary(self._job.folder.summary)
         if not (summary and summary.state == "finished" and self.counters.env_steps):
             return None
-        controller = read_toml(folder.config)["run"].get("controller")
-        if self.publisher.selection.frozen or controller != self._job.config.run.controller:
-            return None
         return summary if self.limits.were_met_by(summary) else None
+
+    def _asks_for_new_scores(self) -> bool:
+        before = read_toml(self._job.folder.config)["run"].get("controller")
+        return self.publisher.selection.frozen or before != self._job.config.run.controller
 
     def _can_be_scored(self, status: Status) -> bool:
         """A run too short for any evaluation spends no steps on one at its end either."""
@@ -137,15 +144,19 @@ class Learner:
         seconds = count * self.publisher.evaluations.expected_seconds(status)
         return seconds * self._can_be_scored(status)
 
-    def _score_the_result(self) -> None:
+    def _score_the_result(self, whatever_it_takes: bool) -> None:
+        """A finished run is started again for its scores alone, so it waits for them."""
+
         def wait() -> bool:
             self._stop.sleep(0.005)
             self.intake.count()
             self.reporter.step(scored=False)
             return not self._stop.requested
 
-        if self._can_be_scored(status := self.reporter.status("running")):
-            self.publisher.close(status, self.limits.closing_seconds(), wait)
+        status = self.reporter.status("running")
+        if whatever_it_takes or self._can_be_scored(status):
+            seconds = inf if whatever_it_takes else self.limits.closing_seconds()
+            self.publisher.close(status, seconds, wait)
 
     def save(self) -> None:
         """Save now. No other thread may be running the periodic tasks."""

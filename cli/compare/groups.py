@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from apex_mesh.cli.score_table import aligned
+from apex_mesh.common.agents import AGENTS, agent_class
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import AgentSettings, Config
 from apex_mesh.common.base.tables import flatten, read_toml
@@ -14,7 +15,6 @@ from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.records import read_starts, read_status
 
 MEASURED, LONGEST_VALUE = "measured", 40
-_DEFAULTS = flatten(Config[AgentSettings](agent=AgentSettings()).to_tables())
 
 
 class Run(NamedTuple):
@@ -66,7 +66,11 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
     starts = read_starts(folder)
     given = {name for start in starts for name in flatten(start.settings)}
     measured = {name for start in starts for name in start.measured} - given
-    settings = _DEFAULTS | flatten(read_toml(folder.config))
+    saved = flatten(read_toml(folder.config))
+    agent = saved.get("agent.name")  # a user's own may not be importable from here
+    own = agent_class(agent).Settings if agent in AGENTS else AgentSettings
+    defaults = Config[own](agent=own())  # type: ignore[valid-type]
+    settings = flatten(defaults.to_tables()) | saved
     return settings | dict.fromkeys(measured & settings.keys(), MEASURED)
 
 

@@ -1,13 +1,16 @@
 """A user's own rule, which plays in the policy's place and sees just what the env returns."""
 
+import traceback
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError, unknown
 from apex_mesh.common.base.modules import import_module, is_own_callable, module_of
 from apex_mesh.common.envs.make import Env, five_values
+from apex_mesh.common.envs.spaces import members_of
 
 
 def find_controller(name: str) -> Any:
@@ -24,29 +27,65 @@ def find_controller(name: str) -> Any:
     return found
 
 
+class Controller:
+    """One instance of a rule. Its actions are held to the space, as a policy's are."""
+
+    def __init__(self, name: str, space: Space[Any]) -> None:
+        self._name, self._space, found = name, space, find_controller(name)
+        self._instance = self._call(found) if isinstance(found, type) else None
+        self._act = found if self._instance is None else self._instance.act
+
+    def reset(self) -> None:
+        if self._instance is not None:
+            self._call(self._instance.reset)
+
+    def act(self, observation: Any, info: dict[str, Any]) -> Any:
+        action = self._call(self._act, observation, info)
+        try:
+            return _held_to(self._space, action)
+        except (LookupError, TypeError, ValueError):
+            raise ConfigError(
+                f"The controller {self._name} gave {action!r:.80} for {self._space}."
+            ) from None
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        """Unlike a simulator's fault, this one would not go away with a new copy."""
+        try:
+            return function(*arguments)
+        except Exception:
+            frames = traceback.format_exc(limit=-3).rstrip()
+            raise ConfigError(f"The controller {self._name} failed.\n{frames}") from None
+
+
+def _held_to(space: Any, action: Any) -> Any:
+    """A number or a list may stand for an array, and a Box saturates at its bounds."""
+    if members := members_of(space):
+        parts = {key: _held_to(part, action[key]) for key, part in members.items()}
+        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+    given = np.asarray(action, np.float64).reshape(space.shape)
+    if isinstance(space, spaces.Box):
+        given = given.clip(space.low, space.high)
+    if np.isnan(given).any() or (space.dtype.kind != "f" and (given % 1).any()):
+        raise ValueError
+    held = np.asarray(given, space.dtype)
+    if held not in space:
+        raise ValueError
+    return held[()] if isinstance(space, spaces.Discrete) else held
+
+
 class Controlled(gym.Wrapper[Any, Any, Any, Any]):
-    """Owns one instance of a controller, whose actions replace those that `step` is given."""
+    """A controller's actions replace those that `step` is given."""
 
     def __init__(self, env: Env, controller: str) -> None:
         super().__init__(env)
-        self._name, found = controller, find_controller(controller)
-        self._instance = found() if isinstance(found, type) else None
-        self._act = found if self._instance is None else self._instance.act
+        self._controller = Controller(controller, env.action_space)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        if self._instance is not None:
-            self._instance.reset()
+        self._controller.reset()
         self._seen = self.env.reset(**arguments)
         return self._seen
 
     def step(self, action: Any) -> Any:
-        answer = five_values(self.env.step(self._in_space(self._act(*self._seen))))
+        answer = five_values(self.env.step(self._controller.act(*self._seen)))
         self._seen = answer[0], answer[4]
         return answer
-
-    def _in_space(self, action: Any) -> Any:
-        """A rule may give a plain number or a list where the env expects an array."""
-        space = self.action_space
-        if action is None or (space.shape is not None and np.size(action) != np.prod(space.shape)):
-            raise ConfigError(f"The controller {self._name} gave {action!r:.80} for {space}.")
-        return np.asarray(action, space.dtype).reshape(space.shape)[()] if space.dtype else action

@@ -1,6 +1,6 @@
 """Reads the action mask of a space with several parts, as a flag for each choice of each part."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def flags_of(space: Space[Any], mask: Any, name: str = "The action mask") -> Arr
     count = int(choice_counts(space).sum())
     if mask is None:
         return np.ones(count, bool)
-    values = np.concatenate(list(_arrays(mask)))
+    values = end_to_end(mask)
     if isinstance(space, spaces.MultiBinary) and 2 * len(values) == count:
         if values.dtype == bool:
             raise ConfigError(
@@ -45,9 +45,5 @@ def _is_nested(mask: Any) -> bool:
     return isinstance(mask, Mapping)
 
 
-def _arrays(mask: Any) -> Iterator[Array]:
-    if not _is_nested(mask):
-        yield np.ravel(mask)
-    else:
-        for part in mask:
-            yield from _arrays(part)
+def end_to_end(mask: Any) -> Array:
+    return np.concatenate(list(map(end_to_end, mask))) if _is_nested(mask) else np.ravel(mask)

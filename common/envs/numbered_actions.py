@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
+from apex_mesh.common.envs.masks import end_to_end
 from apex_mesh.common.protocol.layout import Column
 from apex_mesh.common.protocol.wire import Array
 
@@ -45,7 +46,7 @@ class NumberedActions(Actions):
         """MultiDiscrete has a mask for each part, apart or end to end."""
         if mask is None:
             return np.ones(self.mask_shape, bool)
-        flags = np.asarray(mask if self.combinations is None else np.hstack(mask), bool)
+        flags = np.asarray(mask if self.combinations is None else end_to_end(mask), bool)
         if flags.shape not in (self.mask_shape, self.mask_shape[-1:]):  # a team may share one
             raise ConfigError(f"The action mask has shape {flags.shape}, not {self.mask_shape}.")
         return flags if flags.shape == self.mask_shape else np.tile(flags, (*self.column.shape, 1))

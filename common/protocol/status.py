@@ -1,8 +1,8 @@
 """A run's state as users see it: in Redis, in summary.json and in each line of metrics.jsonl."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 State = Literal["running", "finished", "suspended", "failed"]
 ScoreSource = Literal["evaluation", "selection", "training"]
@@ -43,7 +43,7 @@ class ActorStats(BaseModel):
     mean_return: float | None
     hung: bool = False
     idle: bool = False
-    """Whether it has stopped training for want of an allowance."""
+    """Whether each of its envs hangs, or has stopped for want of an allowance."""
     rejected_weights: int = 0
 
 
@@ -91,6 +91,12 @@ class Status(Counters):
     bottleneck: Bottleneck
     agent_metrics: dict[str, float]
     fleet: list[ActorStatus] = []
+
+    @model_validator(mode="after")
+    def _label_a_score_of_format_1(self) -> Self:
+        if self.best_return is not None and self.score_source is None:
+            self.score_source = "selection"
+        return self
 
     def figures(self) -> dict[str, float]:
         """Every number that is worth a curve."""

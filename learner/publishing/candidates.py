@@ -6,7 +6,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from apex_mesh.common.base.estimates import Estimate, confidence_interval
+from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.protocol.status import ScoreSource
 from apex_mesh.common.protocol.wire import Arrays
 from apex_mesh.common.runs.folder import SavedPolicy, write_atomically
@@ -40,6 +43,10 @@ class Candidate(NamedTuple):
     @property
     def mean_return(self) -> float:
         return self.score.mean if self.score else -inf
+
+    def has_weights_of(self, weights: Weights) -> bool:
+        theirs = weights.state_dict
+        return all(np.array_equal(array, theirs[name]) for name, array in self.state_dict.items())
 
     def beats(self, latest: Estimate | None) -> bool:
         """Whether its score is higher by two standard errors, or the only one."""

@@ -81,7 +81,7 @@ class Judge:
         saved, selection.frozen = selection.save(final), True
         if saved.report.source != "evaluation":
             yield partial(self._test, saved, final)
-        if saved.updates == final.updates:
+        if saved.has_weights_of(final):
             self.final = (selection.saved or saved).report
         elif self.final.mean is None:
             yield partial(self._open, self._take_final, final, True)

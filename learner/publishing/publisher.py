@@ -39,6 +39,10 @@ class Publisher:
         self._next_update = counters.updates + job.config.learner.publish_every
         self._offered: PolicyCopy | None = None
         first = self.weights(self.copy(counters))
+        if job.folder.final.exists():  # a checkpoint holds the raw weights, and not their average
+            final = job.folder.policy("final")
+            if final.updates == counters.updates > 0:
+                first = first.model_copy(update={"state_dict": final.state_dict})
         settings = job.config.evaluation
         self._average = WeightAverage(settings.average, first, settings.average_share)
         self.evaluations, self.selection = Evaluations(job, broker, lease, first), Selection(job)

@@ -85,7 +85,9 @@ def announce_end(job: Job, status: Status) -> None:
     if not status.env_steps:
         log.warning("No experience arrived, so there is no score and no policy was saved.")
         return
-    if status.best_return is None:
+    if status.best_return is None and status.episodes:
+        log.warning("There was no time to score the saved policy. `apex eval` does that.")
+    elif status.best_return is None:
         copies = max(1, status.actors) * job.config.actor.envs
         log.warning(
             "There is no score, because no episode ended in the %s steps or so of each copy. The "

@@ -72,7 +72,7 @@ class Reporter:
                 self._folder.live_status.unlink()
             self._write_summary(status)
         except RunError:
-            self._mark_as_failed()
+            self.mark_as_failed()
             raise
         finally:
             self._metrics_log.add(status, notable=True)
@@ -88,7 +88,7 @@ class Reporter:
     def _write_summary(self, status: Status) -> None:
         write_atomically(self._folder.summary, (status.model_dump_json(indent=2) + "\n").encode())
 
-    def _mark_as_failed(self) -> None:
+    def mark_as_failed(self) -> None:
         """In place and at the same length, which needs no room."""
         with suppress(OSError), self._folder.summary.open("r+b") as file:
             marked = file.read().replace(b'"state": "running"', b'"state":  "failed"')

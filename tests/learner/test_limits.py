@@ -7,7 +7,8 @@ import pytest
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stopped
-from apex_mesh.learner import limits
+from apex_mesh.common.envs import worker
+from apex_mesh.learner import limits, loop
 from apex_mesh.learner.reporting import reporter
 from support.commands import read_summary
 from support.rig import run_with_actor
@@ -103,3 +104,25 @@ def test_a_run_that_ends_on_a_full_disk_has_failed(rig, monkeypatch):
         run_with_actor(rig, learner)
     assert read_summary(rig.folder / "run")["state"] == "failed"
     assert (b'"failed"' in rig.broker.get("status"), rig.broker.signals().finished) == (True, None)
+
+
+def test_a_disk_that_is_full_at_the_start_of_a_resume_fails_the_run(rig, monkeypatch):
+    def refuse(job, resumed):
+        raise RunError("No space left on device.")
+
+    run_with_actor(rig, rig.learner("stop.max_updates=5", opened=False))
+    monkeypatch.setattr(loop, "record_start", refuse)
+    with pytest.raises(RunError, match="No space left"):
+        rig.learner("stop.max_updates=10", opened=False).run()
+    assert read_summary(rig.folder / "run")["state"] == "failed"
+    assert not rig.broker.signals().learner
+
+
+def test_a_hung_copy_does_not_keep_the_run_from_its_limit(rig, monkeypatch):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
+    monkeypatch.setattr(worker, "CLOSE_SECONDS", 0)
+    settings = "env.isolate=true", "actor.hung_seconds=1", f"env.kwargs.mark={rig.folder / 'hung'}"
+    env = "support.scored:OneCopyHangs"
+    learner = rig.learner("stop.max_steps=90", *settings, env=env, opened=False)
+    assert run_with_actor(rig, learner).env_steps == 90
+    assert (rig.folder / "hung").exists()

@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,21 @@ class Metered(Constant):
         return *answer, {"cost": cost, "step": np.int8(self.steps), "name": "x", "map": np.ones(3)}
 
 
+class OneCopyHangs(Constant):
+    """The first to make its third step leaves the file `mark`, and never answers."""
+
+    def __init__(self, mark):
+        super().__init__()
+        self.mark = Path(mark)
+
+    def step(self, action):
+        if self.steps == 2:
+            with suppress(FileExistsError):
+                self.mark.touch(exist_ok=False)
+                time.sleep(600)
+        return super().step(action)
+
+
 def read_ledgers(folder):
     """The costs of each episode that any copy has begun."""
     episodes = []
@@ -57,6 +73,10 @@ def read_ledgers(folder):
 
 def always_one(observation, info):
     return 1
+
+
+def echoes(observation, info):
+    return observation
 
 
 def forgets_to_return(observation, info):

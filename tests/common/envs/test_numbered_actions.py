@@ -30,3 +30,10 @@ def test_masked_actions_in_parts_are_learned():
     agent = make_agent("support.awkward:Parts", "optimizer.learning_rate=0.01")
     train(agent, 100)
     assert play(agent, episodes=30).returns == [1] * 30
+
+
+def test_gymnasiums_own_mask_for_a_table_of_parts():
+    space = spaces.MultiDiscrete([[2, 3], [3, 2]])
+    mask = tuple(tuple(np.eye(n, dtype=np.int8)[-1] for n in row) for row in space.nvec)
+    action = NumberedActions(space).random(mask, np.random.default_rng(0))
+    assert action.tolist() == space.sample(mask).tolist() == [[1, 2], [2, 1]]

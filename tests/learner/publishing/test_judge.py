@@ -96,3 +96,14 @@ def test_the_controller_plays_the_very_episodes_of_the_evaluations(rig, isolate)
     assert sorted(judge.controller.returns) == sorted(judge.latest.returns)
     assert len(set(judge.latest.returns)) == 2
     assert learner.reporter.status("running").controller_return == np.mean(judge.latest.returns)
+
+
+def test_a_finished_run_is_scored_again_on_other_cases_and_keeps_its_weights(rig):
+    def run(pay):
+        settings = "stop.max_updates=60", "env.isolate=true", f"evaluation.kwargs.pay={pay}"
+        status = run_with_actor(rig, rig.learner(*settings, env="Constant", opened=False))
+        return status, RunFolder(rig.folder / "run").policy("final").state_dict
+
+    (_, before), (status, after) = run(2), run(3)
+    assert (status.updates, status.best_return, status.final_return) == (60, 15, 15)
+    np.testing.assert_equal(after, before)
