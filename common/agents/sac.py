@@ -37,7 +37,9 @@ from apex_mesh.common.rl.windows import push_frame
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -5.0, 0.7
 FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
 """The first and the last are in units of the values' scale."""
-FIT_EVERY = 8
+FIT_EVERY, LOOK_EVERY = 8, 1000
+PATIENCE = 3
+"""Entropy falls this many times more slowly while no episode has terminated."""
 
 
 class SacSettings(CriticSettings, ReturnSettings):
@@ -54,7 +56,9 @@ class SacSettings(CriticSettings, ReturnSettings):
     discrete_entropy: tuple[Share, Share] = (0.8, 0.1)
     """The same for discrete parts, as a share of the entropy of a uniform legal choice."""
     entropy_updates: PositiveInt = 5000
-    """The time constant, in updates, with which both go from their first to their last value."""
+    """The time constant of both, in updates. It is tripled while no episode has terminated."""
+    one_step_after: PositiveInt = 10_000
+    """If no episode has terminated by this update, targets span one step and not `n_step`."""
     noise_steps: float = Field(50, ge=1)
     """The steps for which noise persists in the most exploring env. In the least, it is white."""
 
@@ -139,6 +143,8 @@ class Sac(Agent[SacSettings]):
     temperature: Tensor
     """What a nat of each kind of entropy is worth, in the rewards' own unit."""
     pessimism: Tensor
+    terminates: Tensor
+    """1 once a batch has held a termination."""
 
     def __init__(self, config: Config[SacSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -146,6 +152,7 @@ class Sac(Agent[SacSettings]):
         self.actions = self.task.actions
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = SoftPolicy(self.task, config.network, self.actions)
+        self._returns = self.settings
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return np.asarray(self.settings.noise_steps ** (1 - ladder))
@@ -184,10 +191,15 @@ class Sac(Agent[SacSettings]):
         critics_weights = *self.critics.parameters(), *policy.torso.parameters()
         self.critic_optimizer = Optimizer(critics_weights, self.settings.for_critic(optimizer))
         self.register_buffer("temperature", torch.zeros(1 + bool(policy.parts), device=self.device))
-        self.register_buffer("pessimism", torch.zeros((), device=self.device))
+        for name in "pessimism", "terminates":
+            self.register_buffer(name, torch.zeros((), device=self.device))
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
-        batch = transitions(rows, self.window, self.settings)
+        returns = self._returns
+        needed = {
+            name: part[:, : self.window.lead + 1 + returns.n_step] for name, part in rows.items()
+        }
+        batch = transitions(needed, self.window, returns)
         action = batch.pop("action")
         chosen = np.zeros((len(action), *self.actions.legal_shape), np.float32)
         np.put_along_axis(chosen, self.actions.places(action), 1, axis=1)
@@ -198,10 +210,12 @@ class Sac(Agent[SacSettings]):
         self.phase = "critics" if updates % self.settings.policy_every else "critics and policy"
         if updates % FIT_EVERY == 0:
             self.policy.torso.fit(batch["frames"])
-            if self.settings.pessimism is None:  # where nothing can fail, caution only slows
-                self.pessimism.clamp_(min=(batch["discount"] == 0).any())
-            else:
-                self.pessimism.fill_(self.settings.pessimism)
+            self.terminates.clamp_(min=(batch["discount"] == 0).any())
+            given = self.settings.pessimism  # where nothing can fail, caution only slows
+            self.pessimism.fill_(self.terminates if given is None else given)
+        if updates % LOOK_EVERY == 0:  # seldom, as it waits for the device
+            short = updates >= self.settings.one_step_after and not self.terminates
+            self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})
         if updates == 0:
             self.popart.fit(batch["reward"])
             self.temperature += FIRST_TEMPERATURE * self.popart.scale
@@ -245,7 +259,8 @@ class Sac(Agent[SacSettings]):
     def _excess_entropy(self, entropy: Tensor, legal: Tensor | None) -> Tensor:
         """Over each kind's target, in the unit of its setting."""
         settings, policy = self.settings, self.policy
-        left = (self.critic_optimizer.steps / -settings.entropy_updates).exp_()
+        updates = settings.entropy_updates * (PATIENCE - (PATIENCE - 1) * self.terminates)
+        left = (self.critic_optimizer.steps / -updates).exp_()
 
         def excess(level: Tensor, first: float, last: float) -> Tensor:
             return level - last - (first - last) * left
