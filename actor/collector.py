@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from apex_mesh.actor.acting import Acting, Copies
 from apex_mesh.actor.levels import LevelSampler
 from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.envs.curriculum import Results
@@ -13,6 +12,7 @@ from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.pool import WorkerPool
 from apex_mesh.common.envs.tally import RECENT_EPISODES, Tally
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.acting import Acting, Copies
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.rl.rewards import in_unit
 
@@ -49,10 +49,8 @@ class Collector:
     ) -> None:
         """It writes the envs' `levels` and reads their episodes' ends, but never steps them."""
         self._agent, self._envs, self._layout = agent, envs, agent.layout()
-        self._acting, self._writer = (
-            Acting(agent, envs.size),
-            SegmentWriter(self._layout, envs.size),
-        )
+        self._acting = Acting(agent, envs.size)
+        self._writer = SegmentWriter(self._layout, envs.size * self._acting.seats_each)
         levels, curriculum = agent.task.levels, agent.config.curriculum
         self.level_sampler: LevelSampler | None = None
         if levels and curriculum.enabled:
@@ -79,13 +77,14 @@ class Collector:
         self._totals[copies] += step["reward"]
         if step["last"].any():
             self._end_episodes(np.arange(self._envs.size)[copies][step["last"]])
-        action, extras = self._acting.act(copies, step, self.context)
-        self._writer.append(copies, step | extras | {"action": action})
-        return action
+        actions, seats, rows = self._acting.choose(copies, step, self.context)
+        self._writer.append(seats, rows)
+        return actions
 
     def pause(self, copy: int) -> None:
         """A copy leaves training for now. An episode under way is truncated, and never scored."""
-        self._writer.truncate(copy)
+        for seat in range(each := self._acting.seats_each):
+            self._writer.truncate(copy * each + seat)
         self._totals[copy] = 0
 
     def take(self) -> Collected | None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from apex_mesh.actor.acting import Acting
 from apex_mesh.actor.rollout import PinnedPolicy
 from apex_mesh.common.envs.pool import Role, WorkerPool
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import claim_episode, release_episode, report_episode
 from apex_mesh.common.protocol.messages import Score
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
+from apex_mesh.common.rl.acting import Acting
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.runs.episodes import require_finite_returns
 
@@ -78,7 +78,7 @@ class EpisodeEvaluator:
         if going_on.any():
             playing, context = copies[going_on], Context(self._rng)
             self._pool.step(
-                playing, self._acting.act(playing, rows_where(step, going_on), context)[0]
+                playing, self._acting.choose(playing, rows_where(step, going_on), context).actions
             )
         self.borrowed[free := copies[~going_on]] = False
         return [int(copy) for copy in free]

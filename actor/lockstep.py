@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from apex_mesh.actor.acting import ALL
 from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.rollout import PinnedPolicy
@@ -19,6 +18,7 @@ from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import claim_whole, report_whole
 from apex_mesh.common.protocol.messages import Score
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
+from apex_mesh.common.rl.acting import ALL
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.episodes import play_episodes
 
@@ -39,11 +39,12 @@ class Lockstep:
         watchdog: Watchdog,
     ) -> None:
         self._broker, self._actor, self._rng, self._watchdog = broker, actor, rng, watchdog
-        self._config, self._allowance, self.size = config, allowance, config.actor.envs
-        self._envs = local_batch(config.env, agent.task, self.size)
+        self._config, self._allowance = config, allowance
+        self._envs = local_batch(config.env, agent.task, config.actor.envs)
+        self.size = self._envs.size
         self.collector = Collector(agent, self._envs, rng)
         self._step: Arrays | None = self._reset()
-        self._actions = agent.task.actions.column.zeros(self.size)
+        self._actions = agent.task.blank_actions(self.size)
         self._training = np.zeros(self.size, bool)
         """Copies drop out as the allowance ends. Once all have, they can start again together."""
         self._pinned = PinnedPolicy(broker, agent)
@@ -63,9 +64,11 @@ class Lockstep:
                 return 0
         with self._watchdog:
             step = self._step or self._reset()
-            actions = self._act(step)
+            answering = self._envs.answering
+            acting = self._training if answering is None else self._training & answering
+            actions = self._act(step, acting)
         if not self._allowance.unlimited:  # a wait for Redis is not the env's fault
-            self._stop_the_refused(step["last"])
+            self._stop_the_refused(step["last"], np.flatnonzero(acting))
         count = np.count_nonzero(self._training)
         with self._watchdog:
             needed = None if count == self.size else self._training
@@ -106,15 +109,14 @@ class Lockstep:
     def _reset(self) -> Arrays:
         return self._envs.reset(int(self._rng.integers(2**30)))
 
-    def _act(self, step: Arrays) -> Array:
-        if self._training.all():
+    def _act(self, step: Arrays, acting: Array) -> Array:
+        if acting.all():
             return self.collector.act(ALL, step)
-        copies = np.flatnonzero(self._training)
-        self._actions[copies] = self.collector.act(copies, rows_where(step, self._training))
+        copies = np.flatnonzero(acting)
+        self._actions[copies] = self.collector.act(copies, rows_where(step, acting))
         return self._actions
 
-    def _stop_the_refused(self, last: Array) -> None:
-        copies = np.flatnonzero(self._training)
+    def _stop_the_refused(self, last: Array, copies: Array) -> None:
         for copy in copies[~self._allowance.permit(last[copies])].tolist():
             self.collector.pause(copy)
             self._training[copy] = False

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from apex_mesh.actor.acting import Copies
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.wire import Array, Arrays, joined
+from apex_mesh.common.rl.acting import Copies
 
 
 class SegmentWriter:

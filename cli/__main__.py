@@ -164,6 +164,9 @@ def compare(run_dirs: tuple[Path, ...], output: Path | None, as_json: bool) -> N
 @weights_option
 @controller_option
 @option("--video", type=FILE, help="Also film one episode, to a .gif or .mp4 file.")
+@option(
+    "--record", metavar="DATASET", help="Keep the episodes as a Minari dataset, by id or folder."
+)
 @changes_option
 @json_option
 def score_policy(
@@ -173,6 +176,7 @@ def score_policy(
     weights: Any,
     controller: str | None,
     video: Path | None,
+    record: str | None,
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -183,9 +187,9 @@ def score_policy(
 
     changes = parse_assignments(assignments)
     with _playing_an_env():
-        score = evaluate(run_dir, episodes, seed, changes, video, weights, controller)
-    if video:
-        click.echo(f"Wrote {video}.", err=True)
+        score = evaluate(run_dir, episodes, seed, changes, video, weights, controller, record)
+    for written in filter(None, [video, score.get("dataset")]):
+        click.echo(f"Wrote {written}.", err=True)
     click.echo(json.dumps(score) if as_json else describe(score))
 
 

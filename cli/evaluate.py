@@ -14,11 +14,15 @@ from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.modules import import_name
 from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.common.base.tables import Tables, merge, nest
+from apex_mesh.common.envs.batch import LoopBatch
 from apex_mesh.common.envs.controller import find_controller
+from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.pool import make_batch
 from apex_mesh.common.envs.tally import info_figures
+from apex_mesh.common.envs.trajectories import Recorder
 from apex_mesh.common.policy import load_agent
 from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.datasets import new_dataset, write_dataset
 from apex_mesh.common.runs.episodes import Episodes, play_episodes
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.validation import parse_config
@@ -32,11 +36,12 @@ def evaluate(
     video: str | PathLike[str] | None = None,
     weights: WhichWeights = "best",
     controller: str | Callable[..., Any] | None = None,
+    record: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Score a run's saved policy, and return what `apex eval --json` prints.
 
     `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own. A `controller` plays
-    the same episodes.
+    the same episodes. `record` names a new Minari dataset for the policy's.
     """
     if episodes < 1 or (seed or 0) < 0:
         raise ConfigError(f"episodes must be 1 or more and seed 0 or more, not {episodes}, {seed}.")
@@ -50,7 +55,10 @@ def evaluate(
         find_controller(rule)  # before the policy's episodes are paid for
     if video:
         film(agent, seed, Path(video))
-    played = _play(agent, episodes, seed, None, paired=bool(rule))
+    if record:
+        folder, played = new_dataset(str(record)), _record(agent, episodes, seed, str(record))
+    else:
+        played = _play(agent, episodes, seed, None, paired=bool(rule))
     score = {
         "env": agent.config.env.id,
         "weights": weights,
@@ -63,6 +71,7 @@ def evaluate(
         "returns": played.returns,
         "info": info_figures(played.tallies),
     }
+    score |= {"dataset": str(folder)} if record else {}
     return score | (_against(played, _play(agent, episodes, seed, rule)) if rule else {})
 
 
@@ -88,6 +97,16 @@ def _play(
     size = min(size, agent.config.run.envs or size)
     with closing(make_batch(env, agent.task, size, controller, paired)) as envs:
         return play_episodes(agent, envs, episodes, seed)
+
+
+def _record(agent: Agent[Any], episodes: int, seed: int, dataset: str) -> Episodes:
+    """In one copy, whose own observations are kept."""
+    if agent.task.agents:
+        raise ConfigError("A Minari dataset cannot hold the episodes of a PettingZoo env.")
+    with closing(Recorder(make_env(agent.config.env))) as env:
+        played = play_episodes(agent, LoopBatch([env], agent.task), episodes, seed)
+    write_dataset(dataset, agent.task, env.trajectories)
+    return played
 
 
 def _against(policy: Episodes, controller: Episodes) -> dict[str, Any]:

@@ -70,7 +70,11 @@ def _plain(value: Any, homes: list[str]) -> Any:
         return os.fspath(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    if isinstance(value, gym.Env):
+    if isinstance(value, list | tuple):
+        return [_plain(item, homes) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item, homes) for key, item in value.items()}
+    if isinstance(value, gym.Env | gym.vector.VectorEnv):
         raise ConfigError("Each actor makes its own envs. Pass the class or the id, not an env.")
     return import_name(value, homes) if callable(value) else value
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError, import_extra
-from apex_mesh.common.envs.make import Env, make_drawing_env
+from apex_mesh.common.envs.gym_api import Env
+from apex_mesh.common.envs.make import make_drawing_env
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.agent import Agent
@@ -32,7 +33,7 @@ def film(agent: Agent[Any], seed: int, path: Path) -> None:
     if (encoding := ENCODINGS.get(path.suffix.lower())) is None:
         raise ConfigError(f"The name {path.name!r} must end in {' or '.join(ENCODINGS)}.")
     ffmpeg = import_extra("imageio_ffmpeg", "imageio-ffmpeg", "--video")
-    with closing(make_drawing_env(agent.config.env)) as env, writing(path):
+    with closing(make_drawing_env(agent.config.env, lambda: Policy(agent))) as env, writing(path):
         pictures = islice(
             _pictures(Policy(agent), env, seed), agent.config.evaluation.max_steps + 1
         )

@@ -1,5 +1,6 @@
 """A trained policy, for use in your own program. It needs no Redis."""
 
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import Tables, merge
-from apex_mesh.common.envs.make import Env, make_env
+from apex_mesh.common.envs.make import make_own
+from apex_mesh.common.envs.masks import MASK, find_mask
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.weights import load_weights
@@ -19,10 +21,14 @@ from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.validation import parse_config
 
 __all__ = ["Policy", "load_policy"]
+NO_MASK = (
+    "This policy was trained with action masks and got none, so it may act illegally. Pass the "
+    "env's info, or action_masks=env.action_masks()."
+)
 
 
 class Policy:
-    """Acts greedily in one env. Call `reset` at the start of each episode."""
+    """Acts greedily in one env, or for one agent. Call `reset` at the start of each episode."""
 
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent = agent
@@ -32,19 +38,31 @@ class Policy:
     def reset(self) -> None:
         self._state, self._first = self._agent.initial_state(1), True
 
-    def act(self, observation: Any, info: dict[str, Any] | None = None, reward: float = 0.0) -> Any:
-        """The action for what the env has just returned. `info` may hold an `action_mask`."""
-        task = self._agent.task
+    def act(
+        self,
+        observation: Any,
+        info: dict[str, Any] | None = None,
+        reward: float = 0.0,
+        action_masks: Any = None,
+    ) -> Any:
+        """The action for what the env has just returned. A mask may be in `info`, or given."""
+        task, info = self._agent.task, info or {}
+        if action_masks is not None:
+            if not task.masked:
+                raise ConfigError("This policy was trained without action masks, and takes none.")
+            info = info | {MASK: action_masks}
+        if task.masked and find_mask(observation, info) is None:
+            warnings.warn(NO_MASK, stacklevel=2)
         step = task.blank_step(1)
         step["reward"][0], step["first"][0] = reward, self._first
-        task.observe(step, 0, observation, info or {})
+        task.observe(step, 0, observation, info)
         action, self._state, _ = self._agent.act(step, self._state, self._context)
         self._first = False
         return task.actions.for_each_env(action)[0]
 
-    def make_env(self) -> Env:
+    def make_env(self) -> Any:
         """The env that the policy was trained on. For `module:callable` this imports `module`."""
-        return make_env(self._agent.config.env)
+        return make_own(self._agent.config.env)
 
 
 def load_policy(
@@ -60,7 +78,9 @@ def load_policy(
 def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
     """`changes` lie over the run's settings, to try its policy on a larger team, say."""
     config = parse_config(merge(saved.config, changes))
-    task = probe_task(config.env) if "env" in changes else TaskSpec.from_data(saved.task)
+    task = TaskSpec.from_data(saved.task)
+    if "env" in changes:
+        task = probe_task(config.env).as_trained(task)
     agent = agent_class(config.agent.name)(config, task)
     try:
         load_weights(agent.policy, saved.state_dict)

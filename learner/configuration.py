@@ -16,10 +16,10 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
-from apex_mesh.common.envs.make import BUILT_IN, with_files_read
+from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
 from apex_mesh.common.envs.probe import Findings, probe, probe_task
 from apex_mesh.common.envs.task import TaskSpec
-from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.folder import RunFolder, SavedPolicy
 from apex_mesh.common.runs.presets import automatic_agent, automatic_preset, named_preset
 from apex_mesh.common.runs.sizing import (
     LEISURELY_SPEED,
@@ -117,15 +117,18 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     identity, (task, profile, needs_a_process) = parse_identity(found.asked), found.findings
     agent, env = identity.agent.name, identity.env
     require_handled(agent, env.id, task)
+    source = RunFolder(Path(path)).best_policy() if (path := identity.run.init_from) else None
     if identity.run.preset is None:
-        preset = automatic_preset(agent, env.id, task.kind)
+        preset = automatic_preset(agent, env.id, _observation_kind(found, agent, source))
     else:
         preset = named_preset(agent, identity.run.preset)
 
-    always = nest("env.isolate", needs_a_process or bool(profile and profile.slow))
-    if identity.run.init_from:  # its weights need their widths, whatever today's preset has
-        network = RunFolder(Path(identity.run.init_from)).best_policy().config["network"]
-        always["network"] = {"hidden": network["hidden"]}
+    slow = bool(profile and profile.slow)
+    always = nest("env.isolate", not task.vector_size and (needs_a_process or slow))
+    if task.vector_size > 1:  # it could not be told its size
+        always["actor"] = {"envs": task.vector_size}
+    if source:  # its weights need their widths, whatever today's preset has
+        always["network"] = {"hidden": source.config["network"]["hidden"]}
 
     def with_choices(chosen: Tables) -> Config[Any]:
         chosen = merge(chosen, always)
@@ -151,12 +154,21 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
 
 
+def _observation_kind(found: Survey, agent: str, source: SavedPolicy | None) -> str:
+    """A user's own code, and weights that were trained so, get a Dict's images flattened."""
+    task = found.findings.task
+    own_code = module_of(agent) or "network.custom" in flatten(found.asked)
+    flat = own_code or (source and not source.config["network"]["convolutions"])
+    return task.kind if flat or not agent_class(agent).reads_parts else task.with_parts().kind
+
+
 def _resumed(found: Survey, saved: Tables) -> tuple[Config[Any], TaskSpec]:
     """The folder's settings stand in for the preset and the choices, which may differ by now."""
     config, task = parse_config(merge(saved, found.asked)), found.findings.task
     _refuse_changes(found.folder, parse_config(saved), config)
     if found.folder.best.exists():
         trained_on = TaskSpec.from_data(found.folder.best_policy().task)
+        task = task.as_trained(trained_on)
         _refuse_change(found.folder, "rows", trained_on.row_columns, task.row_columns)
     return config, task
 

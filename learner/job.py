@@ -21,6 +21,7 @@ from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.spec import make_spec
 from apex_mesh.learner.configuration import Survey, configure, measured_settings, survey
+from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 
@@ -38,6 +39,7 @@ class Job:
     """The settings that the user gave."""
     measured: list[str]
     """The names of those that follow from timing the env."""
+    dataset: Demonstrations | None
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -69,7 +71,8 @@ def make_job(found: Survey) -> Job:
         _take_first_weights(agent, RunFolder(Path(config.run.init_from)))
     if config.evaluation.kwargs or config.run.controller:
         try_evaluation_env(config, task)
-    return Job(config, agent, folder, device, found.asked, measured_settings(found))
+    dataset = from_dataset(agent, folder)
+    return Job(config, agent, folder, device, found.asked, measured_settings(found), dataset)
 
 
 def _check_sizes(config: Config[Any], layout: Layout) -> None:

@@ -13,9 +13,11 @@ from apex_mesh.common.base.process import Stop, Stopped, background
 from apex_mesh.common.base.tables import read_toml
 from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.protocol.status import State, Status
+from apex_mesh.common.protocol.wire import joined
 from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.common.runs.records import read_summary
 from apex_mesh.learner import cuda
+from apex_mesh.learner.demonstrations import HeadStart
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
@@ -27,6 +29,7 @@ from apex_mesh.learner.saving.checkpoints import restore
 from apex_mesh.learner.saving.provenance import record_start
 from apex_mesh.learner.saving.saver import Saver
 from apex_mesh.learner.training.trainer import Trainer
+from apex_mesh.replay.rate_limited import RateLimitedReplay
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +65,7 @@ class Learner:
             self.lease.acquire({"status": summary.model_dump_json()}, self._stop)
             self._release("finished", {})
             return summary
-        self.open()
+        self.open(to_train=summary is None)
         state: State = "failed"
         has_finished = False
         try:
@@ -104,20 +107,29 @@ class Learner:
                 self.publisher.save_both_policies()
                 self.reporter.summarise("running")
 
-    def open(self) -> None:
+    def open(self, to_train: bool = True) -> None:
+        resumed = self.counters.env_steps > 0
+        if to_train:
+            self._take_a_head_start()
         values, job = self.publisher.opening() | self.limits.allowance(), self._job
-        if not (self.counters.env_steps and self._broker.signals().plan == job.spec.id):
+        if not (resumed and self._broker.signals().plan == job.spec.id):
             values["experience"] = ""  # what waits there is some other run's
         self.lease.acquire(values, self._stop)
         try:
             self.reporter.open(self.counters)
             write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
-            record_start(job, resumed=self.counters.env_steps > 0)
+            record_start(job, resumed)
         except RunError:
             self.reporter.mark_as_failed()
             self._release("failed", {})
             raise
         self.intake.store.stats()  # builds the replay while the actors start, before any thread
+
+    def _take_a_head_start(self) -> None:
+        job, store = self._job, self.intake.store
+        sources = HeadStart(self.agent, job.folder, self.counters).gather(job.dataset, self._stop)
+        if sources and isinstance(store, RateLimitedReplay):
+            store.add_demonstrations(joined(sources))
 
     def finished(self) -> bool:
         return self.publisher.selection.reached_target or self.limits.reached()

@@ -19,6 +19,7 @@ FLAGS = {
     "device": "run.device",
     "init_from": "run.init_from",
     "controller": "run.controller",
+    "demonstrations": "run.demonstrations",
     "envs": "run.envs",
     "actors": "run.actors",
     "tensorboard": "learner.tensorboard",
@@ -109,7 +110,7 @@ def request_options(*options: Callable[[Command], Command]) -> Callable[[Command
 
 
 controller_option = option(
-    "--controller", metavar="MODULE:NAME", help="Score your present rule on the same episodes."
+    "--controller", metavar="MODULE:NAME", help="Your present rule, to compare with."
 )
 training_options = (
     *task_options,
@@ -122,6 +123,7 @@ training_options = (
     option("--device", help="cpu, cuda or cuda:N (CUDA when present)."),
     option("--init-from", metavar="RUN_DIR", help="Start from this run's best policy."),
     controller_option,
+    option("--demonstrations", metavar="DATASET", help="Also learn from this Minari dataset."),
     option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
     option("--target-return", type=float, help="Finish when fresh episodes confirm this."),
     option("--max-seconds", type=float, help="Finish after this much training time."),

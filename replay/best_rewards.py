@@ -10,7 +10,7 @@ class BestRewards:
     """Owns each window's reward. It is called under the replay's lock."""
 
     def __init__(self, layout: Layout, leaves: int, count: int) -> None:
-        self._layout, self._count = layout, count
+        self._layout, self.count = layout, count
         self._rewards = np.full(leaves, -np.inf, np.float32)
         self._best: Array | None = None
 
@@ -23,7 +23,7 @@ class BestRewards:
     def draw(self, batches: int, rng: np.random.Generator) -> Array:
         """[batches, count] leaves, from the `count` best and all that tie with those."""
         if self._best is None:
-            count = min(self._count, len(self._rewards))
+            count = min(max(1, self.count), len(self._rewards))
             bar = np.partition(self._rewards, -count)[-count]
             self._best = np.flatnonzero((self._rewards >= bar) & (self._rewards > -np.inf))
-        return rng.choice(self._best, (batches, self._count))
+        return rng.choice(self._best, (batches, self.count))

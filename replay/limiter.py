@@ -44,9 +44,9 @@ class RateLimiter:
         missing = (self._batch - self._credit) / self._ratio + self._message
         return min(MOST_MESSAGES_AT_ONCE, max(0, ceil(missing / self._message)))
 
-    def start_with(self, transitions: int) -> None:
+    def start_with(self, transitions: int, demonstrations: int = 0) -> None:
         """Those of a restored replay count for the warm-up. Their credit was spent before."""
-        self.inserted = min(transitions, self._warmup)
+        self.inserted = min(transitions + demonstrations, self._warmup - (not transitions))
 
     def spend_batch(self) -> None:
         # Spare samples do not pile up, or a pause in the arrivals would spend them all on old data.

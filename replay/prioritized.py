@@ -20,7 +20,7 @@ class PrioritizedReplay:
         self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
     ) -> None:
         """Each sample holds that many independent `batches`, one after another."""
-        best = int(settings.best_share * settings.batch_size)
+        best, self._batches = int(settings.best_share * settings.batch_size), batches
         self._strata = np.tile(np.arange(settings.batch_size - best), (batches, 1))
         self.layout, self.settings = layout, settings
         self.slots = ceil(settings.capacity / layout.segment_steps)
@@ -51,6 +51,13 @@ class PrioritizedReplay:
     def held(self) -> range:
         """The serial numbers of the segments that are stored."""
         return range(max(0, self._segments_added - self.slots), self._segments_added)
+
+    def set_batch_size(self, size: int) -> None:
+        """For batches that are completed from elsewhere."""
+        best = int(self.settings.best_share * size)
+        self._strata = np.tile(np.arange(size - best), (self._batches, 1))
+        if self._best:
+            self._best.count = best
 
     def add(self, rows: Arrays, windows: Arrays) -> int:
         """Store checked segments over the oldest. Returns the number of new transitions."""

@@ -10,12 +10,13 @@ from rich.filesize import decimal
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.messages import Experience
-from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.replay.footprint import is_image, refuse_too_large
 from apex_mesh.replay.limiter import RateLimiter
 from apex_mesh.replay.store import ReplayStats, Sample
 
 if TYPE_CHECKING:
+    from apex_mesh.replay.demonstrations import DemonstrationReplay
     from apex_mesh.replay.prioritized import PrioritizedReplay
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class RateLimitedReplay:
         self.lock = threading.Condition()
         self.stale_messages = self.rejected_priorities = 0
         self._size_unknown = is_image(layout.rows["obs"])
+        self._demonstrations: DemonstrationReplay | None = None
 
     @cached_property
     def memory(self) -> "PrioritizedReplay":
@@ -47,6 +49,14 @@ class RateLimitedReplay:
         from apex_mesh.replay.prioritized import PrioritizedReplay
 
         return PrioritizedReplay(*self._arguments)
+
+    def add_demonstrations(self, rows: Arrays) -> None:
+        """Once, before any sample. They count for all of the warm-up but its last step."""
+        from apex_mesh.replay.demonstrations import DemonstrationReplay
+
+        self._demonstrations = shown = DemonstrationReplay(*self._arguments, rows)
+        self.memory.set_batch_size(max(1, self.memory.settings.batch_size - shown.batch_size))
+        self.limiter.start_with(self.memory.size, shown.memory.size)
 
     def wait_for_room(self, seconds: float) -> int:
         with self.lock:
@@ -71,7 +81,8 @@ class RateLimitedReplay:
             self.limiter.spend_batch()
             if self.limiter.messages_wanted():
                 self.lock.notify_all()
-            return self.memory.sample(updates)
+            sample = self.memory.sample(updates)
+            return self._demonstrations.complete(sample) if self._demonstrations else sample
 
     def update_priorities(self, keys: Array, priorities: Array) -> None:
         with self.lock:
@@ -80,4 +91,6 @@ class RateLimitedReplay:
     def stats(self) -> ReplayStats:
         limiter, memory = self.limiter, self.memory
         counts = limiter.sampled, limiter.spare_sampled
-        return ReplayStats(limiter.warm, memory.size, memory.nbytes, limiter.achieved, *counts)
+        held = [memory, self._demonstrations.memory] if self._demonstrations else [memory]
+        size, nbytes = sum(part.size for part in held), sum(part.nbytes for part in held)
+        return ReplayStats(limiter.warm, size, nbytes, limiter.achieved, *counts)

@@ -5,6 +5,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -103,3 +104,10 @@ def test_a_released_actor_finds_no_setting_that_it_would_refuse():
     assert {name: table.keys() - known[name].keys() for name, table in given.items()} == {
         name: set() for name in given
     }
+
+
+@pytest.mark.parametrize("old", sorted(RELEASED.glob("*/policy-*")), ids=lambda path: path.name)
+def test_a_saved_policy_acts_as_it_did(old):
+    policy, record = load_policy(old), json.loads((old / "actions.json").read_text())
+    actions = [policy.act(np.float32(observation)) for observation in record["observations"]]
+    np.testing.assert_allclose(actions, record["actions"], atol=1e-4)

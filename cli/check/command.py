@@ -9,8 +9,11 @@ from pydantic import BaseModel
 
 from apex_mesh.cli.check.trial import play_at_random
 from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.envs.gym_api import EnvFault
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.runs.sizing import copies_per_actor
+from apex_mesh.common.runs.validation import parse_identity
 from apex_mesh.learner.configuration import actors_of, configure, survey
 from apex_mesh.learner.options import FLAGS, Request
 from apex_mesh.learner.reporting.announcements import describe_choices, describe_profile
@@ -21,28 +24,31 @@ NONE_ENDED = "none ended. If they never do, set evaluation.max_steps to the leng
 
 
 class Report(BaseModel):
-    """What `apex check` prints."""
+    """What `apex check` prints. An env that cannot even start has only its fault."""
 
     env: str
-    observation_space: str
-    action_space: str
-    masked: bool
-    isolated: bool
-    steps: int
-    episodes: int
-    mean_episode_steps: float | None
-    steps_per_second: float
-    reward_range: tuple[float, float] | None
+    observation_space: str | None = None
+    action_space: str | None = None
+    masked: bool = False
+    isolated: bool = False
+    steps: int = 0
+    episodes: int = 0
+    mean_episode_steps: float | None = None
+    steps_per_second: float = 0.0
+    reward_range: tuple[float, float] | None = None
     faults: list[str]
-    agent: str
-    preset: str | None
-    actors: int
-    envs: int
-    choices: list[str]
-    replay_memory: str | None
-    command: str
+    warnings: list[str] = []
+    agent: str | None = None
+    preset: str | None = None
+    actors: int = 0
+    envs: int = 0
+    choices: list[str] = []
+    replay_memory: str | None = None
+    command: str | None = None
 
     def lines(self) -> list[str]:
+        if self.action_space is None:
+            return [f"{'Env':14}{self.env}", "Faults", *self.faults]
         rewards = "{:.4g} to {:.4g}".format(*self.reward_range) if self.reward_range else "none"
         length = self.episodes and f"of mean length {self.mean_episode_steps:,.0f}"
         rows: dict[str, Any] = {
@@ -54,6 +60,7 @@ class Report(BaseModel):
             "Agent": f"{self.agent}, with the preset {self.preset}",
             "Full replay": self.replay_memory,
             "Faults": "\n".join(["", *self.faults]) if self.faults else "none",
+            "Warnings": self.warnings and "\n".join(["", *self.warnings]),
             "Train with": not self.faults and self.command,
         }
         lines = [f"{name:14}{value}" for name, value in rows.items() if value]
@@ -66,7 +73,11 @@ class Report(BaseModel):
 
 
 def check_env(request: Request, steps: int) -> Report:
-    found = survey(replace(request, local=True), "default", resume=False)
+    try:
+        found = survey(replace(request, local=True), "default", resume=False)
+    except (RunError, EnvFault) as error:
+        name = parse_identity(request.tables()).env.id
+        return Report(env=name, faults=[f"Before the first step: {error.message}"])
     config, task = configure(found)
     with closing(make_env(config.env)) as env:
         trial = play_at_random(env, task, steps, MOST_SECONDS)
@@ -97,6 +108,7 @@ def check_env(request: Request, steps: int) -> Report:
         steps_per_second=trial.steps / max(trial.seconds, 1e-9),
         reward_range=(min(trial.rewards), max(trial.rewards)) if trial.rewards else None,
         faults=list(trial.faults.values()),
+        warnings=list(trial.warnings.values()),
         agent=config.agent.name,
         preset=config.run.preset,
         actors=actors,

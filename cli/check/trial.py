@@ -9,9 +9,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.envs.make import Env, five_values
+from apex_mesh.common.envs.gym_api import Env, five_values
+from apex_mesh.common.envs.masks import find_mask
 from apex_mesh.common.envs.spaces import parts_of
-from apex_mesh.common.envs.task import MASK, TaskSpec, find_mask
+from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.protocol.wire import Array
 
 
@@ -28,9 +29,12 @@ class Trial:
     rewards: list[float] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)
     """The first of each kind."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """The same for what training can live with."""
 
-    def note(self, kind: str, text: str) -> None:
-        self.faults.setdefault(kind, f"At step {self.steps}: {text}")
+    def note(self, kind: str, text: str, harmless: bool = False) -> None:
+        notes = self.warnings if harmless else self.faults
+        notes.setdefault(kind, f"At step {self.steps}: {text}")
 
 
 def play_at_random(env: Env, task: TaskSpec, steps: int, seconds: float) -> Trial:
@@ -71,7 +75,7 @@ def _look(task: TaskSpec, trial: Trial, observation: Any, info: dict[str, Any], 
         raise ConfigError(f"The info is {info!r}, and not a dict.")
     for part in parts_of(task.observation_space, observation):
         if fault := _fault(*part):
-            trial.note(fault.partition(":")[0], fault)
+            trial.note(fault.partition(":")[0], fault, harmless=_nearly_inside(*part[1:]))
     task.observe(step := task.blank_step(1), 0, observation, info)
     if task.masked and not over and not step[MASK].any():
         trial.note("no action", "The action mask allows nothing, but the episode goes on.")
@@ -97,3 +101,13 @@ def _fault(name: str, space: Space[Any], array: Array) -> str | None:
     if inside:
         return None
     return f"{name} lies outside its space: its values span {array.min()} to {array.max()}."
+
+
+def _nearly_inside(space: Space[Any], array: Array) -> bool:
+    """Floats within half their range of it. Further out, the space is likely for other units."""
+    if not isinstance(space, spaces.Box) or space.dtype.kind != "f":
+        return False
+    low, high = space.low.astype(float), space.high.astype(float)
+    ends = np.nan_to_num([low, high], posinf=0, neginf=0)
+    slack = np.where(np.isfinite(high - low), high - low, abs(ends).max(0, initial=1)) / 2
+    return bool((np.isfinite(array) & (low - slack <= array) & (array <= high + slack)).all())

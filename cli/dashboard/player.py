@@ -24,7 +24,7 @@ class Player:
             import_module(module)
         self._agent = agent = build_agent(spec, trusted_config(spec, imports))
         self._policy, self.env_id = Policy(agent), agent.config.env.id
-        self._env = make_drawing_env(agent.config.env)
+        self._env = make_drawing_env(agent.config.env, lambda: Policy(agent))
         self._steps = max(1, round(self._env.metadata.get("render_fps", 0) / FRAMES_PER_SECOND))
         self._downloads = Timer(WEIGHTS_SECONDS, due_now=True)
         self._over = True

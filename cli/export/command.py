@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import closing, redirect_stderr
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,10 @@ from torch.utils._pytree import tree_leaves
 from apex_mesh.cli.export.program import Program, input_columns, output_names
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.masks import find_mask
 from apex_mesh.common.envs.spaces import parts_of
-from apex_mesh.common.envs.task import MASK, find_mask
+from apex_mesh.common.envs.task import MASK
 from apex_mesh.common.policy import Policy, load_agent
 from apex_mesh.common.protocol.layout import Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
@@ -87,9 +90,9 @@ def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:
 
 
 def check(run: Runner, agent: Agent[Any]) -> None:
-    policy, columns, task = Policy(agent), input_columns(agent), agent.task
+    policy, columns, task = Policy(agent), input_columns(agent), replace(agent.task, by_part=False)
     rng, over = np.random.default_rng(0), True  # the same draws as the policy's
-    with closing(policy.make_env()) as env:
+    with closing(make_env(agent.config.env)) as env:
         for number in range(CHECKED_STEPS):
             if over:
                 (observation, info), reward = env.reset(seed=number), 0.0

@@ -18,10 +18,12 @@ def input_columns(agent: Agent[Any]) -> Columns:
     task, actions, frames = agent.task, agent.task.actions, agent.config.network.frames
     noise = Column(dtype="float32", shape=(*actions.column.shape, actions.count))
     known = task.step_columns | {"noise": noise}
-    columns = {"observation": task.observation} | {name: known[name] for name in agent.score_inputs}
+    columns = {"observation": task.flat_observation} | {
+        name: known[name] for name in agent.score_inputs
+    }
     if task.masked:
         columns[MASK] = Column(dtype="bool", shape=actions.mask_shape)
-    if remembered := (frames - 1) * task.observation.size + prod(agent.memory_shape):
+    if remembered := (frames - 1) * task.flat_observation.size + prod(agent.memory_shape):
         columns["state"] = Column(dtype="float32", shape=(2 + remembered,))
     return columns
 
@@ -53,7 +55,7 @@ class Program(nn.Module):
         if older:
             past = past.view(older, *newest.shape[1:]).where(under_way[0] > 0, newest)
             frames = torch.cat([past, newest])
-        is_bytes = agent.task.observation.dtype == "uint8"
+        is_bytes = agent.task.observation.dtype == "uint8" and not agent.task.by_part
         seen = {name: given[name][None] for name in agent.score_inputs} | {
             "frames": (frames.to(torch.uint8) if is_bytes else frames)[None],
             "first": under_way == 0,

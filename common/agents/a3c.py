@@ -50,7 +50,7 @@ class A3c(Agent[A3cSettings]):
     def __init__(self, config: Config[A3cSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1)
-        self.policy = ActorCritic(task, config)
+        self.policy = ActorCritic(self.task, config)
         self._scales_inputs = self.policy.torso.scaling is not None
 
     def gradient_columns(self) -> Columns:

@@ -12,8 +12,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from apex_mesh.common.base.settings import NEWER, Config, Decay
 from apex_mesh.common.envs.task import MASK, TaskSpec
-from apex_mesh.common.nn.encoders import Standardize
 from apex_mesh.common.nn.networks import DuelingQ
+from apex_mesh.common.nn.standardize import Standardize
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
@@ -52,7 +52,7 @@ class Apex(QAgent[ApexSettings]):
     def __init__(self, config: Config[ApexSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = DuelingQ(task, config.network)
+        self.policy = DuelingQ(self.task, config.network)
         with torch.no_grad():
             for parameter in self.policy.head.parameters():
                 parameter.mul_(self.settings.head_scale)

@@ -180,6 +180,7 @@ def each_member(rows: Arrays, sympathy: float) -> Arrays:
 
 class Dhc(QAgent[DhcSettings]):
     Settings = DhcSettings
+    takes_demonstrations = False
     handles = "team"
     policy: TeamQ
     target: TeamQ

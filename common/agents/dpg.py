@@ -58,14 +58,14 @@ class TwinQ(nn.Module):
 class Dpg(Agent[DpgSettings]):
     Settings = DpgSettings
     handles = "Box"
-    picks_frames = True
+    picks_frames = takes_demonstrations = True
     policy: FeedForward
     """Gives the action before its tanh."""
 
     def __init__(self, config: Config[DpgSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = FeedForward(task, config.network, task.actions.count)
+        self.policy = FeedForward(self.task, config.network, task.actions.count)
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return np.asarray(np.interp(ladder, (0, 1), self.settings.noise))

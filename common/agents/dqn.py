@@ -32,7 +32,7 @@ class Dqn(QAgent[DqnSettings]):
     def __init__(self, config: Config[DqnSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = FeedForward(task, config.network, task.actions.count)
+        self.policy = FeedForward(self.task, config.network, task.actions.count)
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         half = self.settings.epsilon_steps

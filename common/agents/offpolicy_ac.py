@@ -76,7 +76,7 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.batches = self.settings.accumulate
-        self.policy = CategoricalPolicy(task, config)
+        self.policy = CategoricalPolicy(self.task, config)
 
     def window_columns(self) -> Columns:
         return {"mu": Column(dtype="float32")}

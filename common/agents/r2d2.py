@@ -103,7 +103,7 @@ class R2d2(QAgent[R2d2Settings]):
         super().__init__(config, task)
         # The row before a sequence holds the last action.
         self.window = self.settings.window(history=max(1, config.network.frames - 1))
-        self.policy = RecurrentQ(task, config)
+        self.policy = RecurrentQ(self.task, config)
         self.memory_shape, self.score_inputs = (2, self.settings.memory), ("reward",)
 
     def window_columns(self) -> Columns:

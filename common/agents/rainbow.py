@@ -109,7 +109,7 @@ class Rainbow(QAgent[RainbowSettings]):
     def __init__(self, config: Config[RainbowSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
-        self.policy = Distributions(task, config)
+        self.policy = Distributions(self.task, config)
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:

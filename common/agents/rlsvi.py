@@ -15,9 +15,11 @@ from torch import Tensor, nn
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import Config, NetworkSettings
 from apex_mesh.common.envs.task import MASK, TaskSpec
-from apex_mesh.common.nn.encoders import Convolutions, Standardize, image_scaling
+from apex_mesh.common.nn.convolutions import Convolutions
+from apex_mesh.common.nn.encoders import image_scaling
 from apex_mesh.common.nn.ensemble import StackedLayers
 from apex_mesh.common.nn.precision import as_float
+from apex_mesh.common.nn.standardize import Standardize
 from apex_mesh.common.protocol.layout import Column, Columns, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
@@ -87,6 +89,7 @@ class State(NamedTuple):
 
 class Rlsvi(QAgent[RlsviSettings]):
     Settings = RlsviSettings
+    reads_parts = False
     policy: RandomizedQ
 
     def __init__(self, config: Config[RlsviSettings], task: TaskSpec) -> None:

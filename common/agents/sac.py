@@ -138,7 +138,7 @@ class ActingState(NamedTuple):
 class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
-    picks_frames = True
+    picks_frames = takes_demonstrations = True
     policy: SoftPolicy
     temperature: Tensor
     """What a nat of each kind of entropy is worth, in the rewards' own unit."""

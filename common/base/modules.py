@@ -1,4 +1,4 @@
-"""Finds what users name as `module:name`: their own envs, networks, agents and controllers."""
+"""Finds what users name as `module:name`: envs, wrappers, networks, agents and controllers."""
 
 import importlib
 import inspect
@@ -19,12 +19,11 @@ def module_of(name: str) -> str | None:
 
 def modules_named(tables: dict[str, Any]) -> list[str]:
     """The users' modules that these settings would import. They need not be checked yet."""
-    names = (
-        str(tables[section].get(key))
-        for section, key in NAMING_CODE
-        if isinstance(tables.get(section), dict)
-    )
-    return sorted({module for name in names if (module := module_of(name)) is not None})
+    sections = {name: table for name, table in tables.items() if isinstance(table, dict)}
+    names = [sections.get(section, {}).get(key) for section, key in NAMING_CODE]
+    if isinstance(wrappers := sections.get("env", {}).get("wrappers"), list):
+        names += [entry.get("id") if isinstance(entry, dict) else entry for entry in wrappers]
+    return sorted({module for name in names if (module := module_of(str(name))) is not None})
 
 
 def search_working_directory() -> None:
@@ -55,6 +54,17 @@ def find_class(name: str, base: type[T]) -> type[T]:
     if attribute not in classes:
         raise unknown(f"subclass of {base.__name__} in {module},", attribute, classes)
     return classes[attribute]
+
+
+def find_callable(name: str, kind: str) -> Any:
+    """The function or the class that `module:name` names."""
+    if (module_name := module_of(name)) is None:
+        raise ConfigError(f"A {kind} is named as module:name, and not as {name!r}.")
+    module, attribute = import_module(module_name), name.partition(":")[2]
+    own = {key: value for key, value in vars(module).items() if is_own_callable(value, module)}
+    if attribute not in own:
+        raise unknown(f"function or class of {module_name}'s own,", attribute, own)
+    return own[attribute]
 
 
 def is_own_callable(value: object, module: ModuleType) -> bool:

@@ -53,7 +53,9 @@ class RunSettings(Section):
     actors: PositiveInt | None = None
     """Actor processes under `apex train`. Unset, slow envs get one and others up to four."""
     controller: str | None = None
-    """`module:name` of your present rule, which is scored on the evaluations' episodes."""
+    """`module:name` of your present rule, which is scored, and gives training a head start."""
+    demonstrations: str | None = None
+    """A Minari dataset to learn from as well, by its id or its folder."""
 
 
 class StopSettings(Section):
@@ -69,11 +71,23 @@ class StopSettings(Section):
     """Finish after this many updates."""
 
 
+class WrapperSettings(Section):
+    id: str
+    kwargs: dict[str, JsonValue] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+
 class EnvSettings(Section):
     id: str = "CartPole-v1"
     """A Gymnasium id, `module:callable`, or `module:id` for an id that the module registers."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for the env, as in `--set env.kwargs.gravity=-5.0`."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Innermost first, each as `"module:Class"` or `{ id = "module:Class", kwargs = {...} }`."""
     isolate: bool | None = None
     """Give each env a process of its own. Unset, that is done if it is slow or must be alone."""
     normalize_rewards: bool = False
@@ -163,6 +177,8 @@ class ReplaySettings(Section):
     """The share of segments that are stored. Only they count for the warm-up and the ratio."""
     best_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of each batch that is drawn from the steps with the highest rewards."""
+    demonstration_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """The share of each batch from the controller's and the dataset's episodes. 0 uses none."""
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:

@@ -37,6 +37,10 @@ class Actions(ABC):
         """A uniform legal action, as the env takes it."""
 
     @abstractmethod
+    def from_env(self, action: Any) -> Array:
+        """From one action of the space to a row's."""
+
+    @abstractmethod
     def for_envs(self, actions: Array) -> Any:
         """From agents' actions [envs, ...] to a batch, as a vector env takes it."""
 

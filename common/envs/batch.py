@@ -1,21 +1,30 @@
-"""Steps Gymnasium envs in this process: in a loop, or through their own vectorised form."""
+"""Steps envs in this process: in a loop, or in the way that their kind asks for."""
 
+import logging
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.atari import AtariBatch, shows_atari_frames
+from apex_mesh.common.envs.atari import AtariBatch, is_atari, shows_atari_frames
 from apex_mesh.common.envs.controller import Controlled
+from apex_mesh.common.envs.gym_api import Env, five_values
 from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.envs.make import BUILT_IN, Env, find_env, five_values, make_env
-from apex_mesh.common.envs.tally import SUCCESS, add_step
-from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.envs.lookup import BUILT_IN, find_env
+from apex_mesh.common.envs.make import as_single_env, make_own
+from apex_mesh.common.envs.native import NativeBatch
+from apex_mesh.common.envs.parallel import ParallelBatch
+from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.vector import Vector, VectorBatch, autoreset_mode
 from apex_mesh.common.protocol.wire import Array, Arrays
+
+log = logging.getLogger(__name__)
 
 
 class LoopBatch(EnvBatch):
@@ -46,11 +55,7 @@ class LoopBatch(EnvBatch):
             else:
                 answer = five_values(env.step(moves[index]))
                 observation, step["reward"][index], terminal, timeout, info = answer
-                if info:
-                    add_step(self.tallies[index], info)
-                if terminal or timeout:
-                    step["last"][index], step["terminal"][index] = True, terminal
-                    self.successes[index] = bool(info[SUCCESS]) if SUCCESS in info else None
+                self.note_step(step, index, terminal, timeout, info)
             self._task.observe(step, index, observation, info)
         self._ended = step["last"].tolist()
         return step
@@ -66,61 +71,6 @@ class LoopBatch(EnvBatch):
             env.close()
 
 
-class NativeBatch(EnvBatch):
-    """An env's own vectorised form, which steps all copies in a few array operations."""
-
-    def __init__(self, envs: VectorEnv[Any, Any, Any], task: TaskSpec) -> None:
-        super().__init__(envs.num_envs)
-        self._envs, self._task = envs, task
-        self._ended, self._has_numbers = np.ones(self.size, bool), False
-        self.levels = getattr(envs, "next_levels", self.levels)
-
-    def reset(self, seed: int) -> Arrays:
-        observations, info = self._envs.reset(seed=seed)
-        self._ended, no = np.ones(self.size, bool), np.zeros(self.size, bool)
-        return self._rows(observations, np.zeros(self.size), no, no, info)
-
-    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
-        return self._rows(*self._envs.step(self._task.actions.for_envs(actions)))
-
-    def _rows(
-        self, observations: Array, rewards: Array, terminal: Array, timeout: Array, info: Arrays
-    ) -> Arrays:
-        first, self._ended = self._ended, np.logical_or(terminal, timeout)
-        if SUCCESS in info:
-            self.successes = info[SUCCESS].astype(bool).tolist()
-        if (numbers := _numbers_in(info)) or self._has_numbers:
-            self._tally(numbers, first)
-        return {
-            "obs": observations.astype(self._task.observation.dtype),
-            "reward": rewards.astype(np.float32),
-            "first": first,
-            "last": self._ended,
-            "terminal": terminal.astype(bool),
-        } | ({MASK: info[MASK]} if self._task.masked else {})
-
-    def _tally(self, numbers: Arrays, first: Array) -> None:
-        self._has_numbers = True
-        for index, starts in enumerate(first.tolist()):
-            if starts:
-                self.tallies[index] = {}
-            else:
-                add_step(self.tallies[index], {name: row[index] for name, row in numbers.items()})
-
-    def close(self) -> None:
-        self._envs.close()
-
-
-def _numbers_in(info: dict[Any, Any]) -> Arrays:
-    """From a vector env's info. They are NaN for an env that `info["_name"]` leaves out."""
-    return {
-        name: np.where(info.get(f"_{name}", True), values, np.nan)
-        for name, values in info.items()
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
-        if name != SUCCESS and not str(name).startswith("_")
-    }
-
-
 def local_batch(
     settings: EnvSettings,
     task: TaskSpec,
@@ -130,41 +80,71 @@ def local_batch(
 ) -> EnvBatch:
     """Envs in this very process. With a `controller`, that acts and their actions are ignored.
 
-    `paired` envs play the episodes that a controller's would, which no vectorised form does.
+    `paired` envs play the episodes that a controller's would, which no vectorised form does. A
+    vector env that cannot be told its size keeps its own.
     """
-    spec = None if controller or paired else find_env(settings.id)
-    if isinstance(spec, EnvSpec) and shows_atari_frames(spec, settings):
-        return AtariBatch(spec, settings, size, task.actions.for_envs)
-    if isinstance(spec, EnvSpec) and (native := _native(spec, settings, task, size)):
-        return NativeBatch(native, task)
-    envs = [make_env(settings) for _ in range(size)]
-    own = envs[0].observation_space, envs[0].action_space
-    if TaskSpec(*own, task.masked, as_vector=task.as_vector).row_columns != task.row_columns:
-        raise ConfigError(
-            f"{settings.id} has the spaces {own} here, but the run was made with "
-            f"{task.observation_space, task.action_space}. Is it the same version of the env?"
-        )
+    spec, singly = find_env(settings.id), bool(controller or paired)
+    if isinstance(spec, EnvSpec):
+        if shows_atari_frames(spec, settings) and not (singly or settings.wrappers):
+            return AtariBatch(spec, settings, size, task.actions.for_envs)
+        if native := _native(spec, settings, task, size, singly):
+            return _vector_batch(native, task, masks_fit=spec.id in BUILT_IN)
+    together = task.vector_size and not (singly or settings.isolate)
+    owns = [make_own(settings, size)] if together else [make_own(settings) for _ in range(size)]
+    envs = [as_single_env(own, settings) for own in owns]
+    _require_same_rows(envs[0], settings, task)
+    if together:
+        return _vector_batch(owns[0], task, masks_fit=False)
+    if task.agents:
+        return ParallelBatch(owns, task, controller)
     return LoopBatch([Controlled(env, controller) if controller else env for env in envs], task)
 
 
-def _native(
-    spec: EnvSpec, settings: EnvSettings, task: TaskSpec, size: int
-) -> VectorEnv[Any, Any, Any] | None:
-    """The vectorised form, if there is one that gives the rows of a plain loop.
+def _require_same_rows(env: Env, settings: EnvSettings, task: TaskSpec) -> None:
+    own = env.observation_space, env.action_space
+    facts: dict[str, Any] = {"agents": 0} | getattr(env, "task_facts", {})
+    here = replace(task, observation_space=own[0], action_space=own[1], **facts)
+    if (here.row_columns, here.agents) != (task.row_columns, task.agents):
+        agents = f" and {here.agents} agents" * (here.agents != task.agents)
+        raise ConfigError(
+            f"{settings.id} has the spaces {own}{agents} here, but the run was made with "
+            f"{task.observation_space, task.action_space}. Is it the same version of the env?"
+        )
 
-    Unless it is built in, it need not know the single env's arguments, masks or levels.
-    """
-    plain = spec.id in BUILT_IN or not (settings.kwargs or task.masked or task.levels)
-    boxed = isinstance(task.observation_space, gym.spaces.Box)
-    if (
-        settings.isolate
-        or spec.additional_wrappers
-        or not (plain and boxed and spec.vector_entry_point)
-    ):
+
+def _vector_batch(envs: Vector, task: TaskSpec, masks_fit: bool) -> EnvBatch:
+    plain = isinstance(task.observation_space, gym.spaces.Box) and (masks_fit or not task.masked)
+    as_they_come = plain and autoreset_mode(envs) == AutoresetMode.NEXT_STEP
+    return NativeBatch(envs, task) if as_they_come else VectorBatch(envs, task)
+
+
+def _native(
+    spec: EnvSpec, settings: EnvSettings, task: TaskSpec, size: int, singly: bool
+) -> Vector | None:
+    """The registered vectorised form, if there is one that gives the rows of a plain loop."""
+    if settings.isolate or not spec.vector_entry_point:
         return None
-    envs = gym.make_vec(spec.id, size, "vector_entry_point", **settings.kwargs)  # type: ignore[arg-type]
-    same_rows = envs.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP
-    if same_rows and envs.single_observation_space == task.observation_space:
-        return envs
-    envs.close()
+    foreign = spec.id not in BUILT_IN
+    obstacles = {
+        "wrappers are made for single envs": settings.wrappers or spec.additional_wrappers,
+        "a controller's episodes need a seed each": singly,
+        "it may not know env.kwargs": foreign and settings.kwargs,
+        "it may not know masks or levels": foreign and (task.masked or task.levels),
+        "it shows other observations": is_atari(spec),
+    }
+    if not (reason := next((text for text, holds in obstacles.items() if holds), None)):
+        envs = gym.make_vec(spec.id, size, "vector_entry_point", **settings.kwargs)  # type: ignore[arg-type]
+        if "autoreset_mode" not in envs.metadata:
+            reason = "it declares no autoreset mode"
+        elif envs.single_observation_space != task.observation_space:
+            reason = "it shows other observations"
+        else:
+            return envs
+        envs.close()
+    _say_dropped(spec.id, reason)
     return None
+
+
+@cache
+def _say_dropped(env: str, reason: str) -> None:
+    log.info("%s is stepped in a loop, and not as its native vector env: %s.", env, reason)

@@ -7,21 +7,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
 
-from apex_mesh.common.base.errors import ConfigError, unknown
-from apex_mesh.common.base.modules import import_module, is_own_callable, module_of
-from apex_mesh.common.envs.make import Env, five_values
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.modules import find_callable
+from apex_mesh.common.envs.gym_api import Env, five_values
 from apex_mesh.common.envs.spaces import members_of
 
 
 def find_controller(name: str) -> Any:
     """A function `(observation, info) -> action`, or a class with `reset()` and such an `act`."""
-    if (module_name := module_of(name)) is None:
-        raise ConfigError(f"A controller is named as module:name, and not as {name!r}.")
-    module, attribute = import_module(module_name), name.partition(":")[2]
-    own = {key: value for key, value in vars(module).items() if is_own_callable(value, module)}
-    if attribute not in own:
-        raise unknown(f"function or class of {module_name}'s own,", attribute, own)
-    found = own[attribute]
+    found = find_callable(name, "controller")
     if isinstance(found, type) and not (hasattr(found, "reset") and hasattr(found, "act")):
         raise ConfigError(f"The controller {name} needs reset() and act(observation, info).")
     return found

@@ -1,121 +1,67 @@
-"""From an env's name to an env."""
+"""Makes the env that the settings name, with its arguments and its wrappers."""
 
 import inspect
 import os
 import reprlib
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Collection
 from functools import partial
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 from pydantic import ValidationError
 
-from apex_mesh.common.base.errors import ConfigError, import_extra, unknown
-from apex_mesh.common.base.modules import import_module, is_own_callable, module_of
+from apex_mesh.common.base.errors import ConfigError, import_extra
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import is_atari, make_atari
-
-Env = gym.Env[Any, Any]
-_TASKS = "apex_mesh.common.tasks"
-BUILT_IN = {
-    "apex/DeepSea-v0": ["deep_sea:DeepSea"],
-    "apex/CartPoleSwingUp-v0": ["swing_up:CartPoleSwingUp"],
-    "apex/Wordle-v0": ["wordle.env:Wordle", "wordle.env:WordleGames"],
-    "apex/PathFinding-v0": ["path_finding.env:PathFinding"],
-}
-"""Each task's class, and its vectorised form if it has one."""
-OLD_API = (
-    "Is it written for the old Gym API? An env must subclass gymnasium.Env, reset(seed=..., "
-    "options=...) must return (observation, info), and step(action) must return (observation, "
-    "reward, terminated, truncated, info)."
-)
+from apex_mesh.common.envs.env_index import claim_index
+from apex_mesh.common.envs.gym_api import OLD_API, Env, EnvFault
+from apex_mesh.common.envs.lookup import find_env
+from apex_mesh.common.envs.parallel import OneAgent, is_parallel_env
+from apex_mesh.common.envs.vector import FirstCopy
+from apex_mesh.common.envs.wrappers import wrapped
 
 
-def find_env(env_id: str) -> EnvSpec | Callable[..., Env]:
-    name, choices = env_id.rpartition(":")[2], []
-    if (module_name := module_of(env_id)) is not None:
-        module = import_module(module_name)
-        choices = [key for key, value in vars(module).items() if _may_call(value, module)]
-        if name in choices:
-            factory: Callable[..., Env] = getattr(module, name)
-            return factory
-        if hasattr(module, name):
-            raise ConfigError(
-                f"{env_id} is neither a gymnasium.Env class nor a function of that module's own."
-            )
-    if name not in gym.registry:
-        _register_family(name)
-    if name not in gym.registry:
-        stem = name.partition(".")[0]
-        if module_name is None and Path(f"{stem}.py").is_file():
-            raise ConfigError(f"Unknown env {name!r}. For one in {stem}.py, write {stem}:Class.")
-        raise unknown("env", name, [*choices, *gym.registry])
-    return gym.registry[name]
-
-
-def _may_call(value: object, module: ModuleType) -> bool:
-    is_env = isinstance(value, type) and issubclass(value, gym.Env)
-    return is_env or is_own_callable(value, module)
-
-
-def _register_family(env_id: str) -> None:
-    for name, classes in BUILT_IN.items():
-        if name not in gym.registry:
-            single, *vector = (f"{_TASKS}.{entry_point}" for entry_point in classes)
-            gym.register(name, single, vector_entry_point=vector[0] if vector else None)
-    if env_id.startswith("ALE/"):
-        import_extra("ale_py", "ale-py", env_id)
-    elif env_id.startswith("MinAtar/"):
-        import_extra("minatar.gym", "minatar", env_id).register_envs()
-
-
-def with_files_read(settings: EnvSettings) -> EnvSettings:
-    """Puts what a built-in task reads from files into its arguments.
-
-    Actors on other machines, and saved policies, then need no such file.
-    """
-    if settings.id not in BUILT_IN:
-        return settings
-    task: Any = load_env_creator(f"{_TASKS}.{BUILT_IN[settings.id][0]}")
-    try:
-        read = task.read_files(**settings.kwargs) if hasattr(task, "read_files") else {}
-    except ValueError as error:
-        raise ConfigError(f"{error}.") from None
-    return settings.model_copy(update={"kwargs": settings.kwargs | read})
+def make_own(settings: EnvSettings, num_envs: int = 1) -> Any:
+    """A Gymnasium env, a vector env or a PettingZoo parallel env, as the user's code makes it."""
+    found = find_env(settings.id)
+    wanted = _parameters(found) - settings.kwargs.keys()
+    offered = {"num_envs": num_envs} if "num_envs" in wanted else {}
+    if "env_index" not in wanted:
+        return wrapped(_call(found, settings, offered), settings.wrappers)
+    index, claim = claim_index()
+    env = _call(found, settings, offered | {"env_index": index})
+    weakref.finalize(env, claim.close)
+    return wrapped(env, settings.wrappers)
 
 
 def make_env(settings: EnvSettings) -> Env:
-    found = find_env(settings.id)
-    if isinstance(found, EnvSpec) and is_atari(found):
-        found = partial(make_atari, found, settings)
-    elif isinstance(found, EnvSpec):
-        if "box2d" in str(found.entry_point):
-            for module in "Box2D", "pygame":
-                import_extra(module, "box2d pygame-ce", settings.id)
-        found = partial(gym.make, found.id)
-    try:
-        env = found(**settings.kwargs)
-    except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise ConfigError(f"{settings.id} needs a missing package: {error}") from None
-    except Exception as error:
-        if isinstance(error, TypeError) and "__init__() missing" in str(error):
-            raise ConfigError(f"{error}. Use --set env.kwargs.NAME=VALUE.") from None
-        if not settings.kwargs or isinstance(error, ConfigError):
-            raise  # without arguments the fault is in the env, and its traceback will help
-        given = reprlib.repr(settings.kwargs)
-        raise ConfigError(f"{settings.id} refused env.kwargs {given}: {_reason(error)}") from None
-    if not isinstance(env, gym.Env):
-        hint = f" {OLD_API}" if hasattr(env, "step") else ""
-        found_type = type(env).__name__
-        raise ConfigError(f"{settings.id} returned a {found_type}, not a gymnasium.Env.{hint}")
+    return as_single_env(make_own(settings), settings)
+
+
+def as_single_env(own: Any, settings: EnvSettings) -> Env:
+    if isinstance(own, VectorEnv):
+        return FirstCopy(own)
+    if is_parallel_env(own):
+        return OneAgent(own)
+    if isinstance(own, gym.Env):
+        return own
+    hint = f" {OLD_API}" if hasattr(own, "step") else ""
+    if hasattr(own, "agent_iter"):
+        hint = " PettingZoo's turn-based envs are not supported. Name its parallel_env."
+    raise EnvFault(f"{settings.id} returned a {type(own).__name__}, not a gymnasium.Env.{hint}")
+
+
+def make_drawing_env(settings: EnvSettings, new_policy: Callable[[], object]) -> Env:
+    """An env whose `render` returns a picture. Where it has agents, each gets a `new_policy`."""
+    if isinstance(env := _make_drawing_env(settings), OneAgent):
+        env.new_policy = new_policy
     return env
 
 
-def make_drawing_env(settings: EnvSettings) -> Env:
-    """An env whose `render` returns a picture."""
+def _make_drawing_env(settings: EnvSettings) -> Env:
     for device in "VIDEO", "AUDIO":  # pygame would look for a screen and a sound card
         os.environ.setdefault(f"SDL_{device}DRIVER", "dummy")
     if not settings.isolate:  # otherwise a look at it would use up this process's one instance
@@ -128,23 +74,40 @@ def make_drawing_env(settings: EnvSettings) -> Env:
     return make_env(settings.model_copy(update={"kwargs": kwargs}))
 
 
-def first_reset(env: Env) -> tuple[Any, dict[str, Any]]:
-    """Resets with the seed 0, and refuses an env that does it in the old way."""
+def _parameters(found: EnvSpec | Callable[..., Any]) -> set[str]:
+    """Those that the env's factory names, and its registration leaves open."""
+    fixed: Collection[str] = ()
+    factory: Any = found
+    if isinstance(found, EnvSpec):
+        fixed, factory = found.kwargs, found.entry_point
     try:
-        inspect.signature(env.reset).bind(seed=0)
-    except TypeError:
-        raise ConfigError(f"The env's reset takes no seed. {OLD_API}") from None
-    answer: Any = env.reset(seed=0)
-    if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
-        raise ConfigError(f"The env's reset does not return an info. {OLD_API}")
-    return answer
+        factory = load_env_creator(factory) if isinstance(factory, str) else factory
+        return set(inspect.signature(factory).parameters).difference(fixed)
+    except (gym.error.DependencyNotInstalled, ImportError, TypeError, ValueError):
+        return set()  # the call will say what is wrong, if anything is
 
 
-def five_values(answer: tuple[Any, ...]) -> tuple[Any, ...]:
-    """What `step` has returned, unless it did so in the old way."""
-    if len(answer) != 5:
-        raise ConfigError(f"The env's step returns {len(answer)} values. {OLD_API}")
-    return answer
+def _call(
+    found: EnvSpec | Callable[..., Any], settings: EnvSettings, offered: dict[str, int]
+) -> Any:
+    if isinstance(found, EnvSpec) and is_atari(found):
+        found = partial(make_atari, found, settings)
+    elif isinstance(found, EnvSpec):
+        if "box2d" in str(found.entry_point):
+            for module in "Box2D", "pygame":
+                import_extra(module, "box2d pygame-ce", settings.id)
+        found = partial(gym.make, found.id)
+    try:
+        return found(**settings.kwargs, **offered)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise ConfigError(f"{settings.id} needs a missing package: {error}") from None
+    except Exception as error:
+        if isinstance(error, TypeError) and "__init__() missing" in str(error):
+            raise ConfigError(f"{error}. Use --set env.kwargs.NAME=VALUE.") from None
+        if not settings.kwargs or isinstance(error, ConfigError):
+            raise  # without arguments the fault is in the env, and its traceback will help
+        given = reprlib.repr(settings.kwargs)
+        raise ConfigError(f"{settings.id} refused env.kwargs {given}: {_reason(error)}") from None
 
 
 def _reason(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""Reads the action mask of a space with several parts, as a flag for each choice of each part."""
+"""Finds an env's action mask, and reads it as a flag for each choice of each part."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +10,15 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.spaces import choice_counts, members_of
 from apex_mesh.common.protocol.wire import Array
 
+MASK, MASK_METHOD = "action_mask", "action_masks"
 FREE = 2
 """In Gymnasium's mask for MultiBinary, 0 and 1 force that value, and this allows both."""
+
+
+def find_mask(observation: Any, info: dict[str, Any]) -> Any:
+    if isinstance(observation, dict) and MASK in observation:
+        return observation[MASK]
+    return info.get(MASK)
 
 
 def flags_of(space: Space[Any], mask: Any, name: str = "The action mask") -> Array:

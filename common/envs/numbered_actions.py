@@ -59,6 +59,12 @@ class NumberedActions(Actions):
         draws = rng.random((1, *self.legal_shape))
         return self.for_each_env((draws * self.legal(mask)).argmax(-1))[0]
 
+    def from_env(self, action: Any) -> Array:
+        choices = np.asarray(action, np.int64) - self.space.start
+        if self.combinations is not None:
+            choices = np.ravel_multi_index(choices.ravel(), self.space.nvec.ravel())
+        return np.asarray(choices, self.column.dtype)
+
     def for_envs(self, actions: Array) -> Array:
         if self.combinations is not None:
             actions = self.combinations[actions].reshape(-1, *self.space.shape)

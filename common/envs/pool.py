@@ -22,7 +22,7 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 
 def _row_record(task: TaskSpec) -> np.dtype[np.void]:
     """One row as it crosses the pipe. `success` is -1 where the env did not say."""
-    fields = [(name, column.dtype, column.shape) for name, column in task.step_columns.items()]
+    fields = [(name, column.dtype, column.shape) for name, column in task.copy_columns.items()]
     return np.dtype([*fields, ("success", "int8")])
 
 
@@ -125,7 +125,7 @@ class WorkerPool:
         rows = np.frombuffer(b"".join(answers.values()), self._record)
         for copy, success in zip(answers, rows["success"].tolist(), strict=True):
             self.successes[copy] = None if success < 0 else bool(success)
-        step = {name: rows[name].copy() for name in self._task.step_columns}
+        step = {name: rows[name].copy() for name in self._task.copy_columns}
         return Arrivals(np.array(list(answers), np.int64), step, failed)
 
     def replace(self, copy: int, delay: float) -> None:
@@ -181,7 +181,7 @@ class PoolBatch(EnvBatch):
         self._pool.close()
 
     def _all_answers(self) -> Arrays:
-        step = self._task.blank_step(self.size)
+        step = self._task.blank_copies(self.size)
         while self._pool.asked_at:
             copies, rows, failed = self._pool.ready(None)
             for error in failed.values():

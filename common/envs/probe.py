@@ -16,7 +16,8 @@ from apex_mesh.common.base.modules import module_of
 from apex_mesh.common.base.process import Stop, Stopped
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.task import TaskSpec, find_mask
+from apex_mesh.common.envs.masks import find_mask
+from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.envs.worker import Worker
 
 log = logging.getLogger(__name__)

@@ -1,5 +1,7 @@
 """Gymnasium spaces: their parts, and a form as plain data, so that a policy needs no env."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from math import prod
 from typing import Any
@@ -30,6 +32,26 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         f"{type(space).__name__} spaces are not supported. Use Box, Discrete, MultiDiscrete, "
         "MultiBinary, or a Tuple or Dict of them."
     )
+
+
+def require_supported(observations: Space[Any]) -> None:
+    """A part that no network could read, such as text, is refused with the way to drop it."""
+    faults = {}
+    for key, part in members_of(observations).items():
+        try:
+            describe(part)
+        except ConfigError:
+            faults[key] = part
+    kept = [key for key in members_of(observations) if key not in faults]
+    if faults and kept:
+        key, part = next(iter(faults.items()))
+        arguments = f"kwargs={{filter_keys={json.dumps(kept)}}}"
+        wrapper = f'{{id="gymnasium.wrappers:FilterObservation", {arguments}}}'
+        raise ConfigError(
+            f"The observation's part {key!r} is a {type(part).__name__}, and networks take only "
+            f"numbers. To drop it, add: --set {shlex.quote(f'env.wrappers=[{wrapper}]')}"
+        )
+    describe(observations)
 
 
 def rebuild(data: dict[str, Any]) -> Space[Any]:

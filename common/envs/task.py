@@ -1,6 +1,6 @@
 """What agents know of an env: its spaces, and how its outputs become the columns of a row."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -10,14 +10,18 @@ from gymnasium import Space, spaces
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.curriculum import Levels, checked_levels
-from apex_mesh.common.envs.make import Env, first_reset
+from apex_mesh.common.envs.gym_api import Env, first_reset
+from apex_mesh.common.envs.image_parts import ImageParts, has_images
+from apex_mesh.common.envs.masks import MASK, find_mask
 from apex_mesh.common.envs.numbered_actions import NumberedActions, can_be_numbered
-from apex_mesh.common.envs.spaces import describe, members_of, parts_of, rebuild
+from apex_mesh.common.envs.spaces import describe, members_of, parts_of, rebuild, require_supported
 from apex_mesh.common.envs.vector_actions import VectorActions
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
 
-MASK = "action_mask"
+__all__ = ["MASK", "TaskSpec"]
+AGENT, LIVE = "agent_", "live"
+"""The prefix of a copy's columns with a row for each agent, and the flag of rows that count."""
 TEAM_FIELDS = {"views", "present", "neighbours"}
 
 
@@ -28,12 +32,19 @@ class TaskSpec:
     observation_space: Space[Any]
     action_space: Space[Any]
     masked: bool = False
-    """Whether the env says which actions are legal, in `info` or in a Dict observation."""
+    """Whether the env says which actions are legal, in `info`, an observation or a method."""
     levels: Levels = field(default_factory=dict)
     action_features: Array | None = field(default=None, compare=False)
     """[actions, features], where the env says what its actions have in common."""
     as_vector: bool = False
     """Whether the agent takes even those actions as a vector that could be numbered."""
+    by_part: bool = False
+    """Whether the network takes the images in a Dict or a Tuple apart from the rest."""
+    agents: int = 0
+    """Of a PettingZoo env, how many there can be. The spaces are those of each one."""
+    vector_size: int = field(default=0, compare=False)
+    """Of a vector env, how many copies it had when it was asked for one."""
+    masked_by_method: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, env: Env) -> Self:
@@ -41,16 +52,25 @@ class TaskSpec:
 
     @classmethod
     def with_first_mask(cls, env: Env) -> tuple[Self, Any]:
-        """Resets the env, to look at its first observation."""
+        """Resets the env, to look at its first observation. Our adapters add `task_facts`."""
         for name in "observation_space", "action_space":
             if not isinstance(getattr(env, name, None), Space):
                 raise ConfigError(f"The env's {name} is not a space of gymnasium.spaces.")
-            describe(getattr(env, name))
+        require_supported(env.observation_space)
+        describe(env.action_space)
         actions = cls(env.observation_space, env.action_space).actions
         actions.legal(mask := find_mask(*first_reset(env)))
         levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
         task = cls(env.observation_space, env.action_space, mask is not None, levels, features)
-        return task, mask
+        return replace(task, **getattr(env, "task_facts", {})), mask
+
+    def as_trained(self, trained_on: "TaskSpec") -> Self:
+        """A run from before `action_masks()` was read goes on without it."""
+        return replace(self, masked=trained_on.masked) if self.masked_by_method else self
+
+    def with_parts(self) -> Self:
+        by_part = self.actions.kind != "team" and has_images(self.observation_space)
+        return replace(self, by_part=by_part)
 
     def to_data(self) -> dict[str, Any]:
         return {
@@ -59,23 +79,36 @@ class TaskSpec:
             "masked": self.masked,
             "levels": self.levels,
             "action_features": self.action_features,
+            "agents": self.agents,
+            "masked_by_method": self.masked_by_method,
+            "vector_size": self.vector_size,
         }
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        own = rebuild(data["observation_space"]), rebuild(data["action_space"])
-        return cls(*own, data["masked"], data.get("levels", {}), data.get("action_features"))
+        own = {item.name: data[item.name] for item in fields(cls) if item.name in data}
+        for name in "observation_space", "action_space":
+            own[name] = rebuild(own[name])
+        return cls(**own)
 
     @cached_property
     def actions(self) -> Actions:
-        space, fields = self.action_space, members_of(self.observation_space).keys()
-        if isinstance(space, spaces.MultiDiscrete) and fields >= TEAM_FIELDS:
+        space, names = self.action_space, members_of(self.observation_space).keys()
+        if isinstance(space, spaces.MultiDiscrete) and names >= TEAM_FIELDS:
             return NumberedActions(space, team=True)
         numbered = can_be_numbered(space) and not self.as_vector
         return NumberedActions(space) if numbered else VectorActions(space)
 
     @cached_property
+    def parts(self) -> ImageParts:
+        return ImageParts(self.observation_space)
+
+    @cached_property
     def observation(self) -> Column:
+        return self.parts.column if self.by_part else self.flat_observation
+
+    @property
+    def flat_observation(self) -> Column:
         """A Box keeps its shape. Any other space is flattened, with categories one-hot."""
         box: Any = self.observation_space
         box = box["views"] if self.actions.kind == "team" else box
@@ -93,7 +126,7 @@ class TaskSpec:
     def kind(self) -> Literal["vector", "grid", "pixels"]:
         shape, dtype = self.view.shape, self.view.dtype
         shorter_side = sorted(shape)[-2] if len(shape) in (2, 3) else 0
-        if dtype != "bool" and shorter_side >= 32:
+        if self.by_part or (dtype != "bool" and shorter_side >= 32):
             return "pixels"
         return "grid" if dtype == "bool" and len(shape) == 3 and shorter_side >= 5 else "vector"
 
@@ -116,6 +149,24 @@ class TaskSpec:
     def row_columns(self) -> Columns:
         return self.step_columns | {"action": self.actions.column}
 
+    @cached_property
+    def copy_columns(self) -> Columns:
+        """What one copy gives in a step. With agents, that is the team's row and each one's."""
+        if not self.agents:
+            return self.step_columns
+        columns = {
+            name: self.step_columns[name] for name in ("reward", "first", "last", "terminal")
+        }
+        for name, each in (self.step_columns | {LIVE: Column(dtype="bool")}).items():
+            columns[AGENT + name] = Column(dtype=each.dtype, shape=(self.agents, *each.shape))
+        return columns
+
+    def blank_actions(self, copies: int) -> Array:
+        return self.actions.column.zeros(copies, *[self.agents] * bool(self.agents))
+
+    def blank_copies(self, copies: int) -> Arrays:
+        return {name: column.zeros(copies) for name, column in self.copy_columns.items()}
+
     def blank_step(self, envs: int) -> Arrays:
         return {name: column.zeros(envs) for name, column in self.step_columns.items()}
 
@@ -129,6 +180,8 @@ class TaskSpec:
             for name in "present", "neighbours":
                 step[name][index] = observation[name]
             shown = observation["views"]
+        elif self.by_part:
+            shown = self.parts.pack(observation)
         elif not isinstance(self.observation_space, spaces.Box):
             shown = spaces.flatten(self.observation_space, observation)
         if np.shape(shown) != self.observation.shape:  # NumPy would broadcast some
@@ -144,9 +197,3 @@ def _features(env: Env, actions: Actions) -> Array | None:
         shapes = f"{features.shape}, not ({actions.count}, features)"
         raise ConfigError(f"The env's metadata['action_features'] has the shape {shapes}.")
     return features if features.dtype == bool else features.astype(np.float32)
-
-
-def find_mask(observation: Any, info: dict[str, Any]) -> Any:
-    if isinstance(observation, dict) and MASK in observation:
-        return observation[MASK]
-    return info.get(MASK)

@@ -21,7 +21,7 @@ def try_evaluation_env(config: Config[Any], task: TaskSpec) -> None:
             with closing(make_batch(config.evaluation_env, task, 1, controller)) as env:
                 env.reset(0)
                 if controller:
-                    env.step(task.actions.column.zeros(1))
+                    env.step(task.blank_actions(1))
             return
         except (ConfigError, RunError) as error:
             reason = error.message

@@ -13,7 +13,7 @@ from gymnasium import Space, spaces
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.masks import flags_of
-from apex_mesh.common.envs.spaces import choice_counts, leaves_of, nested
+from apex_mesh.common.envs.spaces import choice_counts, leaves_of, nested, parts_of
 from apex_mesh.common.protocol.layout import Column
 from apex_mesh.common.protocol.wire import Array
 
@@ -38,6 +38,12 @@ class Leaf(NamedTuple):
         else:
             values = self.low * (1 - share) + self.high * share
         return np.asarray(values.clip(self.low, self.high), self.space.dtype)
+
+    def entries_of(self, value: Array) -> Array:
+        """Undoes `values`. A whole number stands in the middle of its bin."""
+        span = self.high.astype(np.float64) - self.low + self.whole
+        share = (value.astype(np.float64) - self.low + self.whole / 2) / np.where(span, span, 1)
+        return np.ravel(2 * share - 1).clip(-1, 1)
 
     def each_value(self, vectors: Array) -> list[Any]:
         """A Discrete's are scalars, and a Box's are arrays even where they have no axis."""
@@ -100,6 +106,12 @@ class VectorActions(Actions):
     def random(self, mask: Any, rng: np.random.Generator) -> Any:
         continuous, scores = rng.uniform(-1, 1, self.continuous), rng.random(self.mask_shape)
         return self.for_each_env(self.choose(continuous[None], scores[None], self.flags(mask)))[0]
+
+    def from_env(self, action: Any) -> Array:
+        vector, given = self.column.zeros(), parts_of(self.space, action, "The action")
+        for leaf, (_, _, value) in zip(self.leaves, given, strict=True):
+            vector[leaf.entries] = leaf.entries_of(value)
+        return vector
 
     def for_envs(self, actions: Array) -> Any:
         return nested(self.space, (leaf.values(actions) for leaf in self.leaves))

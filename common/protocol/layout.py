@@ -29,6 +29,8 @@ class Column(BaseModel, frozen=True):
     """For an index, such as an action: values lie in [0, below)."""
     limit: float | None = None
     """For a continuous action: values lie in [-limit, limit]."""
+    floats: tuple[tuple[int, int], ...] = ()
+    """For an observation that is packed as bytes: the spans of those that hold float32."""
 
     def zeros(self, *leading: int) -> Array:
         return np.zeros((*leading, *self.shape), self.dtype)
@@ -45,7 +47,10 @@ class Column(BaseModel, frozen=True):
         shape = (*leading, *self.shape)
         if array.shape != shape or array.dtype != self.dtype:
             raise BadMessage(f"{name} is {array.dtype}{array.shape}, not {self.dtype}{shape}")
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        floats = [array[..., start:end].view(np.float32) for start, end in self.floats]
+        if not all(
+            np.isfinite(part).all() for part in floats or [array] * (array.dtype.kind == "f")
+        ):
             raise NotFinite(f"{name} holds NaN or infinity")
         if self.below is not None and (
             array.min(initial=0) < 0 or array.max(initial=0) >= self.below

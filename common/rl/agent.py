@@ -50,6 +50,10 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     picks_frames: ClassVar[bool] = False
     """Promises that `assemble` only indexes and reshapes `obs`. For images it then gets a number
     in place of each, and just those that it picks are decompressed."""
+    reads_parts: ClassVar[bool] = True
+    """Whether its network starts with a `Torso`, which can take a Dict's images apart."""
+    takes_demonstrations: ClassVar[bool] = False
+    """Whether it can learn from episodes that it did not play. Their window values are zeros."""
     window: Window
     policy: nn.Module
     """The part that is published to actors and saved as the best policy."""
@@ -67,6 +71,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         super().__init__()
         self.config, self.settings = config, config.agent
         self.task = replace(task, as_vector=True) if self.handles == "composite" else task
+        if config.network.convolutions and not config.network.custom and self.reads_parts:
+            self.task = self.task.with_parts()
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
 
     @property
@@ -84,7 +90,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         return Layout(
             window=self.window,
             segment=self.config.actor.segment,
-            envs=self.config.actor.envs,
+            envs=self.config.actor.envs * max(1, self.task.agents),
             rows={name: rows[name] for name in ("last", "reward")} if gradients else rows,
             windows=self.window_columns(),
             digest=gradients,

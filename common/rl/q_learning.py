@@ -87,7 +87,7 @@ ValueSettingsT = TypeVar("ValueSettingsT", bound=ValueSettings)
 class QAgent(Agent[ValueSettingsT]):
     """An agent with one optimiser, and a `target` that copies its `policy` on a schedule."""
 
-    picks_frames = True
+    picks_frames = takes_demonstrations = True
 
     def start_learning(self) -> None:
         self.target = frozen_copy(self.policy.train())

@@ -9,6 +9,7 @@ from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.tally import Tally
 from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.rl.acting import ALL, Acting
 from apex_mesh.common.rl.agent import Agent, Context
 
 
@@ -38,11 +39,11 @@ def play_episodes(
     successes: list[bool | None] = [None] * episodes
     tallies: list[Tally] = [{} for _ in range(episodes)]
     for done in range(0, episodes, envs.size):
-        step, state = envs.reset(seed + done), agent.initial_state(envs.size)
+        step, acting = envs.reset(seed + done), Acting(agent, envs.size)
         playing = np.arange(envs.size) < episodes - done
         for _ in range(agent.config.evaluation.max_steps):
             on_step()
-            action, state, _ = agent.act(step, state, context)
+            action = acting.choose(ALL, step, context).actions
             step, live = envs.step(action, playing), np.flatnonzero(playing)
             returns[done + live] += step["reward"][live]
             steps[done + live] += 1

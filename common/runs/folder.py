@@ -82,6 +82,9 @@ class RunFolder:
     def final(self) -> Path:
         return self.checkpoints / "final.policy"
 
+    def demonstrations(self, kind: str) -> Path:
+        return self.checkpoints / f"{kind}.demonstrations"
+
     @property
     def lock(self) -> Path:
         return self.checkpoints / ".lock"

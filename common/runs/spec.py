@@ -60,10 +60,12 @@ def load_published(
 def make_spec(agent: Agent[Any]) -> RunSpec:
     """Leaves out what only the learner acts on, so changing that does not restart any env.
 
-    An actor of format 1 refuses a run with held-out arguments or a controller, as it should.
+    An actor of format 1 refuses a run with wrappers, held-out arguments or a controller.
     """
     tables = agent.config.to_tables()
     config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
+    if not config["env"]["wrappers"]:
+        del config["env"]["wrappers"]
     config["curriculum"] = {key: tables["curriculum"][key] for key in ("enabled", "review")}
     config["evaluation"] = {
         key: value

@@ -58,14 +58,15 @@ def _validate(model: type[Config[Any]], tables: Tables) -> Config[Any]:
         if len(elsewhere) == 1:
             raise ConfigError(f"Unknown setting {key!r}. Did you mean {elsewhere[0]!r}?")
         raise unknown("setting", key, names)
-    if error["type"] == "model_type":
+    if error["type"] == "model_type" and "." not in key:
         example = next(name for name in names if name.startswith(f"{key}."))
         raise ConfigError(f"{key!r} is a section. Set a key in it, such as {example}.")
     if error["type"] == "value_error" and "." in key:
         raise ConfigError(f"Bad value for {key}: {error['ctx']['error']}.")
     if error["type"] == "value_error":
         raise ConfigError(f"Bad settings in [{key}]: {error['ctx']['error']}.")
-    reason = error["msg"].replace("a valid tuple", "a list, such as [64, 64]")
+    example = '["module:Class"]' if key == "env.wrappers" else "[64, 64]"
+    reason = error["msg"].replace("a valid tuple", f"a list, such as {example}")
     raise ConfigError(f"Bad value {value!r} for {key}: {reason[0].lower()}{reason[1:]}.")
 
 

@@ -45,11 +45,12 @@ def record_start(job: Job, resumed: bool) -> None:
 
 
 def _home_of(modules: list[str]) -> Path:
-    """The folder of the first of the user's modules, or else the working directory."""
+    """The folder of the first that is no installed package, or else the working directory."""
     for module in modules:
         search_working_directory()
-        if (spec := find_spec(module.partition(".")[0])) and spec.origin:
-            return Path(spec.origin).parent
+        origin = (spec := find_spec(module.partition(".")[0])) and spec.origin
+        if origin and "site-packages" not in Path(origin).parts:
+            return Path(origin).parent
     return Path.cwd()
 
 

@@ -79,3 +79,24 @@ def test_it_prints_the_choices_of_a_run_with_the_same_options():
 def test_the_mean_length_leaves_out_the_episode_under_way():
     options = "--env=support.envs:Constant", "--set=env.kwargs.length=96", "--steps=230"
     assert "of mean length 96\n" in CliRunner().invoke(main, ["check", *options]).output
+
+
+def test_a_little_outside_its_box_is_only_a_warning():
+    result = check("support.awkward:Faulty", "--set=env.kwargs.fault=a little outside", "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["faults"], len(report["warnings"])) == (0, [], 1)
+
+
+def test_an_env_that_fails_before_its_first_step_gets_a_report():
+    result = check("support.shapes:fails_to_start", "--json")
+    (fault,) = json.loads(result.stdout)["faults"]
+    assert (result.exit_code, "OSError: no licence" in fault) == (1, True)
+    assert "no licence" in check("support.shapes:fails_to_start").stdout
+
+
+@pytest.mark.parametrize("env", ["MaskedWalk", "three_walks", "Shifts", "CameraAndSwitch"])
+def test_envs_of_every_shape_pass(env):
+    result = check(f"support.shapes:{env}")
+    assert (result.exit_code, ", masked" in result.stdout) == (0, env == "MaskedWalk"), (
+        result.output
+    )

@@ -63,8 +63,8 @@ def test_episodes_are_exact_too_and_their_figures_are_the_envs_own(metered, isol
 def test_what_a_dead_actor_drew_is_granted_again(rig, monkeypatch):
     monkeypatch.setattr(limits, "STALL_SECONDS", 1)
     learner = rig.learner("stop.max_steps=90", opened=False)
-    open_run = learner.open
-    learner.open = lambda: (open_run(), learner.lease.write({"allowance:steps": "55"}))
+    short, whole = [{"allowance:steps": "55"}], learner.limits.allowance
+    learner.limits.allowance = lambda: short.pop() if short else whole()
     assert run_with_actor(rig, learner).env_steps == 90
 
 
@@ -99,7 +99,10 @@ def test_a_run_that_ends_on_a_full_disk_has_failed(rig, monkeypatch):
     learner = rig.learner("stop.max_updates=20", opened=False)
     learner.reporter.summarise("running")
     open_run = learner.open
-    learner.open = lambda: (open_run(), monkeypatch.setattr(reporter, "write_atomically", refuse))
+    learner.open = lambda **_: (
+        open_run(),
+        monkeypatch.setattr(reporter, "write_atomically", refuse),
+    )
     with pytest.raises(RunError, match="No space left"):
         run_with_actor(rig, learner)
     assert read_summary(rig.folder / "run")["state"] == "failed"

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from apex_mesh.actor.acting import ALL
 from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Column, Layout, Window
+from apex_mesh.common.rl.acting import ALL
 from apex_mesh.replay.prioritized import PrioritizedReplay
 from support.parts import collect, make_agent
 

@@ -68,7 +68,8 @@ class Faulty(Constant):
     def step(self, action):
         _, reward, *ending, _ = super().step(action)
         fault = self.fault if self.steps == 3 else ""
-        speed = {"unknown": [np.nan], "outside": [7.0], "shape": [0.0, 0.0]}.get(fault, [0.5])
+        speeds = {"unknown": [np.nan], "outside": [7.0], "a little outside": [1.1], "shape": [0, 0]}
+        speed = speeds.get(fault, [0.5])
         seen = {"speed": np.array(speed), "gear": 3 if fault == "gear" else 1}
         info = {"action_mask": [0, 0] if fault == "stuck" else [1, 1]}
         info = {"no mask": {}, "no info": None}.get(fault, info)

@@ -8,13 +8,13 @@ import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from apex_mesh.actor.acting import ALL
 from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.tables import merge, parse_assignment
 from apex_mesh.common.envs.batch import local_batch
 from apex_mesh.common.envs.pool import make_batch
 from apex_mesh.common.envs.probe import probe_task
+from apex_mesh.common.rl.acting import ALL
 from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.training.batches import BatchBuffer, assemble, batch_columns

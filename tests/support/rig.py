@@ -15,6 +15,10 @@ from apex_mesh.learner.options import Request
 from apex_mesh.learner.saving.checkpoints import occupy
 from support.parts import env_id
 
+IMPORTS = (
+    *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes")),
+    "gymnasium.wrappers",
+)
 SMALL = (
     "run.preset=vector",
     "learner.prefetch=0",
@@ -77,7 +81,7 @@ class Rig:
         learner.stop, learner.job = stop, job
         return learner
 
-    def actor(self, imports=("support.envs", "support.slow", "support.scored"), most_envs=None):
+    def actor(self, imports=IMPORTS, most_envs=None):
         stop = Stop()
         broker = Broker(self.address, stop)
         actor = Actor(broker, stop, imports, broker.signals().finished, most_envs)

@@ -109,3 +109,13 @@ def test_it_takes_the_lower_critic_only_where_episodes_terminate(env, pessimism)
     agent = make_agent(f"support.controls:{env}", *SAC)
     train(agent, 1)
     assert agent.pessimism == pessimism
+
+
+@pytest.mark.parametrize(("env", "discounts"), [("Idle", {0.5}), ("Valves", {0})])
+def test_late_targets_span_one_step_where_nothing_terminates(env, discounts):
+    agent = make_agent(f"support.controls:{env}", *SAC, "agent.gamma=0.5")
+    replay = filled_replay(agent, 2)
+    agent.start_learning()
+    learn(agent, replay.sample(0), agent.settings.one_step_after)
+    assert set(in_buffer(agent, replay.sample(0)).batch["discount"].ravel().tolist()) == discounts
+    assert agent._returns.n_step == (1 if env == "Idle" else 3)

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -11,10 +13,15 @@ from apex_mesh.common.runs.presets import automatic_preset
 PACMAN = "ALE/MsPacman-v5"
 
 
+@cache
+def pacman_task():
+    return probe_task(EnvSettings(id=PACMAN))
+
+
 def play(steps, seed=0, **settings):
     """One env's rows, as columns."""
     env = EnvSettings(id=PACMAN, **settings)
-    batch, rng = make_batch(env, None, 1), np.random.default_rng(0)
+    batch, rng = make_batch(env, pacman_task(), 1), np.random.default_rng(0)
     rows = [batch.reset(seed)] + [batch.step(rng.integers(9, size=1)) for _ in range(steps)]
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 

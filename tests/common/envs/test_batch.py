@@ -4,10 +4,12 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import LoopBatch, NativeBatch
+from apex_mesh.common.envs.batch import LoopBatch
+from apex_mesh.common.envs.native import NativeBatch
 from apex_mesh.common.envs.pool import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.vector import VectorBatch
 from support.envs import Scripted
 
 SCRIPTED = TaskSpec(Scripted.observation_space, Scripted.action_space)
@@ -77,13 +79,13 @@ def test_the_native_cartpole_times_out_without_a_terminal():
     assert step["first"].all()
 
 
-def test_a_vector_env_with_another_autoreset_mode_is_not_used(monkeypatch):
+def test_a_vector_env_with_another_autoreset_mode_is_read_copy_by_copy(monkeypatch):
     def same_step(num_envs):
         return gym.vector.SyncVectorEnv([Scripted] * num_envs, autoreset_mode="SameStep")
 
     spec = gym.envs.registration.EnvSpec("Same-v0", Scripted, vector_entry_point=same_step)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    assert isinstance(make_batch(EnvSettings(id=spec.id), SCRIPTED, 2), LoopBatch)
+    assert isinstance(make_batch(EnvSettings(id=spec.id), SCRIPTED, 2), VectorBatch)
 
 
 def test_an_env_with_other_spaces_than_the_learners_is_refused():

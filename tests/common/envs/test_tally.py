@@ -4,7 +4,8 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from apex_mesh.common.envs import tally
-from apex_mesh.common.envs.batch import LoopBatch, NativeBatch
+from apex_mesh.common.envs.batch import LoopBatch
+from apex_mesh.common.envs.native import NativeBatch
 from apex_mesh.common.envs.tally import MOST_KEYS, add_step, info_figures
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.messages import Experience

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.nn.encoders import Convolutions, Standardize
+from apex_mesh.common.nn.convolutions import Convolutions
+from apex_mesh.common.nn.standardize import Standardize
 
 
 def test_standardize_uses_the_moments_of_all_batches_together():

@@ -7,7 +7,8 @@ from gymnasium.utils.env_checker import check_env
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.make import BUILT_IN, make_env
+from apex_mesh.common.envs.lookup import BUILT_IN
+from apex_mesh.common.envs.make import make_env
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")

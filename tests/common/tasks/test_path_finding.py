@@ -6,7 +6,8 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.make import make_env, with_files_read
+from apex_mesh.common.envs.lookup import with_files_read
+from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.tasks.path_finding.env import PathFinding
 from apex_mesh.common.tasks.path_finding.rules import MOVES, SIGHT
 

@@ -1,10 +1,10 @@
 import numpy as np
 import torch
 
-from apex_mesh.actor.acting import ALL, Acting
 from apex_mesh.common.agents.dqn import Dqn
 from apex_mesh.common.envs.batch import local_batch
 from apex_mesh.common.protocol.wire import joined, rows_where
+from apex_mesh.common.rl.acting import ALL, Acting
 from apex_mesh.common.rl.agent import Context, Decision
 from support.agents import every_agent, small
 from support.parts import make_agent
@@ -23,7 +23,7 @@ def acted(agent, rows, rng=None):
     while (waiting := np.flatnonzero(times < len(rows))).size:
         copies = rng.permutation(waiting)[: rng.integers(1, 4)] if rng else waiting
         step = joined([rows_where(rows[times[copy]], [copy]) for copy in copies])
-        action, extras = acting.act(copies if rng else ALL, step, context)
+        action, _, extras = acting.choose(copies if rng else ALL, step, context)
         for place, copy in enumerate(copies):
             seen[copy].append([np.array(part[place]) for part in (action, *extras.values())])
         times[copies] += 1
@@ -58,5 +58,5 @@ def test_so_do_those_of_an_agent_whose_state_has_another_form():
 def test_each_copy_explores_at_its_own_rate():
     acting = Acting(agent := make_agent("Constant"), 3)
     context, step = Context(np.random.default_rng(0), np.array([0, 0, 1])), agent.task.blank_step(2)
-    actions = np.array([acting.act(np.array([2, 0]), step, context)[0] for _ in range(40)])
+    actions = np.array([acting.choose(np.array([2, 0]), step, context)[0] for _ in range(40)])
     assert [len(set(column)) for column in actions.T] == [2, 1]

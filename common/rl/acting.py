@@ -1,11 +1,12 @@
 """One network for many copies of an env, of which any few may be ready for an action."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils import _pytree as pytree
 
+from apex_mesh.common.envs.task import AGENT, LIVE
 from apex_mesh.common.protocol.wire import Array, Arrays, joined
 from apex_mesh.common.rl.agent import Agent, Context
 
@@ -14,20 +15,42 @@ Copies = Array | slice
 ALL = slice(None)
 
 
+class Choice(NamedTuple):
+    """The next actions of some copies, and the rows that record them."""
+
+    actions: Array
+    seats: Copies
+    """Whose those rows are. A copy is one seat, or has one for each of its agents."""
+    rows: Arrays
+
+
 class Acting:
-    """Owns each copy's acting state, such as a frame stack or a memory. The acting thread calls it.
+    """Owns each seat's acting state, such as a frame stack or a memory. The acting thread calls it.
 
     A state of arrays that all lead with the copies is cut apart and put together as needed. An
     agent with any other kind acts for one copy at a time.
     """
 
     def __init__(self, agent: Agent[Any], size: int) -> None:
-        self._agent, self._state = agent, agent.initial_state(size)
+        self._size, self.seats_each = size, max(1, agent.task.agents)
+        self._agent, self._state = agent, agent.initial_state(size * self.seats_each)
         self._separable = all(_leads_with(count, agent.initial_state(count)) for count in (2, 3))
         self._own_states = defaultdict[int, Any](lambda: agent.initial_state(1))
 
-    def act(self, copies: Copies, step: Arrays, context: Context) -> tuple[Array, Arrays]:
-        """The actions and the extras. `step` has the rows of `copies`, and `context` covers all."""
+    def choose(self, copies: Copies, step: Arrays, context: Context) -> Choice:
+        """`step` has the rows of `copies`, and `context` covers all."""
+        task = self._agent.task
+        if not task.agents:
+            actions, extras = self._act(copies, step, context)
+            return Choice(actions, copies, step | extras | {"action": actions})
+        live = step[AGENT + LIVE]
+        seats = np.arange(self._size * task.agents).reshape(self._size, -1)[copies][live]
+        rows = {name: step[AGENT + name][live] for name in task.step_columns}
+        actions = task.blank_actions(len(live))
+        actions[live], extras = self._act(seats, rows, context)
+        return Choice(actions, seats, rows | extras | {"action": actions[live]})
+
+    def _act(self, copies: Copies, step: Arrays, context: Context) -> tuple[Array, Arrays]:
         if isinstance(copies, slice):
             action, self._state, extras = self._agent.act(step, self._state, context)
             return action, extras
@@ -35,7 +58,9 @@ class Acting:
             return self._act_one_by_one(copies, step, context)
         leaves, structure = pytree.tree_flatten(self._state)
         state = pytree.tree_unflatten([leaf[copies] for leaf in leaves], structure)
-        action, state, extras = self._agent.act(step, state, _narrowed(context, copies))
+        action, state, extras = self._agent.act(
+            step, state, _narrowed(context, copies // self.seats_each)
+        )
         for leaf, part in zip(leaves, pytree.tree_leaves(state), strict=True):
             leaf[copies] = part
         return action, extras
@@ -46,7 +71,7 @@ class Acting:
         decisions = []
         for place, copy in enumerate(copies.tolist()):
             row = {name: column[place, None] for name, column in step.items()}
-            own = _narrowed(context, copies[place, None])
+            own = _narrowed(context, copies[place, None] // self.seats_each)
             decisions.append(self._agent.act(row, self._own_states[copy], own))
             self._own_states[copy] = decisions[-1].state
         actions, _, extras = zip(*decisions, strict=True)

@@ -1,0 +1,38 @@
+"""Gymnasium's interface, and a clear refusal of the old Gym's."""
+
+import inspect
+from typing import Any
+
+import gymnasium as gym
+
+from apex_mesh.common.base.errors import ConfigError
+
+Env = gym.Env[Any, Any]
+OLD_API = (
+    "Is it written for the old Gym API? An env must subclass gymnasium.Env, reset(seed=..., "
+    "options=...) must return (observation, info), and step(action) must return (observation, "
+    "reward, terminated, truncated, info)."
+)
+
+
+class EnvFault(ConfigError):
+    """The env was named rightly, and breaks its interface."""
+
+
+def first_reset(env: Env) -> tuple[Any, dict[str, Any]]:
+    """Resets with the seed 0, and refuses an env that does it in the old way."""
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise EnvFault(f"The env's reset takes no seed. {OLD_API}") from None
+    answer: Any = env.reset(seed=0)
+    if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
+        raise EnvFault(f"The env's reset does not return an info. {OLD_API}")
+    return answer
+
+
+def five_values(answer: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What `step` has returned, unless it did so in the old way."""
+    if len(answer) != 5:
+        raise EnvFault(f"The env's step returns {len(answer)} values. {OLD_API}")
+    return answer
