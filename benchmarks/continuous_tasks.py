@@ -51,6 +51,7 @@ RACES = {
         (rod, "Pendulum-v1", -200, 150),
         (valley, "MountainCarContinuous-v0", 90, 120),
         (thrusters, "LunarLanderContinuous-v3", 200, 360),
-        (legs, "BipedalWalker-v3", 280, 1200),
+        (legs, "BipedalWalker-v3", 280, 600),
     ]
 }
+RACES["legs"] = RACES["legs"]._replace(hopeless=0)

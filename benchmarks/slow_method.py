@@ -62,7 +62,12 @@ class Referee:
         return outcome(self._curve, self._race.target, self._race.cap, self._env_steps)
 
     def _score(self) -> float:
-        envs, total = self._envs, 0.0
+        if self._race.hopeless is not None and (glance := self._mean(2)) < self._race.hopeless:
+            return glance
+        return self._mean(EPISODES)
+
+    def _mean(self, episodes: int) -> float:
+        envs, total = self._envs[:episodes], 0.0
         seen = [env.reset(seed=int(self._seeds.integers(2**31)))[0] for env in envs]
         while envs:
             actions = self._act(np.stack(seen))
@@ -70,4 +75,4 @@ class Referee:
             total += sum(float(step[1]) for step in steps.values())
             envs = [env for env, step in steps.items() if not (step[2] or step[3])]
             seen = [steps[env][0] for env in envs]
-        return total / EPISODES
+        return total / episodes

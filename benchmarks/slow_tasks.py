@@ -88,6 +88,8 @@ class Race(NamedTuple):
     our_seconds: float
     """How long we train, since our snapshots are scored only afterwards."""
     copies: int = 16
+    hopeless: float | None = None
+    """A peer's snapshot with a lower mean over two episodes plays no more, as they are dear."""
 
 
 RACES = {

@@ -166,6 +166,16 @@ STUDIES = {
         fresh_episodes=5,
     ),
     "pendulum": Study({"Pendulum-v1": "--env=Pendulum-v1 --max-seconds=8"}, plain("dpg")),
+    "box": Study(
+        {
+            "Pendulum-v1": "--env=Pendulum-v1 --preset=vector --max-seconds=8",
+            "LunarLanderContinuous-v3": "--env=LunarLanderContinuous-v3 --max-seconds=30",
+            "Hopper-v5": "--env=Hopper-v5 --max-seconds=30",
+        },
+        plain("dpg", "sac"),
+        seeds=2,
+        fresh_episodes=20,
+    ),
     # A win pays 10 and a loss -10, so 9.6 is 98% and 9 is 95%. Seeds deal the words in turn.
     "wordle": Study(
         {

@@ -9,7 +9,17 @@ from pathlib import Path
 from statistics import median
 
 import click
-from harness import HERE, Result, Results, fresh_return, markdown, python, read_summary, trained
+from harness import (
+    HERE,
+    Result,
+    Results,
+    fresh_return,
+    learning_curve,
+    markdown,
+    python,
+    read_summary,
+    trained,
+)
 
 TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
 CONTINUOUS = {"Pendulum-v1"}
@@ -28,9 +38,11 @@ def run_ours(system: str, task: str, seed: int) -> Result:
     with trained(
         "--actors=1", agent, f"--env={task}", f"--seed={seed}", *limits, *OURS[system]
     ) as folder:
-        summary = read_summary(folder)
+        summary, curve = read_summary(folder), learning_curve(folder)
+        hits = (seconds for seconds, score in curve if score >= TARGETS[task])
         return {
             "seconds": round(summary["train_seconds"], 2),
+            "unconfirmed_seconds": next(hits, None),
             "env_steps": summary["env_steps"],
             "reached": summary["reached_target"],
             "fresh_return": fresh_return(folder, 100, seed),
