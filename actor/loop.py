@@ -125,7 +125,7 @@ class Actor:
                 self._broker, self.id, spec, agent, config, self._watchdog
             )
         self.beat()
-        envs, env = config.actor.envs, config.env.id
+        envs, env = runner.rollout.size, config.env.id
         log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)
         return runner
 

@@ -56,7 +56,8 @@ def evaluate(
     if video:
         film(agent, seed, Path(video))
     if record:
-        folder, played = new_dataset(str(record)), _record(agent, episodes, seed, str(record))
+        folder = new_dataset(str(record), agent.task)
+        played = _record(agent, episodes, seed, str(record))
     else:
         played = _play(agent, episodes, seed, None, paired=bool(rule))
     score = {

@@ -175,7 +175,7 @@ def _resumed(found: Survey, saved: Tables) -> tuple[Config[Any], TaskSpec]:
 
 def _within_envs(config: Config[Any], found: Survey) -> Config[Any]:
     """Shares `--envs` out among the actors, and refuses settings that would exceed it."""
-    if (most := config.run.envs) is None:
+    if (most := config.run.envs) is None or found.findings.task.vector_size > 1:
         return config
     actors, before = actors_of(config, found.local), (found.saved or {}).get("run", {})
     unchanged = (most, config.run.actors) == (before.get("envs"), before.get("actors"))

@@ -77,9 +77,9 @@ class HeadStart:
         if kept := _kept(self._folder, "controller", name):
             return kept
         log.info("The controller plays some episodes to learn from.")
-        copies, started = config.actor.envs if config.env.isolate else 1, time.monotonic()
+        started = time.monotonic()
         seed = int(np.random.default_rng(config.run.seed).integers(2**29, 2**30))
-        episodes = demonstrate(config.env, name, agent.task, copies, self._budget(), seed, stop)
+        episodes = demonstrate(config, name, agent.task, self._budget(), seed, stop)
         if not episodes:
             return None
         played = _checked(agent, name, episodes)

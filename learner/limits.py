@@ -1,6 +1,7 @@
 """A run's limits: whether one is reached, what actors may still spend, and time for last scores."""
 
 import time
+from math import ceil
 
 from apex_mesh.common.base.tables import read_toml
 from apex_mesh.common.protocol.status import Counters, Status
@@ -44,12 +45,13 @@ class Limits:
     def allowance(self) -> Values:
         """A gradient needs whole segments, so its actors get none, and overshoot a little."""
 
-        def left(limit: int | None, used: int) -> str:
+        def left(limit: int | None, used: int, each: int = 1) -> str:
             exact = not self._job.spec.layout.gradients
-            return str(max(0, limit - used)) if limit and exact else ""
+            return str(ceil(max(0, limit - used) / each)) if limit and exact else ""
 
+        agents = max(1, self._job.agent.task.agents)  # actors count the steps of whole copies
         return {
-            "allowance:steps": left(self._stop.max_steps, self._counters.env_steps),
+            "allowance:steps": left(self._stop.max_steps, self._counters.env_steps, agents),
             "allowance:episodes": left(self._stop.max_episodes, self._counters.episodes),
         }
 

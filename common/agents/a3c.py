@@ -57,7 +57,7 @@ class A3c(Agent[A3cSettings]):
         size = sum(weight.numel() for weight in trainable(self.policy.parameters()))
         columns = {"metrics": Column(dtype="float32", shape=(len(METRICS),))}
         if self._scales_inputs:  # the learner sees no other observations to fit the scaling to
-            view, counts = self.task.view, (self.config.actor.envs, self.config.network.frames)
+            view, counts = self.task.view, (self.seats, self.config.network.frames)
             columns["inputs"] = Column(dtype=view.dtype, shape=(*counts, *view.shape))
         return columns | {"gradient": Column(dtype="float32", shape=(size,))}
 

@@ -17,7 +17,7 @@ from apex_mesh.common.envs.controller import Controlled
 from apex_mesh.common.envs.gym_api import Env, five_values
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.lookup import BUILT_IN, find_env
-from apex_mesh.common.envs.make import as_single_env, make_own
+from apex_mesh.common.envs.make import as_single_env, make_own, open_parameters
 from apex_mesh.common.envs.native import NativeBatch
 from apex_mesh.common.envs.parallel import ParallelBatch
 from apex_mesh.common.envs.task import TaskSpec
@@ -130,6 +130,7 @@ def _native(
         "a controller's episodes need a seed each": singly,
         "it may not know env.kwargs": foreign and settings.kwargs,
         "it may not know masks or levels": foreign and (task.masked or task.levels),
+        "each copy needs an env_index": "env_index" in open_parameters(spec),
         "it shows other observations": is_atari(spec),
     }
     if not (reason := next((text for text, holds in obstacles.items() if holds), None)):

@@ -2,11 +2,12 @@
 
 import logging
 import time
-from typing import NamedTuple
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stop, Stopped
-from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.envs.controller import Controlled
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.task import TaskSpec
@@ -16,6 +17,7 @@ from apex_mesh.common.protocol.wire import Arrays
 
 log = logging.getLogger(__name__)
 WANTED_STEPS, WANTED_EPISODES, MOST_STEPS = 2000, 8, 20_000
+REPORT_SECONDS = 0.5
 
 
 class Budget(NamedTuple):
@@ -27,57 +29,84 @@ class Budget(NamedTuple):
 
 
 def demonstrate(
-    settings: EnvSettings,
-    controller: str,
-    task: TaskSpec,
-    copies: int,
-    budget: Budget,
-    seed: int,
-    stop: Stop,
+    config: Config[Any], controller: str, task: TaskSpec, budget: Budget, seed: int, stop: Stop
 ) -> list[Arrays]:
     """The rows of each episode. They are played whole, until there are enough."""
-    copies = min(copies, WANTED_EPISODES, budget.steps, budget.episodes)
-    workers = [Worker(_Demonstrator, settings, controller, task) for _ in range(copies)]
-    episodes = []
+    most = config.actor.envs if config.env.isolate else 1
+    copies = min(most, WANTED_EPISODES, budget.steps, budget.episodes)
+    workers = [
+        Worker(_Demonstrator, config.env, controller, task, seed + number, copies, budget)
+        for number in range(copies)
+    ]
+    episodes: list[Arrays] = []
+    asked_at = {worker: _ask(worker) for worker in workers}
     try:
-        for number, worker in enumerate(workers):
-            share = budget._replace(
-                steps=budget.steps // copies, episodes=budget.episodes // copies
-            )
-            worker.ask("play", seed + number, copies, share)
-        for worker in workers:
-            while not worker.pipe.poll(0.05):
-                if stop.requested:
-                    raise Stopped
-            try:
-                episodes += worker.answer()
-            except RunError as error:
-                log.warning("Some of the controller's episodes are lost. %s", error.message)
+        while asked_at:
+            if stop.requested:
+                raise Stopped
+            ready = wait([worker.pipe for worker in asked_at], 0.05)
+            for worker, then in list(asked_at.items()):
+                if worker.pipe in ready:
+                    del asked_at[worker]
+                    if _take_answer(worker, episodes):
+                        asked_at[worker] = _ask(worker)
+                elif time.monotonic() - then > REPORT_SECONDS + config.actor.hung_seconds:
+                    del asked_at[worker]
+                    log.warning("An episode of the controller hangs (actor.hung_seconds).")
     finally:
         close_workers(workers)
     return episodes
 
 
-class _Demonstrator:
-    """Lives in a worker."""
+def _ask(worker: Worker) -> float:
+    worker.ask("play")
+    return time.monotonic()
 
-    def __init__(self, settings: EnvSettings, controller: str, task: TaskSpec) -> None:
-        self._recorder, self._task = Recorder(make_env(settings)), task
-        self._env = Controlled(self._recorder, controller)
+
+def _take_answer(worker: Worker, episodes: list[Arrays]) -> bool:
+    """Returns whether the worker has more to play."""
+    try:
+        ended, goes_on = worker.answer()
+    except RunError as error:
+        log.warning("An episode of the controller is lost. %s", error.message)
+        return False
+    episodes += ended
+    return bool(goes_on)
+
+
+class _Demonstrator:
+    """Lives in a worker, and plays its share of what is wanted of all `copies`."""
+
+    def __init__(
+        self,
+        settings: EnvSettings,
+        controller: str,
+        task: TaskSpec,
+        seed: int,
+        copies: int,
+        budget: Budget,
+    ) -> None:
+        self._recorder, self._task, self._seed = Recorder(make_env(settings)), task, seed
+        self._env, self._copies = Controlled(self._recorder, controller), copies
+        self._budget, self._deadline = budget, time.monotonic() + budget.seconds
+        self._steps = self._episodes = 0
         self.close = self._env.close
 
-    def play(self, seed: int, copies: int, budget: Budget) -> list[Arrays]:
-        episodes, deadline = self._recorder.trajectories, time.monotonic() + budget.seconds
-        over = True
-        for steps in range(budget.steps):
-            if over:
-                enough = (
-                    steps * copies >= WANTED_STEPS and len(episodes) * copies >= WANTED_EPISODES
-                )
-                if enough or len(episodes) == budget.episodes:
-                    break
-                self._env.reset(seed=None if episodes else seed)
-            over = any(self._env.step(None)[2:4])
-            if time.monotonic() > deadline:
-                break
-        return [episode.rows(self._task) for episode in episodes]
+    def play(self) -> tuple[list[Arrays], bool]:
+        """For a moment, or to an episode's end. Returns any such episode, and whether to go on."""
+        recorded, until = self._recorder.trajectories, time.monotonic() + REPORT_SECONDS
+        if not recorded:
+            self._env.reset(seed=None if self._episodes else self._seed)
+        while time.monotonic() < until or not recorded[0].actions:
+            over, self._steps = any(self._env.step(None)[2:4]), self._steps + 1
+            spent = self._exceeds(self._steps, self._budget.steps)
+            if (spent := spent or time.monotonic() > self._deadline) or over:
+                self._episodes += 1
+                spent |= self._exceeds(self._episodes, self._budget.episodes)
+                short = min(self._steps / WANTED_STEPS, self._episodes / WANTED_EPISODES)
+                return [recorded.pop().rows(self._task)], not spent and short * self._copies < 1
+        return [], True
+
+    def _exceeds(self, count: int, limit: int) -> bool:
+        """Whether one more would."""
+        return (count + 1) * self._copies > limit

@@ -2,29 +2,35 @@
 
 import fcntl
 import os
-from contextlib import suppress
-from itertools import count
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 LOCKS = Path("/tmp/apex-mesh-env-index")
 """Not under TMPDIR, which differs between the users and the jobs that share a machine's ports."""
 
 
-def claim_index() -> tuple[int, BinaryIO]:
-    """The lowest that is free. It is held until the file is closed or the process dies."""
+def claim_indices(wanted: int) -> tuple[int, ExitStack]:
+    """The first of the lowest `wanted` in a row that are free, and what holds them until it is
+    closed or the process dies.
+    """
     with suppress(FileExistsError):
         LOCKS.mkdir()
         LOCKS.chmod(0o1777)
-    for index in count():
-        path = LOCKS / str(index)
-        with suppress(FileExistsError):
-            path.touch(exist_ok=False)
-        with suppress(PermissionError):  # another user's, and private
-            claim = os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb")
-            try:
-                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                claim.close()
-    return index, claim
+    claim, first, index = ExitStack(), 0, 0
+    while index < first + wanted:
+        if not _lock(LOCKS / str(index), claim):
+            claim.close()
+            first = index + 1
+        index += 1
+    return first, claim
+
+
+def _lock(path: Path, claim: ExitStack) -> bool:
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+    try:
+        claim.callback(os.close, file := os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

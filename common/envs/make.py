@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from apex_mesh.common.base.errors import ConfigError, import_extra
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import is_atari, make_atari
-from apex_mesh.common.envs.env_index import claim_index
+from apex_mesh.common.envs.env_index import claim_indices
 from apex_mesh.common.envs.gym_api import OLD_API, Env, EnvFault
 from apex_mesh.common.envs.lookup import find_env
 from apex_mesh.common.envs.parallel import OneAgent, is_parallel_env
@@ -27,13 +27,13 @@ from apex_mesh.common.envs.wrappers import wrapped
 def make_own(settings: EnvSettings, num_envs: int = 1) -> Any:
     """A Gymnasium env, a vector env or a PettingZoo parallel env, as the user's code makes it."""
     found = find_env(settings.id)
-    wanted = _parameters(found) - settings.kwargs.keys()
+    wanted = open_parameters(found) - settings.kwargs.keys()
     offered = {"num_envs": num_envs} if "num_envs" in wanted else {}
     if "env_index" not in wanted:
         return wrapped(_call(found, settings, offered), settings.wrappers)
-    index, claim = claim_index()
+    index, claim = claim_indices(offered.get("num_envs", 1))
     env = _call(found, settings, offered | {"env_index": index})
-    weakref.finalize(env, claim.close)
+    weakref.finalize(getattr(env, "unwrapped", env), claim.close)
     return wrapped(env, settings.wrappers)
 
 
@@ -74,7 +74,7 @@ def _make_drawing_env(settings: EnvSettings) -> Env:
     return make_env(settings.model_copy(update={"kwargs": kwargs}))
 
 
-def _parameters(found: EnvSpec | Callable[..., Any]) -> set[str]:
+def open_parameters(found: EnvSpec | Callable[..., Any]) -> set[str]:
     """Those that the env's factory names, and its registration leaves open."""
     fixed: Collection[str] = ()
     factory: Any = found
@@ -107,6 +107,8 @@ def _call(
         if not settings.kwargs or isinstance(error, ConfigError):
             raise  # without arguments the fault is in the env, and its traceback will help
         given = reprlib.repr(settings.kwargs)
+        if not isinstance(error, TypeError | ValueError):
+            raise EnvFault(f"{settings.id} failed with env.kwargs {given}: {error!r}.") from None
         raise ConfigError(f"{settings.id} refused env.kwargs {given}: {_reason(error)}") from None
 
 

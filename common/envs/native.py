@@ -33,7 +33,11 @@ class NativeBatch(EnvBatch):
     ) -> Arrays:
         first, self._ended = self._ended, np.logical_or(terminal, timeout)
         if SUCCESS in info:
-            self.successes = info[SUCCESS].astype(bool).tolist()
+            said = info.get(f"_{SUCCESS}", np.ones(self.size, bool))
+            said_so = np.where(said, info[SUCCESS].astype(bool), None)  # type: ignore[call-overload]
+            self.successes = said_so.tolist()
+        else:
+            self.successes = [None] * self.size
         if (numbers := _numbers_in(info)) or self._has_numbers:
             self._tally(numbers, first)
         return {

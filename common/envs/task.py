@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.curriculum import Levels, checked_levels
-from apex_mesh.common.envs.gym_api import Env, first_reset
+from apex_mesh.common.envs.gym_api import Env, EnvFault, first_reset
 from apex_mesh.common.envs.image_parts import ImageParts, has_images
 from apex_mesh.common.envs.masks import MASK, find_mask
 from apex_mesh.common.envs.numbered_actions import NumberedActions, can_be_numbered
@@ -59,7 +59,11 @@ class TaskSpec:
         require_supported(env.observation_space)
         describe(env.action_space)
         actions = cls(env.observation_space, env.action_space).actions
-        actions.legal(mask := find_mask(*first_reset(env)))
+        mask = find_mask(*first_reset(env))
+        try:
+            actions.legal(mask)
+        except ConfigError as error:
+            raise EnvFault(error.message) from None
         levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
         task = cls(env.observation_space, env.action_space, mask is not None, levels, features)
         return replace(task, **getattr(env, "task_facts", {})), mask

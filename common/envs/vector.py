@@ -14,6 +14,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.masks import MASK, MASK_METHOD, find_mask
 from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.wrappers import MaskInInfo, wrapped
 from apex_mesh.common.protocol.wire import Array, Arrays
 
 Vector = VectorEnv[Any, Any, Any]
@@ -89,14 +90,21 @@ class Copies:
 
 
 def _mask_method(envs: Vector) -> Callable[[], Any] | None:
-    """`action_masks()` of the vector env itself, or else of the envs in it."""
+    """`action_masks()` of the vector env or of those in it, unless their infos get the masks."""
     for holder in envs, envs.unwrapped:
         if callable(method := getattr(holder, MASK_METHOD, None)):
             return method  # type: ignore[no-any-return]
     inner = envs.unwrapped
-    holds_envs = isinstance(inner, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
-    if holds_envs and all(inner.call("has_wrapper_attr", MASK_METHOD)):  # type: ignore[attr-defined]
-        return partial(inner.call, MASK_METHOD)  # type: ignore[attr-defined]
+    if isinstance(inner, gym.vector.SyncVectorEnv):  # so the mask of an episode's end is seen too
+        inner.envs = [
+            env if isinstance(env, MaskInInfo) else wrapped(env, ()) for env in inner.envs
+        ]
+    elif isinstance(inner, gym.vector.AsyncVectorEnv):
+        return (
+            partial(inner.call, MASK_METHOD)
+            if all(inner.call("has_wrapper_attr", MASK_METHOD))
+            else None
+        )
     return None
 
 

@@ -42,6 +42,10 @@ class MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
         self._masks = env.get_wrapper_attr(MASK_METHOD)
         self.task_facts: dict[str, bool] = {}
 
+    def __getattr__(self, name: str) -> Any:
+        """Whoever made the env did not ask for this wrapper, and expects the env's attributes."""
+        return getattr(object.__getattribute__(self, "env"), name)
+
     def reset(self, **arguments: Any) -> Any:
         observation, info = self.env.reset(**arguments)
         return observation, self._with_mask(observation, info)

@@ -79,6 +79,11 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     def device(self) -> torch.device:
         return self._anchor.device
 
+    @property
+    def seats(self) -> int:
+        """An actor's streams of rows: one for each env, or for each agent in one."""
+        return self.config.actor.envs * max(1, self.task.agents)
+
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
@@ -90,7 +95,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         return Layout(
             window=self.window,
             segment=self.config.actor.segment,
-            envs=self.config.actor.envs * max(1, self.task.agents),
+            envs=self.seats,
             rows={name: rows[name] for name in ("last", "reward")} if gradients else rows,
             windows=self.window_columns(),
             digest=gradients,

@@ -1,5 +1,6 @@
 """Reads and writes Minari datasets, which are named by their id or their folder."""
 
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +10,13 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError, import_extra
-from apex_mesh.common.envs.masks import MASK
+from apex_mesh.common.envs.masks import MASK, find_mask
 from apex_mesh.common.envs.spaces import leaves_of, members_of, nested, parts_of
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.envs.trajectories import Trajectory
 from apex_mesh.common.runs.folder import writing
 
+log = logging.getLogger(__name__)
 MOST_BYTES = 2**31
 """Of a dataset's rows, before images are compressed."""
 _ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
@@ -46,23 +48,30 @@ def read_dataset(name: str, task: TaskSpec) -> Iterator[Trajectory]:
         if size > MOST_BYTES:
             sizes = f"{size / 2**30:.1f} GiB, and the limit is {MOST_BYTES // 2**30}"
             raise ConfigError(f"The dataset {name!r} would take {sizes}. Keep fewer episodes.")
+        last = None
         for episode in dataset.iterate_episodes():
             if len(episode):
-                yield _trajectory(episode, task)
+                yield (last := _trajectory(episode, task))
+        if last and task.masked and find_mask(last.observations[0], {MASK: last.masks[0]}) is None:
+            log.warning(
+                "%r has no action masks, so in its steps every action counts as legal.", name
+            )
     except (OSError, LookupError, ValueError, AssertionError, ImportError) as error:
         raise ConfigError(f"Cannot read the dataset {name!r}: {error!r}.") from None
 
 
-def new_dataset(name: str) -> Path:
+def new_dataset(name: str, task: TaskSpec) -> Path:
     """Where it would be written. Nothing is ever written over."""
     _minari()
+    for space in task.observation_space, task.action_space:
+        _require_plain_keys(space)
     if (folder := folder_of(name)).exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise ConfigError(f"{folder} exists already. Record under another name.")
     return folder
 
 
 def write_dataset(name: str, task: TaskSpec, trajectories: list[Trajectory]) -> None:
-    minari, folder = _minari(), new_dataset(name)
+    minari, folder = _minari(), new_dataset(name, task)
     own_id = name if _ID.fullmatch(name) else re.sub(r"-v\d+$|[^\w-]", "", folder.name) + "-v0"
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -74,6 +83,13 @@ def write_dataset(name: str, task: TaskSpec, trajectories: list[Trajectory]) -> 
         )
         storage.update_metadata({"dataset_id": own_id, "minari_version": minari.__version__})
         storage.update_episodes(_buffer(episode, task) for episode in trajectories)
+
+
+def _require_plain_keys(space: Space[Any]) -> None:
+    for key, part in members_of(space).items():
+        if isinstance(space, spaces.Dict) and (not isinstance(key, str) or "/" in key):
+            raise ConfigError(f"A Minari dataset needs keys of text without '/', unlike {key!r}.")
+        _require_plain_keys(part)
 
 
 def _require_same(kind: str, theirs: Space[Any], ours: Space[Any], name: str) -> None:

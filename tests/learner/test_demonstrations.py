@@ -5,6 +5,11 @@ import pytest
 
 from apex_mesh.cli.evaluate import evaluate
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs import worker
+from apex_mesh.common.envs.demonstrator import Budget, demonstrate
+from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.trajectories import Trajectory
 from apex_mesh.common.runs.datasets import write_dataset
 from support.parts import make_agent
@@ -95,3 +100,16 @@ def test_apex_eval_records_the_episodes_that_it_scores(rig):
     ).job.dataset.rows
     assert rows["reward"].sum() == pytest.approx(sum(score["returns"]))
     assert (rows["last"].sum(), rows["action_mask"][0].tolist()) == (4, [True, True, False])
+
+
+def test_a_copy_that_hangs_under_the_controller_costs_only_its_episodes(rig, monkeypatch, caplog):
+    monkeypatch.setattr(worker, "CLOSE_SECONDS", 0)
+    config = make_agent(
+        "Constant", "env.isolate=true", "actor.envs=2", "actor.hung_seconds=3"
+    ).config
+    env = EnvSettings(
+        id="support.scored:OneCopyHangs", kwargs={"mark": str(rig.folder / "hung")}, isolate=True
+    )
+    config, task = config.model_copy(update={"env": env}), probe_task(config.env)
+    episodes = demonstrate(config, "support.scored:always_one", task, Budget(40, 99, 60), 0, Stop())
+    assert ([len(rows["last"]) for rows in episodes], "hangs" in caplog.text) == ([6] * 4, True)

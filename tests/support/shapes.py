@@ -184,3 +184,18 @@ def locksmith(observation, info):
 
 def fails_to_start():
     raise OSError("no licence")
+
+
+class LuckyOnce(Constant):
+    lucky = True
+
+    def step(self, action):
+        *answer, _ = super().step(action)
+        if self.steps < 5 or not self.lucky:
+            return *answer, {}
+        self.lucky = False
+        return *answer, {"is_success": True}
+
+
+def lucky_once():
+    return SyncVectorEnv([LuckyOnce])

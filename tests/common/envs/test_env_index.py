@@ -54,3 +54,13 @@ def test_ports_never_clash_across_actors_evaluations_and_restarts(commands, tmp_
     run.terminate()
     assert (run.wait(60), read_summary(tmp_path / "run")["eval_return"]) == (0, 10)
     assert not (tmp_path / "clashes").exists()
+
+
+def test_a_vector_env_gets_indices_in_a_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(env_index, "LOCKS", tmp_path / "locks")
+    claims = [env_index.claim_indices(1) for _ in range(3)]
+    claims[1][1].close()
+    claims += [env_index.claim_indices(wanted) for wanted in (2, 1, 1)]
+    assert [first for first, _ in claims] == [0, 1, 2, 3, 1, 5]
+    for _, claim in claims:
+        claim.close()

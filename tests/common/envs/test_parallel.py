@@ -27,7 +27,9 @@ def test_each_agents_transitions_are_its_own_and_end_as_it_did():
 
 @pytest.mark.parametrize("name", ["r2d2", "sac", "a3c", "rlsvi"])
 def test_other_agents_update_on_it(name):
-    metrics = train(make_agent(SHIFTS, f"agent.name={name}", "replay.batch_size=8"), 2).metrics
+    agent = make_agent(SHIFTS, f"agent.name={name}", "replay.batch_size=8")
+    agent.layout().check(*collect(agent, 1)[0][:3])
+    metrics = train(agent, 2).metrics
     assert all(value.isfinite() for value in metrics.values())
 
 

@@ -25,8 +25,8 @@ def streams(agent, rows_each=25):
             for copy in range(3) if envs.answering is None else np.flatnonzero(envs.answering):
                 row = {name: column[copy].copy() for name, column in step.items()}
                 actions[copy] = (len(seen[copy]) + copy) // 3 % (2 if MASK in row else 3)
-                if row["last"]:
-                    row.pop(MASK, None)  # a vector env has gone on by then
+                if row["terminal"]:
+                    row.pop(MASK, None)  # nothing reads it
                 seen[copy].append((row, dict(envs.tallies[copy])))
             step = envs.step(actions)
     return [own[:rows_each] for own in seen]
@@ -91,3 +91,7 @@ def test_it_is_said_when_a_native_vector_env_is_dropped(caplog, monkeypatch):
         local_batch(agent.config.env, agent.task, 2)
     assert "Pole-v0 is stepped in a loop" in caplog.text
     assert "env.kwargs" in caplog.text
+
+
+def test_success_is_that_of_each_episode():
+    assert play(make_agent("support.shapes:lucky_once"), 4, envs=1).successes == [1, 0, 0, 0]

@@ -75,7 +75,8 @@ def test_action_masks_of_the_env_are_heeded_under_a_wrapper(rig, isolate):
 
 def test_a_loaded_policy_takes_the_mask_and_says_when_it_is_left_out():
     policy = Policy(make_agent(MASKED))
-    observation, _ = policy.make_env().reset()
+    observation, _ = (env := policy.make_env()).reset()
+    assert (env.action_masks(), env.turn) == ([True, True, False], 0)
     for action, mask in enumerate([[1, 0, 0], [0, 1, 0], [0, 0, 1]], start=1):
         assert policy.act(observation, action_masks=mask) == action
     with pytest.warns(UserWarning, match="trained with action masks and got none"):
