@@ -12,12 +12,18 @@ class Simulator(NamedTuple):
     peers: tuple[str, ...]
     wrappers: tuple[object, ...] = ()
 
+    kwargs: dict[str, object] | None = None
+    rule: str | None = None
+    """A controller that is scored on the same episodes, and plays no part in training."""
+
     def settings(self) -> dict[str, object]:
-        return {"id": self.env, "wrappers": list(self.wrappers)}
+        return {"id": self.env, "wrappers": list(self.wrappers), "kwargs": self.kwargs or {}}
 
 
 LIMIT = {"id": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 500}}
 DISCRETE = "sb3-ppo", "sb3-dqn"
+# SB3 takes no Dict actions.
+GRID = Simulator("grid2op", "power_grid:grid", 180, 3, (), rule="power_grid:do_nothing")
 SIMULATORS = {
     "minigrid": Simulator(
         "minigrid",
@@ -38,5 +44,6 @@ SIMULATORS = {
         (LIMIT,),
     ),
     "junction": Simulator("sumo_rl", "junction:junction", 300, 10, DISCRETE),
-    "grid": Simulator("grid2op", "power_grid:grid", 300, 3, ()),  # SB3 takes no Dict actions
+    "grid": GRID,
+    "grid-power": GRID._replace(kwargs={"controls": ["curtail", "redispatch"]}),
 }

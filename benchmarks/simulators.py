@@ -37,8 +37,10 @@ def ours(simulator: Simulator, seed: int) -> Result:
         Path(config.name).write_text(tomli_w.dumps({"env": simulator.settings()}))
         options = f"--config={config.name}", f"--max-seconds={simulator.seconds}", f"--seed={seed}"
         with trained(*options) as folder:
-            score = evaluate(folder, simulator.episodes, FIRST_EPISODE)["mean_return"]
-            return {"env_steps": read_summary(folder)["env_steps"], "score": round(score, 3)}
+            score = evaluate(folder, simulator.episodes, FIRST_EPISODE, controller=simulator.rule)
+            steps = read_summary(folder)["env_steps"]
+    rule = {"rule": round(score["controller_return"], 3)} if simulator.rule else {}
+    return {"env_steps": steps, "score": round(score["mean_return"], 3), **rule}
 
 
 class Deadline(BaseCallback):

@@ -1,7 +1,7 @@
 """A third-party simulator with a Dict action: Grid2Op's 14-bus power grid, through its own GymEnv.
 
 pip install grid2op
-apex train --env power_grid:grid --max-seconds 300 --run-dir runs/grid
+apex train --env power_grid:grid --max-seconds 180 --run-dir runs/grid
 apex eval runs/grid --controller power_grid:do_nothing --episodes 6
 """
 
@@ -23,4 +23,11 @@ def grid(controls: list[str] | None = None) -> GymEnv:
 
 
 def do_nothing(observation: dict[str, np.ndarray], info: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {}
+    """Zeros leave the grid as it is, and a limit of 1 curtails nothing."""
+    ends, lines, plants = (len(observation[name]) for name in ("topo_vect", "rho", "gen_p"))
+    return {
+        **dict.fromkeys(["change_bus", "set_bus"], np.zeros(ends)),
+        **dict.fromkeys(["change_line_status", "set_line_status"], np.zeros(lines)),
+        "curtail": np.ones(plants),
+        "redispatch": np.zeros(plants),
+    }

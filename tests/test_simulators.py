@@ -11,7 +11,7 @@ from support.commands import read_summary
 
 ROOT = Path(__file__).parents[1]
 SIMULATORS = runpy.run_path(ROOT / "benchmarks/simulator_tasks.py")["SIMULATORS"]
-IN_EXAMPLES = {"junction", "grid"}
+IN_EXAMPLES = {"junction", "grid", "grid-power"}
 
 
 @pytest.mark.long
