@@ -74,7 +74,9 @@ def test_an_action_in_parts_comes_in_its_spaces_structure_and_dtypes(export, rig
     assert "action_mask bool[25]" in output
     program = torch.export.load(rig.folder / "policy.pt2").module()
     action = tree_map(torch.Tensor.numpy, program(torch.eye(2)[0], torch.ones(25, dtype=bool)))
-    np.testing.assert_equal(action, live := load_policy(rig.folder / "run").act(0, action_masks=[1] * 25))
+    np.testing.assert_equal(
+        action, live := load_policy(rig.folder / "run").act(0, action_masks=[1] * 25)
+    )
     assert [a.dtype for a in tree_leaves(action)] == [a.dtype for a in tree_leaves(live)]
     outputs = onnxruntime.InferenceSession(rig.folder / "policy.onnx").get_outputs()
     assert [output.name for output in outputs][1:3] == ["action.pumps.1", "action.room.mode"]
