@@ -141,7 +141,7 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     from apex_mesh.common.base.devices import choose_device  # it loads torch
 
     chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}
-    if not (profile and profile.slow):
+    if not (profile and slow):
         return with_choices(chosen), task
     actors = actors_of(config, found.local)
     if config.env.isolate:  # actors on other machines are taken to have a core each

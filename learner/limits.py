@@ -49,7 +49,7 @@ class Limits:
             exact = not self._job.spec.layout.gradients
             return str(ceil(max(0, limit - used) / each)) if limit and exact else ""
 
-        agents = max(1, self._job.agent.task.agents)  # actors count the steps of whole copies
+        agents = self._job.agent.task.seats  # actors count the steps of whole copies
         return {
             "allowance:steps": left(self._stop.max_steps, self._counters.env_steps, agents),
             "allowance:episodes": left(self._stop.max_episodes, self._counters.episodes),

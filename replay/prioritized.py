@@ -21,13 +21,13 @@ class PrioritizedReplay:
     ) -> None:
         """Each sample holds that many independent `batches`, one after another."""
         best, self._batches = int(settings.best_share * settings.batch_size), batches
-        self._strata = np.tile(np.arange(settings.batch_size - best), (batches, 1))
         self.layout, self.settings = layout, settings
         self.slots = ceil(settings.capacity / layout.segment_steps)
         self._leaves = self.slots * layout.segment
         self._storage = Storage(layout, self.slots, settings.compress)
         self._tree = SumTree(self._leaves)
         self._best = BestRewards(layout, self._leaves, best) if best else None
+        self.set_batch_size(settings.batch_size)
         self.rng = np.random.default_rng(seed)
         self._transitions = np.zeros(self.slots, np.int64)
         self._recency = np.ones(self.slots)
@@ -53,7 +53,7 @@ class PrioritizedReplay:
         return range(max(0, self._segments_added - self.slots), self._segments_added)
 
     def set_batch_size(self, size: int) -> None:
-        """For batches that are completed from elsewhere."""
+        """It is below the setting where batches are completed from elsewhere."""
         best = int(self.settings.best_share * size)
         self._strata = np.tile(np.arange(size - best), (self._batches, 1))
         if self._best:

@@ -165,6 +165,11 @@ class TaskSpec:
             columns[AGENT + name] = Column(dtype=each.dtype, shape=(self.agents, *each.shape))
         return columns
 
+    @property
+    def seats(self) -> int:
+        """The streams of rows in one copy: one, or one for each agent."""
+        return max(1, self.agents)
+
     def blank_actions(self, copies: int) -> Array:
         return self.actions.column.zeros(copies, *[self.agents] * bool(self.agents))
 

@@ -32,7 +32,7 @@ class Acting:
     """
 
     def __init__(self, agent: Agent[Any], size: int) -> None:
-        self._size, self.seats_each = size, max(1, agent.task.agents)
+        self._size, self.seats_each = size, agent.task.seats
         self._agent, self._state = agent, agent.initial_state(size * self.seats_each)
         self._separable = all(_leads_with(count, agent.initial_state(count)) for count in (2, 3))
         self._own_states = defaultdict[int, Any](lambda: agent.initial_state(1))

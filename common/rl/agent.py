@@ -82,7 +82,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     @property
     def seats(self) -> int:
         """An actor's streams of rows: one for each env, or for each agent in one."""
-        return self.config.actor.envs * max(1, self.task.agents)
+        return self.config.actor.envs * self.task.seats
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)

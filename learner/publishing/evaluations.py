@@ -42,7 +42,7 @@ class Evaluations:
         self._broker, self._lease = broker, lease
         self._config, self._settings = job.config, job.config.evaluation
         self.is_affordable = self._has_steps if job.config.env.isolate else self._has_time
-        self._seats = max(1, job.agent.task.agents)  # a run's steps count each agent's
+        self._seats = job.agent.task.seats  # a run's steps count each agent's
         self.open_version: str | None = None
         self._polls, self._opened = Timer(0.02), 0
         self._next_time, self._spare_steps, self._steps_seen = 0.0, 0.0, first.env_steps
