@@ -83,7 +83,8 @@ def main(
     for seed in seeds:
         for task in tasks:
             for system in systems:
-                if sbx_python or not system.startswith("sbx"):
+                at_hand = sbx_python or not system.startswith("sbx")
+                if system == OURS or (at_hand and task != "piloted"):
                     measure = partial(run, system, task, seed, sbx_python)
                     results.ensure(measure, system=system, task=task, seed=seed)
     print(table(results))

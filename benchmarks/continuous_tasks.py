@@ -3,6 +3,7 @@
 import time
 
 import gymnasium as gym
+import numpy as np
 from slow_tasks import Env, Race, behind_delay
 
 STEP_SECONDS, COPIES, MUJOCO_STEPS = 0.03, 4, 100_000
@@ -44,14 +45,25 @@ def legs(delayed: bool = True) -> Env:
     return _slow("BipedalWalker-v3", delayed)
 
 
+def pilot(observation: np.ndarray, info: object) -> np.ndarray:
+    """A mediocre rule for `thrusters`. It keeps upright and brakes, and hardly steers."""
+    x, y, x_speed, y_speed, angle, spin, *legs_down = observation
+    if any(legs_down):
+        return np.zeros(2, np.float32)
+    lean = np.clip(0.1 * x + 0.3 * x_speed, -0.2, 0.2)
+    brake, turn = -8 * (y_speed + 0.3 + 0.4 * y), 8 * (angle - lean + spin)
+    return np.clip([brake, turn], -1, 1).astype(np.float32)
+
+
 MUJOCO = {make.__name__: make for make in (runner, jumper, strider, crawler)}
 RACES = {
     make.__name__: Race(make, known, STEP_SECONDS, target, cap, our_seconds=cap, copies=COPIES)
     for make, known, target, cap in [
         (rod, "Pendulum-v1", -200, 150),
         (valley, "MountainCarContinuous-v0", 90, 120),
-        (thrusters, "LunarLanderContinuous-v3", 200, 360),
+        (thrusters, "LunarLanderContinuous-v3", 200, 480),
         (legs, "BipedalWalker-v3", 280, 600),
     ]
 }
 RACES["legs"] = RACES["legs"]._replace(hopeless=0)
+RACES["piloted"] = RACES["thrusters"]._replace(controller="continuous_tasks:pilot")

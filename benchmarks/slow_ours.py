@@ -44,6 +44,7 @@ def snapshots_of(
     command = [sys.executable, "-m", "apex_mesh.cli", "train", f"--env={env}"]
     command += [f"--envs={race.copies}", f"--seed={seed}", f"--run-dir={folder}"]
     command += [f"--max-seconds={race.our_seconds}"]
+    command += [f"--controller={race.controller}"] if race.controller else []
     environment = os.environ | {STARTS_VARIABLE: str(starts)}
     due, running, latest = 0.0, True, b""
     with subprocess.Popen(command, cwd=HERE, env=environment, stdout=subprocess.DEVNULL) as run:

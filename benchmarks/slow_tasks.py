@@ -90,6 +90,7 @@ class Race(NamedTuple):
     copies: int = 16
     hopeless: float | None = None
     """A peer's snapshot with a lower mean over two episodes plays no more, as they are dear."""
+    controller: str | None = None
 
 
 RACES = {

@@ -1,12 +1,14 @@
 """Ape-X (Horgan et al. 2018): n-step double Q-learning, with a dueling network.
 
 Each env of the fleet explores with an epsilon of its own, and actors give their experience its
-first priority from the Q values that they acted on. Advantage learning, state-dependent noise and
-a bonus for novelty are additions, which the preset `vector` switches on.
+first priority from the Q values that they acted on. Advantage learning and three aids to
+exploration are additions, which the preset `vector` switches on.
 """
 
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -21,6 +23,7 @@ from apex_mesh.common.rl.novelty import NoveltyBonus
 from apex_mesh.common.rl.q_learning import LadderSettings, QAgent, acted_values, epsilon_greedy
 from apex_mesh.common.rl.state_noise import NoiseState, state_noise
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
+from apex_mesh.common.rl.unpaid import Unpaid
 from apex_mesh.common.rl.value_losses import action_gap, double_q_value, huber, td_error
 from apex_mesh.common.rl.windows import push_frame
 
@@ -36,6 +39,8 @@ class ApexSettings(LadderSettings, ValueSettings):
     """The env steps over which that noise fades to nothing."""
     novelty_bonus: Annotated[NonNegativeFloat, NEWER] = 0.0
     """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
+    widen_unpaid: Annotated[bool, NEWER] = False
+    """After an episode without reward, the more exploring half of the envs draw a high epsilon."""
     head_scale: Annotated[PositiveFloat, NEWER] = 1.0
     """Multiplies the first weights of the dueling head."""
 
@@ -43,6 +48,7 @@ class ApexSettings(LadderSettings, ValueSettings):
 class ActingState(NamedTuple):
     stack: Array
     noise: NoiseState
+    unpaid: Unpaid
 
 
 class Apex(QAgent[ApexSettings]):
@@ -53,6 +59,7 @@ class Apex(QAgent[ApexSettings]):
         super().__init__(config, task)
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = DuelingQ(self.task, config.network)
+        self._middle_epsilon = self.settings.epsilons(np.array(0.5))
         with torch.no_grad():
             for parameter in self.policy.head.parameters():
                 parameter.mul_(self.settings.head_scale)
@@ -61,11 +68,13 @@ class Apex(QAgent[ApexSettings]):
         return self.settings.epsilons(ladder)
 
     def initial_state(self, envs: int) -> ActingState:
-        return ActingState(super().initial_state(envs), NoiseState.initial(envs))
+        return ActingState(
+            super().initial_state(envs), NoiseState.initial(envs), Unpaid.initial(envs)
+        )
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: ActingState, context: Context) -> Decision:
-        stack, noise_state = push_frame(state.stack, step), state.noise
+        stack, noise_state, unpaid = push_frame(state.stack, step), state.noise, state.unpaid
         q = noisy_q = self.policy(frames := self.tensor(stack)).numpy(force=True)
         size = self.settings.state_noise * (1 - context.env_steps / self.settings.state_noise_steps)
         if context.exploration is not None and size > 0:
@@ -74,8 +83,12 @@ class Apex(QAgent[ApexSettings]):
                 q=q, inputs=inputs, first=step["first"], state=noise_state, rng=context.rng
             )
             noisy_q = q + size * context.exploration[:, None] * noise
+        if (own := context.exploration) is not None and self.settings.widen_unpaid:
+            unpaid = unpaid.after(step, context.rng)
+            widened = unpaid.epsilon * (own > self._middle_epsilon)
+            context = replace(context, exploration=np.maximum(own, widened))
         action = epsilon_greedy(noisy_q, step.get(MASK), context)
-        return Decision(action, ActingState(stack, noise_state), {"q": q})
+        return Decision(action, ActingState(stack, noise_state, unpaid), {"q": q})
 
     def prepare(self, segment: Arrays) -> Arrays:
         returns, lead = self.settings.returns(segment, self.window), self.window.lead

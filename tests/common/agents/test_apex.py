@@ -125,3 +125,15 @@ def test_state_noise_fades_and_never_touches_greedy_play(env_steps, noisy):
         return len(set(agent.act(step, agent.initial_state(50), context).action))
 
     assert (choices(np.full(50, 1e-9)), choices(None)) == (1 + noisy, 1)
+
+
+@pytest.mark.parametrize(("reward", "widened"), [(0, True), (-1, False), (1, False)])
+def test_only_an_unpaid_episode_widens_the_next_and_only_in_the_exploring_half(reward, widened):
+    agent = make_agent("Constant", "agent.widen_unpaid=true", "agent.epsilon=0.001")
+    epsilons = agent.exploration(np.repeat([0.4, 0.6], 100), env_steps=0)
+    context, state = Context(np.random.default_rng(0), epsilons), agent.initial_state(200)
+    for first, paid in (True, 0), (False, reward), (False, 0), (True, 0):
+        step = agent.task.blank_step(200)
+        step["first"][:], step["reward"][:] = first, paid
+        action, state, _ = agent.act(step, state, context)
+    assert [len(set(half)) for half in action.reshape(2, -1)] == [1 + widened, 1]
