@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST ?= $(VENV)/lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-long test-compose lint benchmark install install-visdom redis browser
+.PHONY: demo test test-long test-lowest test-compose lint benchmark install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
@@ -14,6 +15,15 @@ test: $(VENV)/.dev $(VENV)/visdom-assets redis browser
 
 test-long: $(VENV)/.dev redis
 	$(BIN)/pytest --numprocesses 2 -m long
+
+# The tests that need no other extra, with the lowest versions that pyproject.toml allows.
+test-lowest: redis
+	@scripts/make-venv $(PYTHON) $(LOWEST)
+	$(PYTHON) scripts/requirements.py pyproject.toml atari | sed 's/>=/==/' > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/lowest.txt pytest-timeout pytest-xdist
+	$(LOWEST)/bin/pip install --quiet --no-deps --editable .
+	$(LOWEST)/bin/pytest --numprocesses 2 tests/actor tests/common tests/learner tests/replay \
+		tests/cli/test_train.py tests/test_network_faults.py tests/test_released.py
 
 test-compose: $(VENV)/.dev $(VENV)/visdom-assets
 	$(BIN)/pytest -m compose

@@ -1,11 +1,13 @@
 """`apex-actor`."""
 
+import faulthandler
 import logging
 import os
 from contextlib import suppress
 
 import click
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.options import (
     MOST_ENVS,
     Address,
@@ -28,7 +30,10 @@ log = logging.getLogger("apex_mesh.actor")
     help="The most copies of the env, evaluation included (the run's own number).",
 )
 @local_option
-def main(address: Address, imports: tuple[str, ...], envs: int | None, local: bool) -> None:
+@click.option("--after-failure", is_flag=True, hidden=True, help="An env has ended the last one.")
+def main(
+    address: Address, imports: tuple[str, ...], envs: int | None, local: bool, after_failure: bool
+) -> None:
     """Run one actor. It takes its settings from Redis, and may start before the learner."""
     stop = start_role("actor")
     # These libraries count the host's cores, not the container's, and read this once.
@@ -50,12 +55,22 @@ def main(address: Address, imports: tuple[str, ...], envs: int | None, local: bo
             import torch
 
             from apex_mesh.actor.loop import Actor
+            from apex_mesh.actor.rescue import stand_by
             from apex_mesh.common.base.modules import import_module
+            from apex_mesh.common.envs.failures import BrokenEnv
 
         torch.set_num_threads(1)
         for module in () if local else imports:  # there the learner reports a faulty one
             import_module(module)
-        Actor(broker, stop, imports, signals.finished, envs).run()
+        actor = Actor(broker, stop, imports, signals.finished, envs, after_failure)
+        faulthandler.enable(all_threads=False)  # if an env crashes this process, it says where
+        stand_by(actor.watchdog, stop)
+        try:
+            actor.run()
+        except BrokenEnv as error:
+            if local:  # so that it is not started again
+                raise ConfigError(error.message) from None
+            raise
 
 
 if __name__ == "__main__":

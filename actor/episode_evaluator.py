@@ -14,7 +14,6 @@ from apex_mesh.common.protocol.messages import Score
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.rl.acting import Acting
 from apex_mesh.common.rl.agent import Agent, Context
-from apex_mesh.common.runs.episodes import require_finite_returns
 
 
 @dataclass
@@ -102,7 +101,6 @@ class EpisodeEvaluator:
         if not last and episode.steps < self._settings.max_steps:
             episode.steps += 1
             return True
-        require_finite_returns(self._pinned.agent, episode.total)
         success = self._pool.successes[copy] if last else None
         score = Score(
             version=episode.version,

@@ -12,7 +12,7 @@ from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.rollout import PinnedPolicy
 from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.batch import local_batch
+from apex_mesh.common.envs.checked import CheckedBatch
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import claim_whole, report_whole
@@ -26,7 +26,10 @@ IDLE_SECONDS = 0.01
 
 
 class Lockstep:
-    """A `Rollout` that plays a whole evaluation at once, in envs that it keeps for the purpose."""
+    """A `Rollout` that plays a whole evaluation at once, in envs that it keeps for the purpose.
+
+    It cannot go on after an `EnvFailure`.
+    """
 
     def __init__(
         self,
@@ -40,10 +43,10 @@ class Lockstep:
     ) -> None:
         self._broker, self._actor, self._rng, self._watchdog = broker, actor, rng, watchdog
         self._config, self._allowance = config, allowance
-        self._envs = local_batch(config.env, agent.task, config.actor.envs)
+        self._envs = CheckedBatch(config.env, agent.task, config.actor.envs)
         self.size = self._envs.size
         self.collector = Collector(agent, self._envs, rng)
-        self._step: Arrays | None = self._reset()
+        self._step: Arrays | None = None
         self._actions = agent.task.blank_actions(self.size)
         self._training = np.zeros(self.size, bool)
         """Copies drop out as the allowance ends. Once all have, they can start again together."""
@@ -62,8 +65,8 @@ class Lockstep:
             if not self._training.any():
                 time.sleep(IDLE_SECONDS)
                 return 0
+        step = self._step or self._reset()
         with self._watchdog:
-            step = self._step or self._reset()
             answering = self._envs.answering
             acting = self._training if answering is None else self._training & answering
             actions = self._act(step, acting)
@@ -107,7 +110,8 @@ class Lockstep:
             self._evaluation_envs.close()
 
     def _reset(self) -> Arrays:
-        return self._envs.reset(int(self._rng.integers(2**30)))
+        with self._watchdog.starting():
+            return self._envs.reset(int(self._rng.integers(2**30)))
 
     def _act(self, step: Arrays, acting: Array) -> Array:
         if acting.all():
@@ -124,7 +128,7 @@ class Lockstep:
     def _play(self, version: str, on_step: Callable[[], object]) -> Score:
         pinned, episodes, started = self._pinned, self._config.evaluation.episodes, time.monotonic()
         seed = pinned.seed(0, self._rng)
-        with self._watchdog:
+        with self._watchdog.starting():
             if pinned.controller:
                 with closing(self._make_evaluation_envs(pinned.controller)) as envs:
                     played = play_episodes(pinned.agent, envs, episodes, seed, on_step)
@@ -140,4 +144,4 @@ class Lockstep:
             self._evaluation_envs = None
         size = min(config.evaluation.envs, config.evaluation.episodes)
         paired = config.run.controller is not None
-        return local_batch(config.evaluation_env, task, size, controller, paired)
+        return CheckedBatch(config.evaluation_env, task, size, controller, paired)

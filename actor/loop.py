@@ -1,17 +1,22 @@
 """The acting loop."""
 
 import logging
+import os
 import secrets
 import socket
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from statistics import fmean
 
 from apex_mesh.actor.runner import Runner
-from apex_mesh.actor.watchdog import Watchdog
+from apex_mesh.actor.watchdog import CHEAP_SECONDS, Watchdog
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Meter, Stop, Stopped, Timer, background
+from apex_mesh.common.envs.failures import EnvFailure
+from apex_mesh.common.envs.patience import FIRST_SECONDS
+from apex_mesh.common.envs.restarts import Restarts
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Experience, Heartbeat
@@ -36,15 +41,20 @@ class Actor:
         imports: Collection[str],
         old_mark: str | None,
         most_envs: int | None = None,
+        after_failure: bool = False,
     ) -> None:
-        """`old_mark` is the finished mark that this process found at its start: it is ignored."""
+        """`old_mark` is the finished mark that this process found at its start: it is ignored.
+
+        `after_failure` says that an env has ended the process that this one replaces.
+        """
         self._broker, self._stop, self._imports, self._old_mark = broker, stop, imports, old_mark
         self._most_envs = most_envs
         # Random, since replicas share all else and a counter in Redis would repeat on restart.
         self.id = secrets.token_hex(6)
         self.runner: Runner | None = None
         self._polls, self._meter = Timer(POLL_SECONDS), Meter()
-        self._watchdog = Watchdog()
+        self.watchdog, self._folder = Watchdog(), Path.cwd()
+        self._restarts, self._restarts_sent = Restarts(int(after_failure)), 0
         self._may_collect = False
         self._rank, self._actors = 0, 1
         self._serial = self._steps = 0
@@ -62,16 +72,36 @@ class Actor:
                 self.runner.rollout.close()
 
     def step(self) -> None:
+        try:
+            self._step()
+        except EnvFailure as failure:
+            self._start_over(failure)
+
+    def _step(self) -> None:
         if not self._may_collect or self._polls.due():
             self._may_collect = self._poll()
         if self.runner and self._may_collect:
-            if message := self.runner.message(self._serial):
+            restarts = self._restarts.count - self._restarts_sent
+            if message := self.runner.message(self._serial, restarts):
                 self._broker.push(message.encode())
-                self._serial += 1
+                self._serial, self._restarts_sent = self._serial + 1, self._restarts.count
                 self._may_collect = False
             else:
                 self._steps += self.runner.step()
                 self._may_collect = not self.runner.rollout.idle  # then it looks for work at once
+
+    def _start_over(self, failure: EnvFailure) -> None:
+        """After a failure in this process. The next runner's envs get workers, if they can."""
+        runner, self.runner, self._may_collect = self.runner, None, False
+        if runner and runner.recent_returns:
+            self._restarts.note_success(0)
+        delay = self._restarts.note(
+            0, failure, runner.steps // runner.rollout.size if runner else 0
+        )
+        if runner:
+            runner.rollout.close()
+        self._restarts.give_up_on([0], failure)
+        self._stop.sleep(delay)
 
     def _poll(self) -> bool:
         """Follow the run's keys. Returns whether to collect, and otherwise pauses briefly."""
@@ -119,10 +149,14 @@ class Actor:
         agent = build_agent(spec, config)  # its messages keep the run's layout
         if self._most_envs:
             config = with_changes(config, fit_copies(config, self._most_envs))
-        self._watchdog.limit = config.actor.hung_seconds
-        with self._watchdog:
+        if self._restarts.count and not agent.task.vector_size:
+            config = with_changes(config, {"env": {"isolate": True}})
+        usual = FIRST_SECONDS if agent.task.vector_size else CHEAP_SECONDS
+        self.watchdog.limit = config.actor.hung_seconds or usual
+        os.chdir(self._folder)  # an earlier env may have left it
+        with self.watchdog.starting():
             self.runner = runner = Runner(
-                self._broker, self.id, spec, agent, config, self._watchdog
+                self._broker, self.id, spec, agent, config, self.watchdog, self._restarts
             )
         self.beat()
         envs, env = runner.rollout.size, config.env.id
@@ -132,7 +166,7 @@ class Actor:
     def beat(self) -> None:
         """Runs in a thread of its own, so that an env with slow steps does not look dead."""
         if (runner := self.runner) is None:
-            self._watchdog.check()
+            self.watchdog.check()
             return
         steps_per_second, waiting = self._meter.rates(self._steps, self._waited)
         returns, exploration = list(runner.recent_returns), runner.collector.context.exploration

@@ -1,9 +1,7 @@
 """Slow envs, each in a worker. Whichever copies are ready get their actions in one batch."""
 
 import logging
-import time
 from collections.abc import Callable
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,19 +9,17 @@ import numpy as np
 from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.episode_evaluator import EpisodeEvaluator
-from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.failures import EnvFailure
 from apex_mesh.common.envs.pool import WorkerPool
+from apex_mesh.common.envs.restarts import MOST_REPEATS, Restarts
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.rl.agent import Agent
 
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 0.05
-FAILURES_PER_COPY, LONG_LIFE_STEPS = 3, 1000
-"""So many failures a copy end the actor, if no episode ends and none lives long meanwhile."""
-FIRST_DELAY, LONGEST_DELAY = 0.05, 30.0
 
 
 class ReadyFirst:
@@ -40,18 +36,16 @@ class ReadyFirst:
         config: Config[Any],
         rng: np.random.Generator,
         allowance: Allowance,
+        restarts: Restarts,
     ) -> None:
         self._config, self._rng, self.size = config, rng, config.actor.envs
         self._allowance = allowance
-        self._pool = pool = WorkerPool(config.env, agent.task, self.size)
+        hung_seconds = config.actor.hung_seconds
+        self._pool = pool = WorkerPool(config.env, agent.task, self.size, restarts, hung_seconds)
         self.collector = Collector(agent, pool, rng)
         self._evaluator = EpisodeEvaluator(broker, actor, agent, pool, rng)
-        self._episode_steps = np.zeros(self.size, int)
-        self._failures = np.zeros(self.size, int)
-        """Of each copy, since it last ended an episode."""
-        self._fruitless_failures = 0
         self._hung: frozenset[int] = frozenset()
-        self._complaints = Timer(10.0, due_now=True)
+        self._complaints = Timer(600.0, due_now=True)
         self._parked = np.ones(self.size, bool)
         """The copies that have nothing to do: at the start, and once the allowance has ended."""
 
@@ -64,10 +58,8 @@ class ReadyFirst:
         for copy in np.flatnonzero(self._parked).tolist():
             self._find_work(copy)
         copies, step, failed = self._pool.ready(WAIT_SECONDS)
-        if step["last"].any():
-            self._failures[copies[step["last"]]] = self._fruitless_failures = 0
-        for copy, error in failed.items():
-            self._replace(copy, error)
+        for copy, failure in failed.items():
+            self._start_again(copy, failure)
         self._notice_hangs()
         if (borrowed := self._evaluator.borrowed[copies]).any():
             for copy in self._evaluator.play(copies[borrowed], rows_where(step, borrowed)):
@@ -88,7 +80,7 @@ class ReadyFirst:
 
     def _train(self, copies: Array, step: Arrays) -> None:
         actions = self.collector.act(copies, step)
-        self._episode_steps[copies] = steps = (self._episode_steps[copies] + 1) * ~step["first"]
+        steps = self._pool.episode_steps[copies]
         # An episode that may never end is cut short for an evaluation.
         may_lend = step["last"] | (steps >= self._config.evaluation.max_steps)
         stays = np.ones(len(copies), bool)
@@ -115,32 +107,18 @@ class ReadyFirst:
             self.collector.level_sampler.draw([copy])
         self._pool.reset(copy, int(self._rng.integers(2**30)))
 
-    def _replace(self, copy: int, error: RunError) -> None:
-        if self._episode_steps[copy] >= LONG_LIFE_STEPS:
-            self._failures[copy] = self._fruitless_failures = 0
-        self._fruitless_failures += 1
-        if self._fruitless_failures > FAILURES_PER_COPY * self.size:
-            raise error
-        if self._complaints.due():
-            log.warning(
-                "Replacing a copy of the env. If only so many can run at once, lower --envs. %s",
-                error.message,
-            )
+    def _start_again(self, copy: int, failure: EnvFailure) -> None:
+        restarts = self._pool.restarts
+        restarts.give_up_on(range(self.size), failure)
+        if restarts.repeats(copy) > MOST_REPEATS and self._complaints.due():
+            log.warning("A copy keeps failing. If only so many can run at once, lower --envs.")
         self._evaluator.give_back(copy)
         self.collector.pause(copy)
-        self._pool.replace(copy, min(FIRST_DELAY * 2.0 ** self._failures[copy], LONGEST_DELAY))
-        self._failures[copy] += 1
-        self._episode_steps[copy] = 0
         self._start_training(copy)
 
     def _notice_hangs(self) -> None:
-        limit, asked_at = self._config.actor.hung_seconds, self._pool.asked_at
-        cutoff = time.monotonic() - limit
-        hung = frozenset(takewhile(lambda copy: asked_at[copy] < cutoff, asked_at))
-        for copy in hung - self._hung:
+        for copy in self._pool.overdue - self._hung:
             self._evaluator.release(copy)
-            log.warning(
-                "The env in process %d has not answered for %g s (actor.hung_seconds).",
-                *(self._pool.process_id(copy), limit),
-            )
-        self._hung = hung
+            if self._complaints.due():
+                log.warning("A copy of the env takes far longer than usual. The others go on.")
+        self._hung = self._pool.overdue

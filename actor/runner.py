@@ -15,8 +15,10 @@ from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.restarts import Restarts
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
+from apex_mesh.common.protocol.transfers import TransferBudget
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
@@ -37,24 +39,26 @@ class Runner:
         agent: Agent[Any],
         config: Config[Any],
         watchdog: Watchdog,
+        restarts: Restarts,
     ) -> None:
         self._broker, self._actor, self.spec, self.config = broker, actor, spec, config
         self.agent = agent.to(choose_device(config.actor.device))
-        rng = np.random.default_rng([config.run.seed, *actor.encode()])
+        rng = np.random.default_rng([config.run.seed, *actor.encode(), restarts.count])
         torch.manual_seed(int(rng.integers(2**63)))
         steps_each = 1 if config.env.isolate else spec.layout.segment_steps
         self.allowance = allowance = Allowance(broker, config.actor.envs, steps_each)
         self.rollout: Rollout = (
-            ReadyFirst(broker, actor, agent, config, rng, allowance)
+            ReadyFirst(broker, actor, agent, config, rng, allowance, restarts)
             if config.env.isolate
             else Lockstep(broker, actor, agent, config, rng, allowance, watchdog)
         )
         self.collector = self.rollout.collector
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)
+        self._downloads = TransferBudget(broker)
         self._version: str | None = None
         self._updates: int | None = None
-        self._steps_on_weights = self._published_steps = 0
+        self._steps_on_weights = self._published_steps = self.steps = 0
 
     @property
     def has_weights(self) -> bool:
@@ -63,9 +67,11 @@ class Runner:
     def follow_weights(self, version: str | None) -> None:
         fewest_steps = self.config.actor.weights_every * self.rollout.size
         too_soon = self.has_weights and self._steps_on_weights < fewest_steps
-        if version is None or version == self._version or too_soon:
+        if version is None or version == self._version or too_soon or not self._downloads.rested:
             return
-        if (blob := self._broker.get("params")) is None:  # Redis has just lost its keys
+        with self._downloads.transferring():
+            blob = self._broker.get("params")
+        if blob is None:  # Redis has just lost its keys
             return
         self._version = version  # so that bad weights are fetched once only
         try:
@@ -89,17 +95,19 @@ class Runner:
     def step(self) -> int:
         """Returns the number of training steps."""
         self._steps_on_weights += (steps := self.rollout.step())
+        self.steps += steps
         return steps
 
-    def message(self, serial: int) -> Experience | None:
+    def message(self, serial: int, env_restarts: int) -> Experience | None:
         if (collected := self.collector.take()) is None:
             return None
-        self.recent_returns.extend(filter(np.isfinite, collected.returns))
+        self.recent_returns.extend(collected.returns)
         # Not validated here: the learner does that, and counts what it refuses.
         return Experience.model_construct(
             plan=self.spec.id,
             actor=self._actor,
             serial=serial,
             updates=self._updates,
+            env_restarts=env_restarts,
             **collected._asdict(),
         )

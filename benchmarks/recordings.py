@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 
 from apex_mesh.actor.collector import Collector
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.rl.acting import ALL
 from apex_mesh.learner.job import Job, prepare_job

@@ -46,9 +46,10 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 @contextmanager
 def _playing_an_env() -> Iterator[None]:
-    """What an env prints stays out of a command's result."""
+    """What an env prints stays out of a command's result, and it finds no arguments to parse."""
     import torch
 
+    del sys.argv[1:]
     torch.set_num_threads(1)
     with redirect_stdout(sys.stderr):
         yield

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import chdir, closing
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -12,12 +12,13 @@ from apex_mesh.cli.video import film
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.modules import import_name
-from apex_mesh.common.base.settings import EvaluationSettings
+from apex_mesh.common.base.settings import EnvSettings, EvaluationSettings
 from apex_mesh.common.base.tables import Tables, merge, nest
 from apex_mesh.common.envs.batch import LoopBatch
 from apex_mesh.common.envs.controller import find_controller
+from apex_mesh.common.envs.failures import EnvFailure, failures_of
 from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.tally import info_figures
 from apex_mesh.common.envs.trajectories import Recorder
 from apex_mesh.common.policy import load_agent
@@ -54,7 +55,9 @@ def evaluate(
     if rule:
         find_controller(rule)  # before the policy's episodes are paid for
     if video:
-        film(agent, seed, Path(video))
+        path = Path(video).absolute()
+        with chdir(Path.cwd()), failures_of(agent.config.env.id):
+            film(agent, seed, path)
     if record:
         folder = new_dataset(str(record), agent.task)
         played = _record(agent, episodes, seed, str(record))
@@ -93,18 +96,30 @@ def _held_out(saved: SavedPolicy, changes: Tables) -> Tables:
 def _play(
     agent: Agent[Any], episodes: int, seed: int, controller: str | None, paired: bool = True
 ) -> Episodes:
-    env, size = agent.config.env, agent.config.evaluation.envs
+    env, task, size = agent.config.env, agent.task, agent.config.evaluation.envs
     size = min(episodes, max(size, agent.config.actor.envs) if env.isolate else size)
     size = min(size, agent.config.run.envs or size)
-    with closing(make_batch(env, agent.task, size, controller, paired)) as envs:
-        return play_episodes(agent, envs, episodes, seed)
+
+    def play(env: EnvSettings) -> Episodes:
+        limit = agent.config.actor.hung_seconds
+        with (
+            chdir(Path.cwd()),
+            closing(make_batch(env, task, size, controller, paired, limit)) as envs,
+        ):
+            return play_episodes(agent, envs, episodes, seed)
+
+    try:
+        return play(env)
+    except EnvFailure:  # in workers, only the episodes that fail are played again
+        return play(env.model_copy(update={"isolate": True}))
 
 
 def _record(agent: Agent[Any], episodes: int, seed: int, dataset: str) -> Episodes:
     """In one copy, whose own observations are kept."""
     if agent.task.agents:
         raise ConfigError("A Minari dataset cannot hold the episodes of a PettingZoo env.")
-    with closing(Recorder(make_env(agent.config.env))) as env:
+    settings = agent.config.env
+    with chdir(Path.cwd()), failures_of(settings.id), closing(Recorder(make_env(settings))) as env:
         played = play_episodes(agent, LoopBatch([env], agent.task), episodes, seed)
     write_dataset(dataset, agent.task, env.trajectories)
     return played

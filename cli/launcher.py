@@ -28,7 +28,7 @@ from apex_mesh.learner.__main__ import main as learner_command
 from apex_mesh.learner.options import Request
 
 SAVE_SECONDS = 120
-"""How long the learner may take over its last checkpoint."""
+"""How long the learner may take over its last checkpoint, and an actor over closing its envs."""
 
 
 def launch(
@@ -52,7 +52,8 @@ def launch(
 
         others = stack.enter_context(ExitStack())  # they stop after the learner
         learner = stack.enter_context(closing(Supervised("The learner", start_learner)))
-        fleet = others.enter_context(closing(LocalFleet(partial(start, "actor", "--local"))))
+        start_actor = partial(start, "actor", "--local", grace=SAVE_SECONDS)
+        fleet = others.enter_context(closing(LocalFleet(start_actor)))
         fleet.allow(modules_named(asked))
         fleet.grow_to(1)
         while not (resolved.exists() or stop.requested) and learner.goes_on():

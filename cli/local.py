@@ -15,6 +15,7 @@ import numpy as np
 
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
+from apex_mesh.cli.supervision import GAVE_UP
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.modules import import_name
 from apex_mesh.common.base.options import with_own_command
@@ -88,7 +89,7 @@ def _run(arguments: list[str], environment: Mapping[str, str]) -> None:
         print(line, file=output, flush=True)
 
     output, command = sys.stdout, python_module("apex_mesh.cli", "train", *arguments)
-    child = Child(command, relay, {**environment, "PYTHONUNBUFFERED": "1"}, SAVE_SECONDS + 10)
+    child = Child(command, relay, {**environment, "PYTHONUNBUFFERED": "1"}, 2 * SAVE_SECONDS + 10)
     try:
         with suppress(KeyboardInterrupt):
             while child.exit_status is None:
@@ -97,4 +98,5 @@ def _run(arguments: list[str], environment: Mapping[str, str]) -> None:
         child.stop()
     if status := child.exit_status:
         failure = ConfigError if status == ConfigError.exit_code else RunError
-        raise failure(errors[-1] if errors else f"Training ended with status {status}.")
+        reasons = errors[-2:] if errors[-1:] == [GAVE_UP] else errors[-1:]
+        raise failure(" ".join(reasons) or f"Training ended with status {status}.")

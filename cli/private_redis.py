@@ -1,5 +1,6 @@
 """A Redis server for one local run, on a unix socket that only this user can reach."""
 
+import os
 import shutil
 import tempfile
 import time
@@ -34,7 +35,8 @@ def _start(socket: Path) -> Child:
         "",
     ]
     output: list[str] = []
-    server = Child([find_server(), *options, "--loglevel", "warning"], output.append)
+    environment = os.environ | {"LC_ALL": "C"}  # it refuses a locale that is not installed
+    server = Child([find_server(), *options, "--loglevel", "warning"], output.append, environment)
     while not socket.exists():
         if server.exit_status is not None:
             server.stop()

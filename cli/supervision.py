@@ -1,14 +1,18 @@
 """Starts a child again when it dies, but not for ever."""
 
 import logging
+import signal
 import time
 from collections.abc import Callable
 
 from apex_mesh.cli.children import Child
-from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.process import ending
 
 log = logging.getLogger(__name__)
 MOST_RESTARTS, WITHIN_SECONDS = 3, 3600
+GAVE_UP = "The run has stopped. The same command resumes what was saved."
+CRASHES = signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGVTALRM
 
 
 class Supervised:
@@ -21,9 +25,7 @@ class Supervised:
 
     @property
     def ending(self) -> str:
-        status = self.child.exit_status or 0
-        cause = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"{self._name} {cause}"
+        return f"{self._name} {ending(self.child.exit_status or 0)}"
 
     def revive(self) -> None:
         if self.child.exit_status is None:
@@ -55,7 +57,7 @@ class LocalFleet:
 
     def __init__(self, start_actor: Callable[..., Child]) -> None:
         self._start_actor = start_actor
-        self.gives_way = False
+        self.gives_way = self._after_failure = False
         self.imports: list[str] = []
         self.actors: list[Supervised] = []
 
@@ -68,6 +70,15 @@ class LocalFleet:
     def grow_to(self, size: int) -> None:
         while len(self.actors) < size:
             self.actors.append(Supervised("An actor", self._start))
+
+    def revive(self, actor: Supervised) -> None:
+        """One that has refused the run, or given up on its env, would only do so again."""
+        status = actor.child.exit_status or 0
+        if status == ConfigError.exit_code:
+            actor.close()  # its reason comes first
+            raise RunError(GAVE_UP)
+        self._after_failure = -status in CRASHES
+        actor.revive()
 
     def close(self) -> None:
         for actor in self.actors:  # all at once, before any is waited for
@@ -82,7 +93,7 @@ class LocalFleet:
             actor.child.give_way()
 
     def _start(self) -> Child:
-        actor = self._start_actor(*self.imports)
+        actor = self._start_actor(*self.imports, *["--after-failure"] * self._after_failure)
         if self.gives_way:
             actor.give_way()
         return actor

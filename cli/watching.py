@@ -36,7 +36,7 @@ def watch(
                 fleet.give_way()
             for actor in fleet.actors:
                 if actor.child.exit_status is not None and not read("finished"):
-                    actor.revive()
+                    fleet.revive(actor)
             if console.is_terminal and redraws.due() and (text := read("status")):
                 live.update(progress_display(Status.model_validate_json(text)), refresh=True)
             stop.sleep(0.05)

@@ -13,18 +13,18 @@ import gymnasium as gym
 
 from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
 from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
 from apex_mesh.common.envs.probe import Findings, probe, probe_task
 from apex_mesh.common.envs.task import TaskSpec
-from apex_mesh.common.runs.folder import RunFolder, SavedPolicy
+from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, as_stored
 from apex_mesh.common.runs.presets import automatic_agent, automatic_preset, named_preset
 from apex_mesh.common.runs.sizing import (
     LEISURELY_SPEED,
     copies_per_actor,
-    cores,
     fit_copies,
     local_actors,
     pace_settings,
@@ -48,7 +48,7 @@ MEASURED = (
 )
 PAIRED_SEED = 10**6
 """With a controller, evaluations all play its episodes. `apex eval` starts far below."""
-Probe = Callable[[EnvSettings, bool], Findings]
+Probe = Callable[[EnvSettings, bool, float | None], Findings]
 
 
 class Survey(NamedTuple):
@@ -76,7 +76,7 @@ def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = 
         folder = RunFolder(request.run_dir or default_folder(asked, run_name))  # it names the agent
         if not (resume and folder.in_use):
             return Survey(asked, request.local, folder, None, findings)
-    saved = read_toml(folder.config)
+    saved = as_stored(read_toml(folder.config))
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
     before, now = parse_identity(saved), parse_identity(merge(saved, asked))
@@ -87,7 +87,7 @@ def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = 
 def _findings(meet: Probe, env: EnvSettings, tables: Tables, measure: bool) -> Findings:
     modules = modules_named(tables)
     if module_of(env.id) or env.id in gym.registry or not modules:
-        return meet(env, measure)
+        return meet(env, measure, parse_identity(tables, "actor").actor.hung_seconds)
     for module in modules:  # the agent's may register this id, which no worker would know
         import_module(module)
     return Findings(probe_task(env))
@@ -124,11 +124,11 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         preset = named_preset(agent, identity.run.preset)
 
     slow = bool(profile and profile.slow)
-    always = nest("env.isolate", not task.vector_size and (needs_a_process or slow))
+    always = nest("env.isolate", not task.vector_size and bool(needs_a_process or slow))
     if task.vector_size > 1:  # it could not be told its size
         always["actor"] = {"envs": task.vector_size}
     if source:  # its weights need their widths, whatever today's preset has
-        always["network"] = {"hidden": source.config["network"]["hidden"]}
+        always["network"] = {key: source.config["network"][key] for key in ("hidden", "pad_images")}
 
     def with_choices(chosen: Tables) -> Config[Any]:
         chosen = merge(chosen, always)
@@ -158,8 +158,10 @@ def _observation_kind(found: Survey, agent: str, source: SavedPolicy | None) -> 
     """A user's own code, and weights that were trained so, get a Dict's images flattened."""
     task = found.findings.task
     own_code = module_of(agent) or "network.custom" in flatten(found.asked)
-    flat = own_code or (source and not source.config["network"]["convolutions"])
-    return task.kind if flat or not agent_class(agent).reads_parts else task.with_parts().kind
+    convolved = source and source.config["network"]["convolutions"]
+    flat = own_code or (source and not convolved) or not agent_class(agent).reads_parts
+    kind = task.kind if flat else task.with_parts().kind
+    return "pixels" if convolved and kind == "vector" else kind  # a table in format 1
 
 
 def _resumed(found: Survey, saved: Tables) -> tuple[Config[Any], TaskSpec]:

@@ -12,8 +12,14 @@ from apex_mesh.common.rl.agent import Tensors
 
 def set_up(device: torch.device) -> None:
     if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
+        bind_thread(device)
         torch.backends.cudnn.benchmark = True  # every batch has the same shape
+
+
+def bind_thread(device: torch.device) -> None:
+    """Each thread starts on GPU 0, and would make a context there by pinning memory."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
 
 
 def generator(device: torch.device) -> torch.Generator:
@@ -77,17 +83,27 @@ class Graphed:
 
     PLAIN_CALLS = 3
 
-    def __init__(self, work: Callable[[], Tensor]) -> None:
-        self._work, self._calls = work, 0
+    def __init__(self, work: Callable[[], Tensor], stream: torch.cuda.Stream) -> None:
+        """The plain calls and the recording take place on `stream`, as torch asks."""
+        self._work, self._stream, self._calls = work, stream, 0
         self._graph = torch.cuda.CUDAGraph()
 
     def __call__(self) -> Tensor:
         self._calls += 1
         if self._calls <= self.PLAIN_CALLS:  # cuDNN tries out its algorithms in these
-            return self._work()
+            return self._warm_up()
         if self._calls == self.PLAIN_CALLS + 1:
             # thread_local: other threads go on uploading meanwhile.
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(
+                self._graph, stream=self._stream, capture_error_mode="thread_local"
+            ):
                 self._result = self._work()
         self._graph.replay()
         return self._result
+
+    def _warm_up(self) -> Tensor:
+        self._stream.wait_stream(usual := torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            result = self._work()
+        usual.wait_stream(self._stream)
+        return result

@@ -87,6 +87,7 @@ class Intake:
             rewards = message.rows.get("rewards", message.rows["reward"])
             count_rewards(counters, rewards[:, -self._layout.segment_steps :])
         counters.episodes += len(message.returns)
+        counters.env_restarts += message.env_restarts
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
         self.recent_tallies.extend(message.tallies)

@@ -34,7 +34,7 @@ class Lease:
         self._broker = broker
         self.id = secrets.token_hex(6)
         self._written: Values = {}
-        self._lock = threading.Lock()
+        self._lock, self._outages = threading.Lock(), broker.outages
 
     def acquire(self, values: Values, stop: Stop) -> None:
         """Write `values` once the run has no learner. A dead one's lease is waited out."""
@@ -53,14 +53,18 @@ class Lease:
     def write(self, values: Values) -> None:
         with self._lock:
             self._written |= values
+            outages = self._broker.outages
             holder = self._write_if(holder=self.id, values=values)
-            if not holder:  # Redis came back empty, or this process was frozen for a while
-                holder = self._write_if(holder="", values=self._written)
+            # Redis is empty or a replica that lagged, or this process was frozen for a while.
+            if not holder or (holder == self.id and outages != self._outages):
+                holder, self._outages = self._write_if(holder="", values=self._written), outages
         if holder != self.id:
             raise RunError(f"Another learner has taken over run {self._broker.run!r}.")
 
     def renew(self) -> None:
-        self.write({})
+        """It does not wait for a write under way, which on a slow link may outlast the lease."""
+        if self._write_if(holder=self.id, values={}) != self.id:
+            self.write({})
 
     def release(self, values: Values) -> None:
         """Write `values` and give up the lease, if it is still ours to give."""

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from math import inf
 
 import tomli_w
@@ -184,9 +185,9 @@ class Learner:
         repeated = [(self.lease.renew, LEASE_SECONDS / 5), (self.intake.drain.step, 0.0)]
         if count := self._job.prefetch:
             repeated += [(self._periodic_tasks, 0.005), *[(self.trainer.loader.step, 0.0)] * count]
-        threads = ExitStack()
+        threads, bind = ExitStack(), partial(cuda.bind_thread, self._job.device)
         for step, pause in repeated:
-            threads.enter_context(background(step, self._stop, pause))
+            threads.enter_context(background(step, self._stop, pause, bind))
         return threads
 
     def _save_progress(self) -> None:

@@ -1,12 +1,12 @@
 """How much memory a full replay takes. Nothing slow is imported here."""
 
-import os
 from math import ceil
 
 import numpy as np
 from rich.filesize import decimal
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.machine import machine_bytes
 from apex_mesh.common.base.settings import ReplaySettings
 from apex_mesh.common.protocol.layout import Column, Layout
 
@@ -62,13 +62,9 @@ def describe_need(layout: Layout, settings: ReplaySettings) -> str:
     return least if least == most else f"{least} to {most}, as its images compress"
 
 
-def machine_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def refuse_too_large(needed: int) -> None:
     if needed > (present := machine_bytes()):
         raise ConfigError(
-            f"A full replay would take {decimal(needed)}, and this machine has "
+            f"A full replay would take {decimal(needed)}, and this machine or container has "
             f"{decimal(present)}. Lower replay.capacity."
         )

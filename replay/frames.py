@@ -13,6 +13,7 @@ import numpy as np
 from numba import int64, njit, types, uint64
 from numba.np.numpy_support import carray
 
+from apex_mesh.common.base.kernels import kernel
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import FRAME_POINTER
 from apex_mesh.replay.intrinsics import (
@@ -92,7 +93,7 @@ def _find_background(frames: Array, out: Array) -> None:
 _FRAMES = types.Array(types.uint64, 3, "C", readonly=True)
 
 
-@njit((_FRAMES, types.int64, types.int64[:, :, ::1]), nogil=True, cache=True)
+@kernel((_FRAMES, types.int64, types.int64[:, :, ::1]), nogil=True)
 def _pack(frames: Array, most_words: int, places: Array) -> Array:
     segments, rows, words = frames.shape
     draft, end = np.empty(frames.size + 2 * words, np.uint64), 0
@@ -132,7 +133,7 @@ def _rebuild_words(key: int, marks: Array, changes: int, out: Array, start: int,
     return changes
 
 
-@njit("void(int64[:, ::1], uint64[:, ::1])", nogil=True, cache=True)
+@kernel("void(int64[:, ::1], uint64[:, ::1])", nogil=True)
 def _unpack(places: Array, out: Array) -> None:
     frames, words = out.shape
     unchanged = np.zeros((words + 63) // 64, np.uint64)

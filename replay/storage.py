@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from apex_mesh.common.base.kernels import kernel
 from apex_mesh.common.protocol.layout import Column, Layout
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.replay.footprint import is_image, row_record, slot_bytes
@@ -12,7 +12,7 @@ from apex_mesh.replay.frames import pack, unpack
 from apex_mesh.replay.intrinsics import address_of, copy, prefetch
 
 
-@njit("void(uint8[::1], int64[::1], uint8[:, ::1])", nogil=True, cache=True)
+@kernel("void(uint8[::1], int64[::1], uint8[:, ::1])", nogil=True)
 def _gather(source: Array, starts: Array, out: Array) -> None:
     for start in starts:
         for offset in range(0, min(out.shape[1], 256) + 63, 64):

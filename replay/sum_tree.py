@@ -1,8 +1,9 @@
 """A tree of sums, which draws leaves in proportion to their values in O(log n)."""
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
+from apex_mesh.common.base.kernels import kernel
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.replay.footprint import tree_shape
 from apex_mesh.replay.intrinsics import address_of, prefetch
@@ -44,7 +45,7 @@ class SumTree:
 # Unsigned indices spare the test for negative ones.
 
 
-@njit("void(float64[::1], int64[::1], float64[::1])", nogil=True, cache=True)
+@kernel("void(float64[::1], int64[::1], float64[::1])", nogil=True)
 def _set(nodes: Array, at: Array, values: Array) -> None:
     for i in range(len(at)):
         nodes[at[i]] = values[i]
@@ -58,7 +59,7 @@ def _set(nodes: Array, at: Array, values: Array) -> None:
             nodes[uint64(at[i])] = total
 
 
-@njit("int64[::1](float64[::1], float64[::1], int64)", nogil=True, cache=True)
+@kernel("int64[::1](float64[::1], float64[::1], int64)", nogil=True)
 def _find(nodes: Array, masses: Array, first_leaf: int) -> Array:
     at, starts = np.full(len(masses), _ROOT), np.empty(8)
     while len(at) and at[0] < first_leaf:

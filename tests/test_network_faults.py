@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import pytest
 
+from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol import broker
+from support.commands import read_metrics
 from support.parts import wait_until
 from support.proxy import Proxy
 from support.rig import Rig, run_with_actor, take_in
@@ -31,13 +33,18 @@ def test_a_push_whose_reply_is_lost_is_stored_once(rig, proxy):
     assert 0 < learner.intake.store.memory.size <= 16
 
 
-def test_a_pop_whose_reply_is_lost_is_counted(rig, proxy):
-    learner, actor = rig.learner("replay.samples_per_insert=0"), rig.actor()
-    for fault in None, b"LPOP", None:
-        rig.send_one(actor)
-        proxy.drop_reply_to = fault
-        take_in(learner)
-    assert (learner.counters.lost_messages, learner.counters.duplicate_messages) == (1, 0)
+@pytest.mark.parametrize("command", [b"LRANGE", b"LTRIM", b"BLMOVE"])
+def test_a_pop_whose_reply_is_lost_loses_nothing(rig, proxy, command):
+    through, proxy.drop_reply_to = broker.Broker(rig.address, Stop()), command
+    with ThreadPoolExecutor(1) as thread:
+        if command != b"BLMOVE":
+            rig.broker.push(b"first")
+        popping = thread.submit(through.pop, 1, 5)
+        wait_until(lambda: proxy.drop_reply_to is None)
+        if command == b"BLMOVE":
+            rig.broker.push(b"first")
+    rig.broker.push(b"second")
+    assert (popping.result(), through.pop(2, 5)) == ([b"first"], [b"second"])
 
 
 def test_all_roles_say_once_that_redis_is_silent_and_then_go_on(rig, proxy, caplog, monkeypatch):
@@ -80,3 +87,20 @@ def test_runs_share_a_redis_without_touching_each_other_or_other_keys(rig):
     assert learner.counters.rejected_messages == 0
     assert rig.broker.call(lambda client: client.getdel("someone:else")) == b"kept"
     assert all(key.startswith(b"apex:") for key in rig.broker.call(lambda client: client.keys()))
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_a_run_goes_on_with_20_mb_of_weights_at_1_mb_a_second(rig, proxy, commands, tmp_path):
+    proxy.bytes_per_second, place = 10**6, (f"--redis-url={proxy.url}", f"--run={rig.address.run}")
+    large = "--set=network.hidden=[2240, 2240]", "--set=replay.batch_size=8", "--run-dir=run"
+    roles = commands.start("apex-learner", *place, *large), commands.start("apex-actor", *place)
+
+    def acts_on_later_weights():
+        assert all(role.poll() is None for role in roles)
+        rows = [row for row in read_metrics(tmp_path / "run") if row["weight_lag"] is not None]
+        return any(row["weight_lag"] + 5 < row["updates"] > 300 for row in rows)
+
+    wait_until(acts_on_later_weights, 800)
+    assert len(rig.broker.get("params")) > 20 * 10**6
+    assert not any("Waiting for Redis" in role.output() for role in roles)

@@ -1,7 +1,6 @@
 """Puts the trial and the choices that a run would make together as a report."""
 
 import shlex
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +10,15 @@ from apex_mesh.cli.check.trial import play_at_random
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.gym_api import EnvFault
-from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.runs.sizing import copies_per_actor
 from apex_mesh.common.runs.validation import parse_identity
 from apex_mesh.learner.configuration import actors_of, configure, survey
 from apex_mesh.learner.options import FLAGS, Request
-from apex_mesh.learner.reporting.announcements import describe_choices, describe_profile
+from apex_mesh.learner.reporting.announcements import (
+    describe_choices,
+    describe_isolation,
+    describe_profile,
+)
 from apex_mesh.replay.footprint import describe_need
 
 MOST_SECONDS = 10
@@ -79,8 +81,9 @@ def check_env(request: Request, steps: int) -> Report:
         name = parse_identity(request.tables()).env.id
         return Report(env=name, faults=[f"Before the first step: {error.message}"])
     config, task = configure(found)
-    with closing(make_env(config.env)) as env:
-        trial = play_at_random(env, task, steps, MOST_SECONDS)
+    trial = play_at_random(config, task, steps, MOST_SECONDS)
+    if advice := describe_isolation(config, found):
+        (trial.warnings if config.env.isolate else trial.faults)["isolation"] = advice
     layout, actors = (
         agent_class(config.agent.name)(config, task).layout(),
         actors_of(config, local=True),

@@ -1,7 +1,8 @@
 """Plays an env at random, and notes what would spoil a run."""
 
 import time
-import traceback
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +10,18 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.settings import Config, EnvSettings
+from apex_mesh.common.envs.failures import EnvFailure, own_traceback
 from apex_mesh.common.envs.gym_api import Env, five_values
+from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.masks import find_mask
+from apex_mesh.common.envs.patience import Patience
 from apex_mesh.common.envs.spaces import parts_of
 from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.envs.worker import Worker
 from apex_mesh.common.protocol.wire import Array
+
+REPORT_SECONDS = 0.1
 
 
 @dataclass
@@ -37,18 +45,45 @@ class Trial:
         notes.setdefault(kind, f"At step {self.steps}: {text}")
 
 
-def play_at_random(env: Env, task: TaskSpec, steps: int, seconds: float) -> Trial:
-    trial = Trial()
-    try:
-        _play(env, task, trial, steps, time.monotonic() + seconds)
-    except ConfigError as error:
-        trial.note("contract", error.message)
-    except Exception:
-        trial.note("exception", f"The env failed.\n{traceback.format_exc().strip()}")
+def play_at_random(config: Config[Any], task: TaskSpec, steps: int, seconds: float) -> Trial:
+    """In a worker, since the env may crash or hang."""
+    trial, patience, goes_on = Trial(), Patience(config.actor.hung_seconds), True
+    with closing(Worker(_Tester, config.env, task, steps, seconds)) as worker:
+        try:
+            while goes_on:
+                started = time.monotonic()
+                worker.ask("play")
+                limit = patience.limits("step" if trial.steps else "start", repeats=1)[1]
+                trial, goes_on = worker.answer_within(limit)
+                patience.note("step", time.monotonic() - started)
+        except EnvFailure as failure:
+            trial.note("failure", failure.message)
     return trial
 
 
-def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -> None:
+class _Tester:
+    """Lives in a worker."""
+
+    def __init__(self, settings: EnvSettings, task: TaskSpec, steps: int, seconds: float) -> None:
+        env, self._trial = make_env(settings), Trial()
+        self._steps = _play(env, task, self._trial, steps, time.monotonic() + seconds)
+        self.close = env.close
+
+    def play(self) -> tuple[Trial, bool]:
+        """For a moment. Returns all so far, and whether there is more to play."""
+        until, first = time.monotonic() + REPORT_SECONDS, not self._trial.steps
+        try:
+            for _ in self._steps:
+                if first or time.monotonic() > until:
+                    return self._trial, True
+        except ConfigError as error:
+            self._trial.note("contract", error.message)
+        except Exception as error:
+            self._trial.note("exception", f"The env failed.\n{own_traceback(error)}")
+        return self._trial, False
+
+
+def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -> Iterator[None]:
     rng = np.random.default_rng(0)
     mask = _look(task, trial, *env.reset(seed=0), over=False)
     while trial.steps < steps and time.monotonic() < deadline:
@@ -56,7 +91,7 @@ def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -
         answer: Any = env.step(action)
         trial.seconds, trial.steps = trial.seconds + time.perf_counter() - started, trial.steps + 1
         observation, reward, terminal, timeout, info = five_values(answer)
-        if reward is None or np.ndim(reward) or not np.isfinite(reward):
+        if reward is None or not np.isfinite(reward):
             trial.note("reward", f"The reward is {reward}, and not one finite number.")
         else:
             trial.rewards.append(float(reward))
@@ -67,6 +102,7 @@ def _play(env: Env, task: TaskSpec, trial: Trial, steps: int, deadline: float) -
             trial.seconds += time.perf_counter() - started
             trial.episodes, trial.ended_steps = trial.episodes + 1, trial.steps
             mask = _look(task, trial, observation, info, over=False)
+        yield
 
 
 def _look(task: TaskSpec, trial: Trial, observation: Any, info: dict[str, Any], over: bool) -> Any:

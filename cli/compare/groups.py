@@ -11,7 +11,7 @@ from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import AgentSettings, Config
 from apex_mesh.common.base.tables import flatten, read_toml
 from apex_mesh.common.protocol.status import Status, figure, span
-from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.folder import RunFolder, as_stored
 from apex_mesh.common.runs.records import read_starts, read_status
 
 MEASURED, LONGEST_VALUE = "measured", 40
@@ -66,7 +66,7 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
     starts = read_starts(folder)
     given = {name for start in starts for name in flatten(start.settings)}
     measured = {name for start in starts for name in start.measured} - given
-    saved = flatten(read_toml(folder.config))
+    saved = flatten(as_stored(read_toml(folder.config)))
     agent = saved.get("agent.name")  # a user's own may not be importable from here
     own = agent_class(agent).Settings if agent in AGENTS else AgentSettings
     defaults = Config[own](agent=own())  # type: ignore[valid-type]

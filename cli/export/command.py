@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing, redirect_stderr
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,9 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from apex_mesh.cli.export.program import Program, input_columns, output_names
+from apex_mesh.cli.export.sightings import sightings
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.tables import Tables
-from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.masks import find_mask
 from apex_mesh.common.envs.spaces import parts_of
 from apex_mesh.common.envs.task import MASK
@@ -91,11 +92,10 @@ def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:
 
 def check(run: Runner, agent: Agent[Any]) -> None:
     policy, columns, task = Policy(agent), input_columns(agent), replace(agent.task, by_part=False)
-    rng, over = np.random.default_rng(0), True  # the same draws as the policy's
-    with closing(make_env(agent.config.env)) as env:
-        for number in range(CHECKED_STEPS):
-            if over:
-                (observation, info), reward = env.reset(seed=number), 0.0
+    rng = np.random.default_rng(0)  # the same draws as the policy's
+    with closing(sightings(agent.config, task)) as shown:
+        for number, (observation, info, reward, first) in enumerate(islice(shown, CHECKED_STEPS)):
+            if first:
                 given = {name: column.zeros() for name, column in columns.items()}
                 policy.reset()
             task.observe(step := task.blank_step(1), 0, observation, info)
@@ -114,11 +114,6 @@ def check(run: Runner, agent: Agent[Any]) -> None:
                     f"In step {number} the exported policy chose {action}, and the live one {live}."
                     " Nothing was written."
                 )
-            try:
-                observation, paid, terminal, timeout, info = env.step(live)
-                reward, over = float(paid), terminal or timeout
-            except NotImplementedError:  # it only gives the spaces of a producer's game
-                observation, over = env.observation_space.sample(), False
 
 
 def _agree(exported: list[Array], live: Any, space: spaces.Space[Any]) -> bool:

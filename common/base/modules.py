@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from contextlib import chdir
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from apex_mesh.common.base.errors import ConfigError, unknown
 
 T = TypeVar("T")
 NAMING_CODE = ("env", "id"), ("agent", "name"), ("network", "custom"), ("run", "controller")
+MOVED_TO: dict[str, Path] = {}
+"""The modules that changed the working directory. Only their envs are made there."""
 
 
 def module_of(name: str) -> str | None:
@@ -37,7 +40,11 @@ def import_module(name: str) -> ModuleType:
         raise ConfigError(f"{name!r} is not a module name. For envs/maze.py, write envs.maze.")
     search_working_directory()
     try:
-        return importlib.import_module(name)
+        with chdir(before := Path.cwd()):
+            module = importlib.import_module(name)
+            if Path.cwd() != before:
+                MOVED_TO[name] = Path.cwd()
+        return module
     except ImportError as error:
         hint = " Run this from its folder, or add that to PYTHONPATH." * (error.name == name)
         raise ConfigError(f"Cannot import {name!r}: {error}.{hint}") from None

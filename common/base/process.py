@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -37,6 +38,7 @@ def start_role(name: str) -> Stop:
     logger = logging.getLogger("apex_mesh")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+    del sys.argv[1:]  # a user's module may parse them
     stop = Stop()
     interrupts: list[float] = []
 
@@ -54,6 +56,14 @@ def start_role(name: str) -> Stop:
     return stop
 
 
+def ending(status: int) -> str:
+    """How a process ended, from its exit status. That is negative after a signal."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: f" ({number.name})" for number in signal.Signals}
+    return f"was killed by signal {-status}{names.get(-status, '')}"
+
+
 @contextmanager
 def loading() -> Iterator[None]:
     """For slow imports. The garbage collector would search their objects again and again, which
@@ -68,12 +78,18 @@ def loading() -> Iterator[None]:
 
 
 @contextmanager
-def background(step: Callable[[], object], stop: Stop, pause: float = 0.0) -> Iterator[None]:
+def background(
+    step: Callable[[], object],
+    stop: Stop,
+    pause: float = 0.0,
+    prepare: Callable[[], object] = lambda: None,
+) -> Iterator[None]:
     """Repeat `step` in a thread. If it raises, the process stops and the block raises that."""
     failures: list[BaseException] = []
 
     def repeat() -> None:
         try:
+            prepare()
             with suppress(Stopped):
                 while not stop.requested:
                     step()

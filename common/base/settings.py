@@ -116,6 +116,8 @@ class NetworkSettings(Section):
     """Shift and scale each input to mean 0 and variance 1, or a whole image unless it is uint8."""
     convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] = ()
     """Channels, kernel size and stride of each convolution. For images only."""
+    pad_images: Annotated[bool, NEWER] = True
+    """Pad images so that the strides leave out no edge. It is false in runs from before it."""
     residual_blocks: NonNegativeInt = 0
     """Pairs of 3x3 convolutions with a skip connection, after the first convolution."""
     hidden: tuple[PositiveInt, ...] = (128, 128)
@@ -196,8 +198,8 @@ class ActorSettings(Section):
     """Actors pause while this many messages wait in Redis."""
     weights_every: PositiveInt = 1
     """The fewest steps of an actor's envs between two downloads of the weights."""
-    hung_seconds: PositiveFloat = 120.0
-    """An actor whose envs take longer than this to start, or over one step, is reported as hung."""
+    hung_seconds: PositiveFloat | None = None
+    """A copy whose step or reset takes longer is replaced. Unset, earlier steps set the limit."""
     device: DeviceName = "cpu"
     """Where actors run the network. `auto` takes a GPU on the machines that have one."""
 

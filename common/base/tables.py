@@ -38,7 +38,8 @@ def parse_assignments(texts: Iterable[str]) -> Tables:
 def _parse_value(text: str) -> Any:
     with suppress(tomllib.TOMLDecodeError):
         value = tomllib.loads(f"value = {text}")["value"]
-        return text if isinstance(value, date | time) else value
+        is_word = isinstance(value, date | time) or value != value  # no setting can be NaN
+        return text if is_word else value
     # Python's spellings count too: kept as text, `False` would reach an env as a true value.
     with suppress(ValueError, SyntaxError):
         value, nodes = ast.literal_eval(text), ast.walk(ast.parse(text))

@@ -87,7 +87,7 @@ class AtariBatch(EnvBatch):
         self.envs.close()
 
 
-class AtariGame(gym.Env[Array, int]):
+class AtariGame(gym.Env[Array, Any]):
     """One game with the same preprocessing, for probes and for users of a saved policy."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -107,8 +107,9 @@ class AtariGame(gym.Env[Array, int]):
         self._frame: Array = self._batch.reset(int(self.np_random.integers(2**30)))["obs"][0]
         return self._frame, {}
 
-    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        row = {name: column[0] for name, column in self._batch.step(np.array([action])).items()}
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        actions = np.array([action], self.action_space.dtype)
+        row = {name: column[0] for name, column in self._batch.step(actions).items()}
         self._frame, over = row["obs"], bool(row["terminal"])
         return self._frame, float(row["reward"]), over, bool(row["last"]) and not over, {}
 

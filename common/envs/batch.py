@@ -14,7 +14,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import AtariBatch, is_atari, shows_atari_frames
 from apex_mesh.common.envs.controller import Controlled
-from apex_mesh.common.envs.gym_api import Env, five_values
+from apex_mesh.common.envs.gym_api import Env, close_each, five_values
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.lookup import BUILT_IN, find_env
 from apex_mesh.common.envs.make import as_single_env, make_own, open_parameters
@@ -67,8 +67,7 @@ class LoopBatch(EnvBatch):
         return self._envs[index].reset(**arguments)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        close_each(self._envs)
 
 
 def local_batch(

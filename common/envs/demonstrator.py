@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stop, Stopped
 from apex_mesh.common.base.settings import Config, EnvSettings
+from apex_mesh.common.envs.checked import require_finite_rows
 from apex_mesh.common.envs.controller import Controlled
 from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.patience import Patience
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.envs.trajectories import Recorder
 from apex_mesh.common.envs.worker import Worker, close_workers
@@ -18,6 +20,7 @@ from apex_mesh.common.protocol.wire import Arrays
 log = logging.getLogger(__name__)
 WANTED_STEPS, WANTED_EPISODES, MOST_STEPS = 2000, 8, 20_000
 REPORT_SECONDS = 0.5
+LOST = "An episode of the controller is lost. %s"
 
 
 class Budget(NamedTuple):
@@ -39,6 +42,7 @@ def demonstrate(
         for number in range(copies)
     ]
     episodes: list[Arrays] = []
+    patience = Patience(config.actor.hung_seconds)
     asked_at = {worker: _ask(worker) for worker in workers}
     try:
         while asked_at:
@@ -46,13 +50,14 @@ def demonstrate(
                 raise Stopped
             ready = wait([worker.pipe for worker in asked_at], 0.05)
             for worker, then in list(asked_at.items()):
+                limit = patience.limits("step")[1]
                 if worker.pipe in ready:
-                    del asked_at[worker]
+                    patience.note("step", time.monotonic() - asked_at.pop(worker))
                     if _take_answer(worker, episodes):
                         asked_at[worker] = _ask(worker)
-                elif time.monotonic() - then > REPORT_SECONDS + config.actor.hung_seconds:
+                elif time.monotonic() - then > REPORT_SECONDS + limit:
                     del asked_at[worker]
-                    log.warning("An episode of the controller hangs (actor.hung_seconds).")
+                    log.warning(LOST, worker.give_up(limit).message)
     finally:
         close_workers(workers)
     return episodes
@@ -68,7 +73,7 @@ def _take_answer(worker: Worker, episodes: list[Arrays]) -> bool:
     try:
         ended, goes_on = worker.answer()
     except RunError as error:
-        log.warning("An episode of the controller is lost. %s", error.message)
+        log.warning(LOST, error.message)
         return False
     episodes += ended
     return bool(goes_on)
@@ -89,7 +94,7 @@ class _Demonstrator:
         self._recorder, self._task, self._seed = Recorder(make_env(settings)), task, seed
         self._env, self._copies = Controlled(self._recorder, controller), copies
         self._budget, self._deadline = budget, time.monotonic() + budget.seconds
-        self._steps = self._episodes = 0
+        self._id, self._steps, self._episodes = settings.id, 0, 0
         self.close = self._env.close
 
     def play(self) -> tuple[list[Arrays], bool]:
@@ -104,7 +109,8 @@ class _Demonstrator:
                 self._episodes += 1
                 spent |= self._exceeds(self._episodes, self._budget.episodes)
                 short = min(self._steps / WANTED_STEPS, self._episodes / WANTED_EPISODES)
-                return [recorded.pop().rows(self._task)], not spent and short * self._copies < 1
+                rows = require_finite_rows(recorded.pop().rows(self._task), self._task, self._id)
+                return [rows], not spent and short * self._copies < 1
         return [], True
 
     def _exceeds(self, count: int, limit: int) -> bool:

@@ -1,9 +1,12 @@
 """Gymnasium's interface, and a clear refusal of the old Gym's."""
 
 import inspect
+from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError
 
@@ -32,7 +35,24 @@ def first_reset(env: Env) -> tuple[Any, dict[str, Any]]:
 
 
 def five_values(answer: tuple[Any, ...]) -> tuple[Any, ...]:
-    """What `step` has returned, unless it did so in the old way."""
+    """What `step` has returned, unless it did so in the old way. Its numbers are scalars."""
     if len(answer) != 5:
         raise EnvFault(f"The env's step returns {len(answer)} values. {OLD_API}")
-    return answer
+    observation, reward, terminal, timeout, info = answer
+    return observation, one_number(reward), bool(terminal), bool(timeout), info
+
+
+def one_number(reward: Any) -> Any:
+    """An array that holds one number stands for it."""
+    if not (isinstance(reward, list | tuple) or getattr(reward, "shape", None)):
+        return reward
+    if (array := np.asarray(reward)).size != 1:
+        raise EnvFault(f"The env's reward has the shape {array.shape}. Make it one number.")
+    return array.item()
+
+
+def close_each(envs: Iterable[Any]) -> None:
+    """One that raises keeps no other open."""
+    with ExitStack() as stack:
+        for env in envs:
+            stack.callback(env.close)

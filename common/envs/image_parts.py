@@ -13,15 +13,20 @@ from apex_mesh.common.envs.spaces import leaves_of, members_of, parts_of
 from apex_mesh.common.protocol.layout import Column
 from apex_mesh.common.protocol.wire import Array
 
-SHORTEST_SIDE, MOST_CHANNELS = 32, 4
+SHORTEST_SIDE, LARGE_SIDE, MOST_CHANNELS = 32, 64, 4
 
 
 def is_picture(space: Space[Any]) -> bool:
-    """Floats must also be square or have a few channels: a table of readings is no picture."""
+    """A table of readings is none.
+
+    So other dtypes than uint8 need a few channels, or one range and a square or large shape.
+    """
     if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
         return False
     *channels, shorter, longer = sorted(space.shape)
-    shaped = channels[0] <= MOST_CHANNELS if channels else shorter == longer
+    in_colour = bool(channels) and channels[0] <= MOST_CHANNELS
+    alike = all((bound == bound.flat[0]).all() for bound in (space.low, space.high))
+    shaped = in_colour or (alike and (shorter == longer or shorter >= LARGE_SIDE))
     return shorter >= SHORTEST_SIDE and (shaped or space.dtype == np.uint8)
 
 

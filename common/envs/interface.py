@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
+
 from apex_mesh.common.envs.tally import SUCCESS, Tally, add_step
 from apex_mesh.common.protocol.wire import Array, Arrays
 
@@ -20,6 +22,8 @@ class EnvBatch(ABC):
         """Of each env's episode up to its newest row. A reset starts a new one."""
         self.answering: Array | None = None
         """Which envs have a row in the latest step, if not all. The others keep their actions."""
+        self.failed = np.zeros(size, bool)
+        """Which envs have failed since `reset`, and only give last rows. Others raise instead."""
 
     @abstractmethod
     def reset(self, seed: int) -> Arrays: ...

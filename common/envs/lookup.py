@@ -1,6 +1,8 @@
 """From an env's name to its registration or its factory."""
 
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +22,7 @@ BUILT_IN = {
     "apex/PathFinding-v0": ["path_finding.env:PathFinding"],
 }
 """Each task's class, and its vectorised form if it has one."""
+_INHERITED: dict[str, bytes] = {}
 
 
 def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
@@ -36,6 +39,8 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
             )
     if name not in gym.registry:
         _register_family(name)
+    if name not in gym.registry and name in _INHERITED:
+        gym.registry[name] = pickle.loads(_INHERITED[name])
     if name not in gym.registry:
         if versions := [
             s for s in gym.registry.values() if get_env_id(s.namespace, s.name, None) == name
@@ -46,6 +51,17 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
             raise ConfigError(f"Unknown env {name!r}. For one in {stem}.py, write {stem}:Class.")
         raise unknown("env", name, [*choices, *gym.registry])
     return gym.registry[name]
+
+
+def registration_of(env_id: str) -> dict[str, bytes]:
+    """For a worker to `inherit`, as it does not import whichever module registered the id."""
+    with suppress(KeyError, AttributeError, TypeError, pickle.PicklingError):
+        return {env_id: pickle.dumps(gym.registry[env_id])}
+    return {}
+
+
+def inherit(registration: dict[str, bytes]) -> None:
+    _INHERITED.update(registration)
 
 
 def _may_call(value: object, module: ModuleType) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import platform
 import reprlib
 import weakref
 from collections.abc import Callable, Collection
@@ -14,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from pydantic import ValidationError
 
 from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.base.modules import MOVED_TO, module_of
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.atari import is_atari, make_atari
 from apex_mesh.common.envs.env_index import claim_indices
@@ -27,6 +29,8 @@ from apex_mesh.common.envs.wrappers import wrapped
 def make_own(settings: EnvSettings, num_envs: int = 1) -> Any:
     """A Gymnasium env, a vector env or a PettingZoo parallel env, as the user's code makes it."""
     found = find_env(settings.id)
+    if folder := MOVED_TO.get(module_of(settings.id) or ""):
+        os.chdir(folder)
     wanted = open_parameters(found) - settings.kwargs.keys()
     offered = {"num_envs": num_envs} if "num_envs" in wanted else {}
     if "env_index" not in wanted:
@@ -94,8 +98,9 @@ def _call(
         found = partial(make_atari, found, settings)
     elif isinstance(found, EnvSpec):
         if "box2d" in str(found.entry_point):
+            box2d = "swig box2d-py" if platform.machine() == "aarch64" else "box2d"
             for module in "Box2D", "pygame":
-                import_extra(module, "box2d pygame-ce", settings.id)
+                import_extra(module, f"{box2d} pygame-ce", settings.id)
         found = partial(gym.make, found.id)
     try:
         return found(**settings.kwargs, **offered)

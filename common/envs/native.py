@@ -42,7 +42,7 @@ class NativeBatch(EnvBatch):
             self._tally(numbers, first)
         return {
             "obs": observations.astype(self._task.observation.dtype),
-            "reward": rewards.astype(np.float32),
+            "reward": rewards.astype(np.float32).reshape(self.size),
             "first": first,
             "last": self._ended,
             "terminal": terminal.astype(bool),

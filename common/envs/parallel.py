@@ -10,6 +10,7 @@ from gymnasium import Space
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.controller import Controller
+from apex_mesh.common.envs.gym_api import close_each, one_number
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.masks import find_mask
 from apex_mesh.common.envs.tally import SUCCESS, add_step
@@ -55,7 +56,8 @@ class Team:
 
     def step(self, moves: dict[Any, Any]) -> None:
         """One that leaves without a last observation counts as terminated: it has no value."""
-        observations, self.rewards, terminal, timeout, infos = self.env.step(moves)
+        observations, rewards, terminal, timeout, infos = self.env.step(moves)
+        self.rewards = {agent: one_number(reward) for agent, reward in rewards.items()}
         before = self.playing
         self._look(
             observations, infos, {a for flags in (terminal, timeout) for a in flags if flags[a]}
@@ -103,8 +105,7 @@ class ParallelBatch(EnvBatch):
         return step
 
     def close(self) -> None:
-        for team in self._teams:
-            team.env.close()
+        close_each(team.env for team in self._teams)
 
     def _restart(self, step: Arrays, copy: int, seed: int | None) -> None:
         self._teams[copy].reset(seed)

@@ -10,20 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import local_batch
-from apex_mesh.common.envs.interface import EnvBatch
+from apex_mesh.common.envs.checked import CheckedBatch
+from apex_mesh.common.envs.failures import EnvFailure
+from apex_mesh.common.envs.patience import Call, Patience
+from apex_mesh.common.envs.restarts import Restarts
 from apex_mesh.common.envs.tally import Tally
 from apex_mesh.common.envs.task import TaskSpec
-from apex_mesh.common.envs.worker import CLOSE_SECONDS, Worker, close_workers
+from apex_mesh.common.envs.worker import ENDING_SECONDS, Worker, close_workers
 from apex_mesh.common.protocol.wire import Array, Arrays
+
+FILES_PER_WORKER = 8
+"""Four of its own, and as many for one that it replaces."""
 
 
 def _row_record(task: TaskSpec) -> np.dtype[np.void]:
     """One row as it crosses the pipe. `success` is -1 where the env did not say."""
     fields = [(name, column.dtype, column.shape) for name, column in task.copy_columns.items()]
-    return np.dtype([*fields, ("success", "int8")])
+    return np.dtype([*fields, ("success", "int8"), ("seconds", "float32")])
 
 
 class Role(NamedTuple):
@@ -48,21 +53,22 @@ class _Copy:
         time.sleep(delay)
         if predecessor:  # it may hold a licence or a port
             with suppress(psutil.Error):
-                psutil.Process(predecessor).wait(CLOSE_SECONDS)
-        self._env = local_batch(settings, task, 1, controller)
+                psutil.Process(predecessor).wait(ENDING_SECONDS)
+        self._env = CheckedBatch(settings, task, 1, controller)
         self._row = np.zeros(1, _row_record(task))
         self._action_type = task.actions.column.dtype
         self.close = self._env.close
 
     def reset(self, seed: int, level: str | None) -> tuple[bytes, Tally]:
         self._env.levels[0] = level
-        return self._packed(self._env.reset(seed))
+        return self._packed(time.monotonic(), self._env.reset(seed))
 
     def step(self, action: Any, level: str | None) -> tuple[bytes, Tally]:
         self._env.levels[0] = level
-        return self._packed(self._env.step(np.array([action], self._action_type)))
+        return self._packed(time.monotonic(), self._env.step(np.array([action], self._action_type)))
 
-    def _packed(self, step: Arrays) -> tuple[bytes, Tally]:
+    def _packed(self, started: float, step: Arrays) -> tuple[bytes, Tally]:
+        self._row["seconds"] = time.monotonic() - started
         for name, column in step.items():
             self._row[name] = column
         self._row["success"] = -1 if (success := self._env.successes[0]) is None else success
@@ -75,8 +81,8 @@ class Arrivals(NamedTuple):
     copies: Array
     step: Arrays
     """Their rows [copies, ...]."""
-    failed: dict[int, RunError]
-    """The copies that raised or died instead. Each must be replaced before it is asked again."""
+    failed: dict[int, EnvFailure]
+    """The copies that failed instead. Each has a new worker, which needs a `reset`."""
 
 
 class WorkerPool:
@@ -87,67 +93,105 @@ class WorkerPool:
     """
 
     def __init__(
-        self, settings: EnvSettings, task: TaskSpec, size: int, controller: str | None = None
+        self,
+        settings: EnvSettings,
+        task: TaskSpec,
+        size: int,
+        restarts: Restarts,
+        hung_seconds: float | None,
+        controller: str | None = None,
     ) -> None:
         self._usual, self._task, self._record = Role(settings, controller), task, _row_record(task)
         self._roles = [self._usual] * size
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each worker takes three files
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, 4 * size + 256), hard), hard))
-        self._selector = selectors.DefaultSelector()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        files = min(max(soft, FILES_PER_WORKER * size + 256), hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+        self._selector, self._retired = selectors.DefaultSelector(), list[Worker]()
+        self._next_call: list[Call] = ["start"] * size
         self._workers = [self._start(copy) for copy in range(size)]
-        self._retired: dict[int, Worker] = {}
-        self.size = size
+        self._patience, self._inspections = Patience(hung_seconds), Timer(0.1)
+        self.size, self.restarts = size, restarts
         self.levels: list[str | None] = [None] * size
         self.successes: list[bool | None] = [None] * size
         self.tallies: list[Tally] = [{} for _ in range(size)]
-        self.asked_at: dict[int, float] = {}
+        self.episode_steps = np.zeros(size, int)
+        self.asked: dict[int, float] = {}
         """Since when each copy that owes an answer has owed it, oldest first."""
+        self.overdue: frozenset[int] = frozenset()
+        self.curious = True
+        """Whether one overdue copy is waited for at length. That ends once one has hung even so."""
 
     def reset(self, copy: int, seed: int, role: Role | None = None) -> None:
         """A copy that changes its role gets a new worker, as many envs can be made only once."""
         if (role := role or self._usual) != self._roles[copy]:
-            self._renew(copy, role, predecessor=self.process_id(copy))
+            self._renew(copy, role)
+        if self._next_call[copy] == "step":
+            self._next_call[copy] = "reset"
+        self.episode_steps[copy] = 0
         self._ask(copy, "reset", seed, self.levels[copy])
 
     def step(self, copies: Array, actions: Array) -> None:
         for copy, action in zip(copies.tolist(), actions.tolist(), strict=True):
             self._ask(copy, "step", action, self.levels[copy])
 
-    def ready(self, seconds: float | None) -> Arrivals:
+    def ready(self, seconds: float) -> Arrivals:
         """Every answer that has come, after a wait of up to `seconds` for the first."""
         answers, failed = {}, {}
         for key, _ in self._selector.select(seconds):
-            self.asked_at.pop(copy := key.data, None)
+            self.asked.pop(copy := key.data, None)
             try:
                 answers[copy], self.tallies[copy] = self._workers[copy].answer()
-            except RunError as error:
+            except EnvFailure as error:
                 failed[copy] = error
+        if self._inspections.due():
+            failed |= self._end_hangs()
+        for copy, failure in failed.items():
+            life = int(self.episode_steps[copy]) * (self._next_call[copy] == "step")
+            self._renew(copy, self._usual, self.restarts.note(copy, failure, life))
         rows = np.frombuffer(b"".join(answers.values()), self._record)
-        for copy, success in zip(answers, rows["success"].tolist(), strict=True):
-            self.successes[copy] = None if success < 0 else bool(success)
+        told = rows[["success", "seconds", "first", "last"]].tolist()
+        for copy, figures in zip(answers, told, strict=True):
+            self._note_answer(copy, *figures)
         step = {name: rows[name].copy() for name in self._task.copy_columns}
         return Arrivals(np.array(list(answers), np.int64), step, failed)
 
-    def replace(self, copy: int, delay: float) -> None:
-        """The old worker ends in its own time, and the new one waits out the delay."""
-        self._renew(copy, self._usual, delay)
-
-    def process_id(self, copy: int) -> int | None:
-        return self._workers[copy].process.pid
-
     def close(self) -> None:
         self._selector.close()
-        close_workers([*self._workers, *self._retired.values()])
+        for copy in self.overdue & self.asked.keys():
+            self._workers[copy].give_up(0)
+        close_workers([*self._workers, *self._retired])
 
-    def _renew(
-        self, copy: int, role: Role, delay: float = 0.0, predecessor: int | None = None
+    def _note_answer(
+        self, copy: int, success: int, seconds: float, first: bool, last: bool
     ) -> None:
+        self.successes[copy] = None if success < 0 else bool(success)
+        self._patience.note("reset" if first else "step", seconds)
+        self._next_call[copy] = "reset" if last else "step"
+        self.episode_steps[copy] = 0 if first else self.episode_steps[copy] + 1
+        if last:
+            self.restarts.note_success(copy)
+
+    def _end_hangs(self) -> dict[int, EnvFailure]:
+        now, overdue, hung = time.monotonic(), set[int](), {}
+        for copy, since in list(self.asked.items()):
+            call, curious = self._next_call[copy], self.curious and not overdue
+            late, limit = self._patience.limits(call, self.restarts.repeats(copy), curious)
+            if now - since > limit and not self._workers[copy].pipe.poll():
+                self.curious &= not curious
+                hung[copy] = self._workers[copy].give_up(limit)
+                del self.asked[copy]
+            elif now - since > late:
+                overdue.add(copy)
+        self.overdue = frozenset(overdue)
+        return hung
+
+    def _renew(self, copy: int, role: Role, delay: float = 0.0) -> None:
+        """The old worker ends in its own time. The new one waits for that, and for the delay."""
         self._selector.unregister((old := self._workers[copy]).pipe)
-        old.pipe.close()
-        if earlier := self._retired.get(copy):
-            earlier.process.kill()
-        self._retired[copy], self._roles[copy] = old, role
-        self._workers[copy] = self._start(copy, delay, predecessor)
+        old.release()
+        self._retired = [old, *(other for other in self._retired if other.keeper.is_alive())]
+        self._roles[copy], self._next_call[copy] = role, "start"
+        self._workers[copy] = self._start(copy, delay, old.keeper.pid)
 
     def _start(self, copy: int, delay: float = 0.0, predecessor: int | None = None) -> Worker:
         worker = Worker(_Copy, *self._roles[copy], self._task, delay, predecessor)
@@ -156,48 +200,4 @@ class WorkerPool:
 
     def _ask(self, copy: int, method: str, *arguments: Any) -> None:
         self._workers[copy].ask(method, *arguments)
-        self.asked_at[copy] = time.monotonic()
-
-
-class PoolBatch(EnvBatch):
-    """A pool that waits for all its copies in each step, for `apex eval`."""
-
-    def __init__(self, pool: WorkerPool, task: TaskSpec) -> None:
-        super().__init__(pool.size)
-        self._pool, self._task = pool, task
-        self.levels, self.successes, self.tallies = pool.levels, pool.successes, pool.tallies
-
-    def reset(self, seed: int) -> Arrays:
-        for copy in range(self.size):
-            self._pool.reset(copy, seed + copy)
-        return self._all_answers()
-
-    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
-        copies = np.arange(self.size) if needed is None else np.flatnonzero(needed)
-        self._pool.step(copies, actions[copies])
-        return self._all_answers()
-
-    def close(self) -> None:
-        self._pool.close()
-
-    def _all_answers(self) -> Arrays:
-        step = self._task.blank_copies(self.size)
-        while self._pool.asked_at:
-            copies, rows, failed = self._pool.ready(None)
-            for error in failed.values():
-                raise error
-            for name, column in rows.items():
-                step[name][copies] = column
-        return step
-
-
-def make_batch(
-    settings: EnvSettings,
-    task: TaskSpec,
-    size: int,
-    controller: str | None = None,
-    paired: bool = False,
-) -> EnvBatch:
-    if settings.isolate:
-        return PoolBatch(WorkerPool(settings, task, size, controller), task)
-    return local_batch(settings, task, size, controller, paired)
+        self.asked[copy] = time.monotonic()

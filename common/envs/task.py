@@ -11,7 +11,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.actions import Actions
 from apex_mesh.common.envs.curriculum import Levels, checked_levels
 from apex_mesh.common.envs.gym_api import Env, EnvFault, first_reset
-from apex_mesh.common.envs.image_parts import ImageParts, has_images
+from apex_mesh.common.envs.image_parts import ImageParts, has_images, is_picture
 from apex_mesh.common.envs.masks import MASK, find_mask
 from apex_mesh.common.envs.numbered_actions import NumberedActions, can_be_numbered
 from apex_mesh.common.envs.spaces import describe, members_of, parts_of, rebuild, require_supported
@@ -130,7 +130,10 @@ class TaskSpec:
     def kind(self) -> Literal["vector", "grid", "pixels"]:
         shape, dtype = self.view.shape, self.view.dtype
         shorter_side = sorted(shape)[-2] if len(shape) in (2, 3) else 0
-        if self.by_part or (dtype != "bool" and shorter_side >= 32):
+        space: Any = self.observation_space
+        if self.actions.kind == "team":
+            space = spaces.Box(0, 1, shape, np.dtype(dtype).type)
+        if self.by_part or (dtype != "bool" and is_picture(space)):
             return "pixels"
         return "grid" if dtype == "bool" and len(shape) == 3 and shorter_side >= 5 else "vector"
 
@@ -162,8 +165,14 @@ class TaskSpec:
             name: self.step_columns[name] for name in ("reward", "first", "last", "terminal")
         }
         for name, each in (self.step_columns | {LIVE: Column(dtype="bool")}).items():
-            columns[AGENT + name] = Column(dtype=each.dtype, shape=(self.agents, *each.shape))
+            columns[AGENT + name] = each.model_copy(update={"shape": (self.agents, *each.shape)})
         return columns
+
+    @cached_property
+    def float_columns(self) -> Columns:
+        """Those of a row or of a copy that could hold NaN."""
+        columns = self.step_columns | self.copy_columns
+        return {name: c for name, c in columns.items() if c.floats or c.dtype == "float32"}
 
     @property
     def seats(self) -> int:

@@ -78,7 +78,7 @@ class Copies:
                 self.seen[copy] = restarted[copy]
             elif self.mode == AutoresetMode.SAME_STEP:
                 shown[copy] = _final(self.seen[copy].info)
-        return list(map(Outcome, shown, rewards, terminal, timeout))
+        return list(map(Outcome, shown, np.reshape(rewards, len(shown)), terminal, timeout))
 
     def _each(self, observations: Any, info: dict[str, Any]) -> list[Seen]:
         """The observations are copied, as a vector env may write the next ones over them."""

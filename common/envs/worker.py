@@ -5,15 +5,17 @@ So each starts in milliseconds, shares that memory, and inherits no instance of 
 """
 
 import gc
+import logging
 import multiprocessing
 import multiprocessing.forkserver
 import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
+from math import inf
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize, register_after_fork
 from types import ModuleType
@@ -21,11 +23,20 @@ from typing import Any
 
 import numpy as np
 
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.process import Stop, Stopped, ending
 from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs.failures import EnvFailure, as_failure
+from apex_mesh.common.envs.keeper import CLOSE_SECONDS, HURRIED_SECONDS, keep
+from apex_mesh.common.envs.lookup import inherit, registration_of
 
-CLOSE_SECONDS = 3.0
+log = logging.getLogger(__name__)
+ENDING_SECONDS = CLOSE_SECONDS + 10
+"""A keeper has ended by then."""
 _PROCESSES = multiprocessing.get_context("forkserver")
+
+
+class _Interrupted(BaseException):
+    """SIGTERM, in a worker."""
 
 
 def start_fork_server() -> None:
@@ -35,7 +46,7 @@ def start_fork_server() -> None:
 
 
 class Worker:
-    """Owns one process, which holds what `make(settings, *arguments)` returns.
+    """Owns a keeper, and its child that holds what `make(settings, *arguments)` returns.
 
     One thread calls it. Each `ask` needs one `answer`, and the caller is free in between.
     """
@@ -46,15 +57,17 @@ class Worker:
         """A caller without threads, torch or an env may `fork` itself, and spare the server."""
         if not fork:
             start_fork_server()
-        self._env_id = settings.id
+        self.env_id, self.failed = settings.id, False
         self.pipe, far_end = multiprocessing.Pipe()
+        self._lifeline, far_lifeline = multiprocessing.Pipe()
         processes = multiprocessing.get_context("fork") if fork else _PROCESSES
-        self.process = processes.Process(target=_serve, args=(far_end, make, settings, *arguments))
-        register_after_fork(self.pipe, Connection.close)  # or a fork would never see this end close
-        with far_end, _main_module_hidden():
-            self.process.start()
-        # Runs at exit before processes are waited for, so that this one ends.
-        Finalize(self, self.pipe.close, exitpriority=0)
+        work = partial(_serve, far_end, registration_of(settings.id), make, settings, *arguments)
+        self.keeper = processes.Process(target=keep, args=(far_lifeline, far_end, work))
+        for end in self.pipe, self._lifeline:
+            register_after_fork(end, Connection.close)  # or a fork would never see it close
+            Finalize(self, end.close, exitpriority=0)  # at exit, before processes are waited for
+        with far_end, far_lifeline, _main_module_hidden():
+            self.keeper.start()
 
     def ask(self, method: str, *arguments: Any) -> None:
         with suppress(ConnectionError):  # the answer says what became of it
@@ -64,23 +77,58 @@ class Worker:
         try:
             answer = self.pipe.recv()
         except (EOFError, OSError):
-            raise RunError(f"The process of {self._env_id} has died.") from None
+            status, where = self._report()
+            how = ending(status) if status else "has died"
+            raise EnvFailure(f"The process of {self.env_id} {how}.{where}", how) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
 
+    def answer_within(self, seconds: float = inf, stop: Stop | None = None) -> Any:
+        started = time.monotonic()
+        while not self.pipe.poll(0.05):
+            if stop and stop.requested:
+                raise Stopped
+            if time.monotonic() - started > seconds:
+                raise self.give_up(seconds)
+        return self.answer()
+
+    def give_up(self, waited: float) -> EnvFailure:
+        """Has a worker that hangs ended, and returns the failure."""
+        with suppress(OSError):
+            self._lifeline.send_bytes(b"hung")
+        return EnvFailure(
+            f"{self.env_id} did not answer for {waited:.3g} s, and was ended. If it may take "
+            f"longer, set actor.hung_seconds.{self._report()[1]}",
+            "hung",
+        )
+
+    def release(self) -> None:
+        """The worker closes its env and ends, in its own time."""
+        self.pipe.close()
+        self._lifeline.close()
+
     def close(self) -> None:
         close_workers([self])
 
+    def _report(self) -> tuple[int | None, str]:
+        self.failed = True
+        with suppress(EOFError, OSError):
+            if self._lifeline.poll(HURRIED_SECONDS):
+                status, frames = self._lifeline.recv()
+                return status, "\n".join([" It was in:", *frames]) if frames else ""
+        return None, ""
+
 
 def close_workers(workers: Collection[Worker]) -> None:
-    """All close their envs at once, and those that take too long are killed."""
+    """All close their envs at once."""
     for worker in workers:
-        worker.pipe.close()
-    deadline = time.monotonic() + CLOSE_SECONDS
+        worker.release()
+    deadline = time.monotonic() + ENDING_SECONDS
     for worker in workers:
-        worker.process.join(max(0.0, deadline - time.monotonic()))
-        worker.process.kill()
+        worker.keeper.join(max(0.0, deadline - time.monotonic()))
+    if cut_off := [worker for worker in workers if worker.keeper.exitcode and not worker.failed]:
+        log.warning("close() did not finish in %d copies of %s.", len(cut_off), cut_off[0].env_id)
 
 
 @contextmanager
@@ -93,20 +141,40 @@ def _main_module_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _serve(pipe: Connection, make: Callable[..., Any], settings: EnvSettings, *rest: Any) -> None:
+def _serve(
+    pipe: Connection,
+    registration: dict[str, bytes],
+    make: Callable[..., Any],
+    settings: EnvSettings,
+    *rest: Any,
+) -> None:
     """Ends when the other end of the pipe closes, which it also does when its owner is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    interruptible = True
+
+    def interrupt(*_: object) -> None:
+        if interruptible:
+            raise _Interrupted
+
+    signal.signal(signal.SIGTERM, interrupt)
+    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
     os.dup2(2, 1)  # what an env prints must not mix with a command's result
+    del sys.argv[1:]
+    inherit(registration)
     multiprocessing.set_start_method(None, force=True)  # an env may start processes its own way
     gc.enable()
     np.random.seed()  # all forks would otherwise draw the same numbers from it
+    held = None
     try:
-        with closing(make(settings, *rest)) as held:
-            while True:
-                method, arguments = pipe.recv()
-                pipe.send(getattr(held, method)(*arguments))
-    except Exception as error:
-        fault = RunError(f"{settings.id} raised:\n{traceback.format_exc().rstrip()}")
+        held = make(settings, *rest)
+        while True:
+            method, arguments = pipe.recv()
+            pipe.send(getattr(held, method)(*arguments))
+    except (Exception, SystemExit) as error:
+        interruptible = False
         with suppress(ConnectionError):
-            pipe.send(error if isinstance(error, ConfigError) else fault)
+            pipe.send(as_failure(error, settings.id))
+    finally:
+        interruptible = False
+        pipe.close()
+        if held is not None:
+            held.close()

@@ -17,6 +17,7 @@ def _has_channels_last(first: int, middle: int, last: int) -> bool:
 
 
 def _missing(side: int, settings: NetworkSettings) -> int:
+    """The padding with which the strides leave out no row, or no column."""
     needed = side
     for _, kernel, stride in settings.convolutions:
         needed = max(0, ceil((needed - kernel) / stride)) + 1
@@ -40,24 +41,15 @@ class Residual(nn.Module):
 class Convolutions(nn.Module):
     """Frame stacks [batch, frames, *image] to features. Channels may be first, last or absent."""
 
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        settings: NetworkSettings,
-        groups: int = 1,
-        padded: bool = False,
-    ) -> None:
-        """With several `groups`, as many stacks in a row each go through a network of their own.
-
-        An image is `padded` to a size at which the strides leave out no row and no column.
-        """
+    def __init__(self, shape: tuple[int, ...], settings: NetworkSettings, groups: int = 1) -> None:
+        """With several `groups`, as many stacks in a row each go through a network of their own."""
         super().__init__()
         if len(shape) not in (2, 3):
             raise ConfigError(f"network.convolutions needs images, not observations of {shape}.")
         self.channels_last = len(shape) == 3 and _has_channels_last(*shape)
         self.image = height, width = shape[:2] if self.channels_last else shape[-2:]
         channels = settings.frames * prod(shape) // (height * width)
-        self.padding = [_missing(side, settings) * padded for side in self.image]
+        self.padding = [_missing(side, settings) * settings.pad_images for side in self.image]
         height, width = height + self.padding[0], width + self.padding[1]
         self.layers = nn.Sequential()
         for outputs, kernel, stride in settings.convolutions:

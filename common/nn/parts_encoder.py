@@ -20,7 +20,8 @@ class PartsEncoder(nn.Module):
         self._parts = parts
         images = [part.column for part in parts if part.is_image]
         rest = settings.frames * sum(part.column.size for part in parts if not part.is_image)
-        convolutions = [Convolutions(image.shape, settings, padded=True) for image in images]
+        padded = settings.model_copy(update={"pad_images": True})  # no release had them unpadded
+        convolutions = [Convolutions(image.shape, padded) for image in images]
         dense = (
             [nn.Sequential(nn.Flatten(), nn.Linear(rest, REST_WIDTH), nn.ReLU())] if rest else []
         )

@@ -1,13 +1,16 @@
 """A run's keys in Redis, and a connection that waits out faults."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import AbstractConnection
 from redis.retry import Retry
 
 from apex_mesh.common.base.errors import ConfigError, RunError
@@ -38,16 +41,42 @@ Key = Literal[
     "evaluation:episodes",
     "actors",
     "actors:seen",
+    "actors:order",
 ]
 
 LEASE_SECONDS = 5.0
 """How long a silent learner, evaluator or actor still counts as alive."""
 SOCKET_SECONDS = 10.0
+PIECE_BYTES, BUFFERED_BYTES, BYTES_PER_TIMEOUT = 2**16, 2**23, 2**20
+LEAST_LIMIT = 2**20
+"""The lowest that `proto-max-bulk-len` can be."""
 _PASSING_FAULTS = (
     redis.ConnectionError,
     redis.TimeoutError,
     redis.exceptions.OutOfMemoryError,
+    redis.exceptions.ReadOnlyError,
+    redis.exceptions.MasterDownError,
 )
+_PASSING_REPLIES = re.compile(
+    r"\b(READONLY|MASTERDOWN|MISCONF|NOREPLICAS|UNBLOCKED|BUSY|LOADING)\b|read only replica"
+)
+"""Those that redis-py has no class for, or that come wrapped in the error of a script."""
+
+
+class _InPieces(AbstractConnection):
+    """Python's timeout covers a whole `sendall`. This way it only ends a send that has stalled."""
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        pieces = [
+            memoryview(part)[start : start + PIECE_BYTES]
+            for part in command
+            for start in range(0, len(part), PIECE_BYTES)
+        ]
+        super().send_packed_command(pieces, check_health)  # type: ignore[no-untyped-call]
+        # The reply also waits for what is still in the buffers of the kernel or of a tunnel.
+        buffered = min(sum(map(len, pieces)), BUFFERED_BYTES) // BYTES_PER_TIMEOUT
+        if (socket := self._sock) and socket.gettimeout() != SOCKET_SECONDS * (1 + buffered):
+            socket.settimeout(SOCKET_SECONDS * (1 + buffered))
 
 
 @dataclass(frozen=True)
@@ -81,7 +110,9 @@ class Broker:
                 socket_timeout=SOCKET_SECONDS,
                 socket_connect_timeout=3.0,
             )
-            self._client.connection_pool.make_connection()  # checks the URL's parameters
+            pool: Any = self._client.connection_pool
+            pool.connection_class = type("Connection", (_InPieces, pool.connection_class), {})
+            pool.make_connection()  # checks the URL's parameters
         except (ValueError, TypeError):  # its text may quote a part of the password
             raise ConfigError(
                 "The Redis URL is malformed. Write redis://[[USER]:PASSWORD@]HOST[:PORT], the "
@@ -89,9 +120,16 @@ class Broker:
             ) from None
         where = self._client.connection_pool.connection_kwargs
         self.place = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
-        self._down = False
+        self._down, self._can_peek, self._longest_string = False, True, LEAST_LIMIT
+        self.outages = 0
+        """After each, Redis may have lost the latest writes."""
         self._give_up_at: float | None = time.monotonic() + address.wait
         self.call(lambda client: client.ping())
+        if self.call(_is_a_cluster):
+            raise ConfigError(
+                f"{self.place} is a Redis Cluster, which is not supported. Use a single Redis, "
+                "with replicas if you like."
+            )
         self._give_up_at = None if patient else 0.0
 
     def key(self, name: Key) -> str:
@@ -105,14 +143,16 @@ class Broker:
                 result = command(self._client)
             except redis.AuthenticationError as error:
                 raise RunError(f"Redis at {self.place} refused the login: {error}") from None
-            except _PASSING_FAULTS as error:
+            except redis.RedisError as error:
+                if not (isinstance(error, _PASSING_FAULTS) or _PASSING_REPLIES.search(str(error))):
+                    raise RunError(f"Redis at {self.place} refused a command: {error}") from None
+                # After a failover, only a new connection leads to the new primary.
+                self._client.connection_pool.disconnect(inuse_connections=False)
                 self._wait_out(error, pause)
                 pause = min(2 * pause, 2.0)
-            except redis.RedisError as error:
-                raise RunError(f"Redis at {self.place} refused a command: {error}") from None
             else:
                 if self._down:
-                    self._down = False
+                    self._down, self.outages = False, self.outages + 1
                     log.info("Redis at %s answers again.", self.place)
                 return result
 
@@ -132,6 +172,7 @@ class Broker:
 
     def script(self, source: str, names: list[Key], *arguments: bytes | str | float) -> Any:
         keys = [self.key(name) for name in names]
+        self._require_room(max((len(a) for a in arguments if isinstance(a, bytes)), default=0))
         return self.call(lambda client: client.eval(source, len(keys), *keys, *arguments))
 
     def signals(self) -> Signals:
@@ -161,20 +202,62 @@ class Broker:
         return int(length)
 
     def push(self, message: bytes) -> None:
+        self._require_room(len(message))
         self.call(lambda client: client.rpush(self.key("experience"), message))
 
     def pop(self, most: int, seconds: float) -> list[bytes]:
-        """Take up to `most` of the oldest messages, waiting up to `seconds` for the first."""
-        key = self.key("experience")
+        """Take up to `most` of the oldest messages, waiting up to `seconds` for the first.
 
-        def take(client: redis.Redis) -> list[bytes]:
-            pipeline = client.pipeline(transaction=False)  # a full Redis refuses transactions
-            for _ in range(most):
-                pipeline.lpop(key)
-            messages = [message for message in pipeline.execute() if message is not None]
-            if messages:
-                return messages
-            arrival: Any = client.blpop([key], seconds)
-            return [arrival[1]] if arrival else []
+        They are read first and removed afterwards, so a broken connection loses none. It may
+        repeat some.
+        """
+        key, taken = self.key("experience"), list[bytes]()
 
-        return self.call(take)
+        def take(client: Any) -> None:
+            if not taken:  # or this is a retry, and nobody knows whether they were removed
+                taken.extend(client.lrange(key, 0, most - 1) or self._peek(client, key, seconds))
+                if taken:
+                    client.ltrim(key, len(taken), -1)
+
+        self.call(take)
+        return taken
+
+    def _peek(self, client: Any, key: str, seconds: float) -> list[bytes]:
+        """Waits for a first message, and leaves it in the list."""
+        if self._can_peek:
+            try:
+                message = client.blmove(key, key, seconds, "LEFT", "LEFT")
+                return [] if message is None else [message]
+            except redis.ResponseError as error:
+                if not re.search("unknown command|permissions", str(error)):
+                    raise
+                self._can_peek = False  # before Redis 6.2
+        time.sleep(min(seconds, 0.002))
+        return []
+
+    def _require_room(self, size: int) -> None:
+        """Redis would just close the connection. It holds a bit's offset to the same limit, and
+        tells that even where CONFIG is forbidden.
+        """
+
+        def fits(client: Any) -> bool:
+            try:
+                client.getbit(self.key("plan:id"), 8 * (size - 1))
+            except redis.ResponseError as error:
+                return "bit offset" not in str(error)
+            return True
+
+        if size > self._longest_string:
+            if not self.call(fits):
+                raise ConfigError(
+                    f"The weights or a message take {size:,} bytes, which is more than Redis at "
+                    f"{self.place} takes at once. Raise its proto-max-bulk-len, or use a smaller "
+                    "network or actor.segment."
+                )
+            self._longest_string = size
+
+
+def _is_a_cluster(client: Any) -> bool:
+    with suppress(redis.ResponseError):  # INFO may be forbidden
+        return bool(client.info("cluster").get("cluster_enabled"))
+    return False

@@ -6,27 +6,37 @@ from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.wire import BadMessage
 
-_KEYS: list[Key] = ["actors", "actors:seen"]
+_KEYS: list[Key] = ["actors", "actors:seen", "actors:order"]
 _FORGET_THE_SILENT = """
 local now = tonumber(redis.call('TIME')[1])
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now - ARGV[1])) do
     redis.call('HDEL', KEYS[1], id)
     redis.call('ZREM', KEYS[2], id)
+    redis.call('ZREM', KEYS[3], id)
 end
 """
 _BEAT = """
 redis.call('HSET', KEYS[1], ARGV[2], ARGV[3])
 redis.call('ZADD', KEYS[2], now, ARGV[2])
-return redis.call('HKEYS', KEYS[1])
+redis.call('ZADD', KEYS[3], 0, ARGV[2])
+local count = redis.call('HLEN', KEYS[1])
+if redis.call('ZCARD', KEYS[3]) ~= count then -- an actor of format 1 has come or gone
+    redis.call('DEL', KEYS[3])
+    for _, id in ipairs(redis.call('HKEYS', KEYS[1])) do redis.call('ZADD', KEYS[3], 0, id) end
+end
+return {redis.call('ZRANK', KEYS[3], ARGV[2]), count}
 """
-_LEAVE = "redis.call('HDEL', KEYS[1], ARGV[1]) redis.call('ZREM', KEYS[2], ARGV[1])"
+_LEAVE = """
+redis.call('HDEL', KEYS[1], ARGV[1])
+for i = 2, 3 do redis.call('ZREM', KEYS[i], ARGV[1]) end
+"""
 
 
 def beat(broker: Broker, heartbeat: Heartbeat) -> tuple[int, int]:
     """Report an actor as alive, and return its rank and the number of live actors."""
     source = _FORGET_THE_SILENT + _BEAT
-    ids = broker.script(source, _KEYS, LEASE_SECONDS, heartbeat.actor, heartbeat.encode())
-    return sorted(ids).index(heartbeat.actor.encode()), len(ids)
+    rank, count = broker.script(source, _KEYS, LEASE_SECONDS, heartbeat.actor, heartbeat.encode())
+    return rank, count
 
 
 def leave(broker: Broker, actor: str) -> None:

@@ -43,14 +43,16 @@ class Column(BaseModel, frozen=True):
     def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
 
+    def is_finite(self, array: Array) -> bool:
+        if array.dtype.kind == "f":
+            return bool(np.isfinite(array).all())
+        return all(np.isfinite(array[..., a:b].view(np.float32)).all() for a, b in self.floats)
+
     def check(self, name: str, array: Array, *leading: int) -> None:
         shape = (*leading, *self.shape)
         if array.shape != shape or array.dtype != self.dtype:
             raise BadMessage(f"{name} is {array.dtype}{array.shape}, not {self.dtype}{shape}")
-        floats = [array[..., start:end].view(np.float32) for start, end in self.floats]
-        if not all(
-            np.isfinite(part).all() for part in floats or [array] * (array.dtype.kind == "f")
-        ):
+        if not self.is_finite(array):
             raise NotFinite(f"{name} holds NaN or infinity")
         if self.below is not None and (
             array.min(initial=0) < 0 or array.max(initial=0) >= self.below

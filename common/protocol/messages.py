@@ -83,6 +83,8 @@ class Experience(Message):
     """The same by level, for those that count for the curriculum."""
     tallies: Tallies = Field(default_factory=list)
     """Of those episodes, or of the last 100."""
+    env_restarts: NonNegativeInt = 0
+    """The copies that have been replaced since the last message."""
 
 
 class Score(Message):

@@ -25,6 +25,7 @@ class Counters(BaseModel):
     stale_messages: int = 0
     rejected_priorities: int = 0
     skipped_updates: int = 0
+    env_restarts: int = 0
     nonzero_rewards: int = 0
     reward_unit: float = 1.0
     passed_levels: tuple[str, ...] = ()
@@ -131,6 +132,8 @@ class Status(Counters):
         }
         if self.controller_return is not None:
             figures["controller"] = figure(self.controller_return)
+        if self.env_restarts:
+            figures["env restarts"] = f"{self.env_restarts:,}"
         if self.train_success is not None:
             figures["success"] = f"{self.train_success:.0%}"
         return figures | ({"level": self.levels[-1]} if self.levels else {})

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.tally import Tally
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.acting import ALL, Acting
 from apex_mesh.common.rl.agent import Agent, Context
+
+_Episode = tuple[float, int, bool | None, Tally]
 
 
 class Episodes(NamedTuple):
@@ -32,34 +33,47 @@ def play_episodes(
 ) -> Episodes:
     """Episodes are played in rounds, each to its end.
 
-    Taking the first to finish instead would favour short ones.
+    Taking the first to finish instead would favour short ones. One whose env fails is played again.
     """
     context = Context(np.random.default_rng(seed))
-    returns, steps = np.zeros(episodes), np.zeros(episodes, int)
-    successes: list[bool | None] = [None] * episodes
-    tallies: list[Tally] = [{} for _ in range(episodes)]
+    played: dict[int, _Episode] = {}
     for done in range(0, episodes, envs.size):
-        step, acting = envs.reset(seed + done), Acting(agent, envs.size)
-        playing = np.arange(envs.size) < episodes - done
-        for _ in range(agent.config.evaluation.max_steps):
-            on_step()
-            action = acting.choose(ALL, step, context).actions
-            step, live = envs.step(action, playing), np.flatnonzero(playing)
-            returns[done + live] += step["reward"][live]
-            steps[done + live] += 1
-            for env in live[step["last"][live]].tolist():
-                playing[env], successes[done + env] = False, envs.successes[env]
-                tallies[done + env] = envs.tallies[env]
-            if not playing.any():
-                break
-        for env in np.flatnonzero(playing).tolist():  # these were cut off
-            tallies[done + env] = envs.tallies[env]
-    require_finite_returns(agent, returns)
+        wanted = np.arange(envs.size) < episodes - done
+        while wanted.any():
+            for env, episode in _round(agent, envs, wanted, seed + done, context, on_step).items():
+                played[done + env] = episode
+            wanted &= envs.failed
+    returns, steps, successes, tallies = zip(*(played[n] for n in range(episodes)), strict=True)
     said = any(success is not None for success in successes)
     outcomes = list(map(bool, successes)) if said else []
-    return Episodes(returns.tolist(), steps.tolist(), outcomes, tallies)
+    return Episodes(list(returns), list(steps), outcomes, list(tallies))
 
 
-def require_finite_returns(agent: Agent[Any], returns: Array | float) -> None:
-    if not np.isfinite(returns).all():
-        raise RunError(f"{agent.config.env.id} paid a reward that is NaN or infinite.")
+def _round(
+    agent: Agent[Any],
+    envs: EnvBatch,
+    wanted: Array,
+    seed: int,
+    context: Context,
+    on_step: Callable[[], object],
+) -> dict[int, _Episode]:
+    step, acting, playing = envs.reset(seed), Acting(agent, envs.size), wanted.copy()
+    returns, steps = np.zeros(envs.size), np.zeros(envs.size, int)
+    played: dict[int, _Episode] = {}
+
+    def note(env: int, success: bool | None) -> None:
+        played[env] = float(returns[env]), int(steps[env]), success, envs.tallies[env]
+
+    for _ in range(agent.config.evaluation.max_steps):
+        on_step()
+        step = envs.step(acting.choose(ALL, step, context).actions, playing)
+        returns[playing] += step["reward"][playing]
+        steps += playing
+        for env in np.flatnonzero(playing & step["last"]).tolist():
+            playing[env] = False
+            note(env, envs.successes[env])
+        if not playing.any():
+            break
+    for env in np.flatnonzero(playing).tolist():  # these were cut off
+        note(env, None)
+    return played

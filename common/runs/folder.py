@@ -1,14 +1,18 @@
 """A run folder's files, and how they are written and read."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import AfterValidator
 
 from apex_mesh.common.base.errors import ConfigError, RunError, unknown
+from apex_mesh.common.base.tables import Tables, merge
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import ScoreSource
 from apex_mesh.common.protocol.wire import BadMessage, Message
@@ -18,10 +22,15 @@ MAX_FILE_BYTES = 16 * 2**30
 WhichWeights = Literal["best", "final"]
 
 
+def as_stored(settings: Tables) -> Tables:
+    """Settings that a run has stored. One that came later gets the value that the run had."""
+    return merge({"network": {"pad_images": False}}, settings)
+
+
 class SavedPolicy(Message):
     """All that `load_policy` needs."""
 
-    config: dict[str, Any]
+    config: Annotated[dict[str, Any], AfterValidator(as_stored)]
     task: dict[str, Any]
     updates: int
     mean_return: float | None
@@ -165,5 +174,8 @@ def _sync_folder(path: Path) -> None:
     folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
+            raise
     finally:
         os.close(folder)

@@ -1,18 +1,15 @@
 """Sizes a run to its env and its machine: copies, segments, warm-up and evaluation."""
 
-import os
-import sys
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
-import psutil
-
+from apex_mesh.common.base.machine import cores, free_bytes
 from apex_mesh.common.base.options import MOST_ENVS
 from apex_mesh.common.base.settings import Config, RunSettings
 from apex_mesh.common.base.tables import Tables
 
 if TYPE_CHECKING:  # the launcher reads `local_actors`, and has no use for Gymnasium
-    from apex_mesh.common.envs.probe import EnvProfile
+    from apex_mesh.common.envs.measuring import EnvProfile
     from apex_mesh.common.protocol.layout import Layout
 
 STEP_OVERHEAD, WORKER_BYTES = 5e-4, 20 * 10**6
@@ -23,10 +20,6 @@ SEGMENT_SECONDS, WARMUP_SECONDS, EVALUATION_SECONDS = 0.25, 1.0, 60.0
 EVALUATION_SHARE, FEWEST_EPISODES = 0.1, 5
 LEISURELY_SPEED = 25
 """At fewer env steps a second, a CPU has time for several updates of a larger network in each."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def local_actors(run: RunSettings, isolate: bool | None) -> int:
@@ -53,7 +46,7 @@ def copies_per_actor(config: Config[Any]) -> int:
 def useful_copies(profile: "EnvProfile", free_cores: int) -> int:
     """Copies that compute are bounded by the cores, and those that wait by memory."""
     by_cores = max(2, ceil(free_cores * profile.seconds / _cpu_seconds(profile)))
-    by_memory = psutil.virtual_memory().available // 2 // (profile.nbytes + WORKER_BYTES)
+    by_memory = free_bytes() // 2 // (profile.nbytes + WORKER_BYTES)
     return max(1, int(min(by_cores, by_memory, max(USUAL_MOST_COPIES, free_cores))))
 
 

@@ -15,6 +15,7 @@ from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.runs.folder import as_stored
 from apex_mesh.common.runs.validation import parse_config
 
 WeightsT = TypeVar("WeightsT", bound=Weights)
@@ -31,7 +32,7 @@ def fetch_spec(broker: Broker) -> RunSpec | None:
 
 def trusted_config(spec: RunSpec, imports: Collection[str]) -> Config[Any]:
     """Refuses a spec that names a module which is not among `imports`."""
-    tables = merge(spec.config, spec.newer_config)
+    tables = as_stored(merge(spec.config, spec.newer_config))
     if missing := [module for module in modules_named(tables) if module not in imports]:
         options = " ".join(f"--import {module}" for module in missing)
         raise ConfigError(
@@ -72,15 +73,18 @@ def make_spec(agent: Agent[Any]) -> RunSpec:
         for key, value in tables["evaluation"].items()
         if key in ("episodes", "envs", "max_steps", "seed") or (key == "kwargs" and value)
     }
-    fields = type(agent.settings).model_fields
-    newer = {key: config["agent"].pop(key) for key in fields if NEWER in fields[key].metadata}
+    newer = {}
+    for section in "agent", "network":
+        fields = type(getattr(agent.config, section)).model_fields
+        keys = [key for key in fields if NEWER in fields[key].metadata]
+        newer[section] = {key: config[section].pop(key) for key in keys}
     config["run"] = {
         key: tables["run"][key] for key in ("seed", "controller") if key in tables["run"]
     }
     draft = RunSpec(
         id="draft",
         config=config,
-        newer_config={"agent": newer},
+        newer_config=newer,
         task=agent.task.to_data(),
         layout=agent.layout(),
         experience_format=Experience.FORMAT,

@@ -23,9 +23,9 @@ def parse_config(tables: Tables) -> Config[Any]:
     return _validate(config_class(name), merge(tables, nest("agent.name", name)))
 
 
-def parse_identity(tables: Tables) -> Config[AgentSettings]:
-    """Only what names a run and its env. Unlike `parse_config`, it loads no agent and no torch."""
-    named = {section: tables[section] for section in ("run", "env") if section in tables}
+def parse_identity(tables: Tables, *more: str) -> Config[AgentSettings]:
+    """Only `run`, `env` and `more` sections. Unlike `parse_config`, it loads no torch."""
+    named = {section: tables[section] for section in ("run", "env", *more) if section in tables}
     return _validate(Config[AgentSettings], named | {"agent": {"name": _agent_name(tables)}})
 
 

@@ -7,6 +7,7 @@ from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import OPENED
 from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.protocol.status import Counters, Status
+from apex_mesh.common.protocol.transfers import TransferBudget
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.intake import Intake
@@ -47,7 +48,7 @@ class Publisher:
         self._average = WeightAverage(settings.average, first, settings.average_share)
         self.evaluations, self.selection = Evaluations(job, broker, lease, first), Selection(job)
         self.judge = Judge(job, self.evaluations, self.selection, counters.updates)
-        self._next_save = 0.0
+        self._next_save, self._uploads = 0.0, TransferBudget(broker)
 
     def opening(self) -> Values:
         """All that actors need to begin, and the removal of an earlier learner's leftovers."""
@@ -124,7 +125,10 @@ class Publisher:
 
     def publish(self, copy: PolicyCopy) -> Weights:
         weights = self.weights(copy)
-        self._lease.write(_params(weights))
+        if self._uploads.rested:
+            values = _params(weights)
+            with self._uploads.transferring():
+                self._lease.write(values)
         return weights
 
     def _take_returns(self) -> None:

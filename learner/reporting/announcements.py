@@ -6,7 +6,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.probe import EnvProfile
+from apex_mesh.common.envs.measuring import EnvProfile
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.status import Status, figure, span
 from apex_mesh.common.runs.sizing import copies_per_actor
@@ -26,6 +26,14 @@ def describe_profile(profile: EnvProfile) -> str:
     kind = "waits" if profile.cpu_share < WAITING_SHARE else "computes"
     memory = decimal(profile.nbytes)
     return f"A step takes {step} and a reset {reset}. The env mostly {kind}, and holds {memory}."
+
+
+def describe_isolation(config: Config[Any], found: Survey) -> str | None:
+    if not (reason := found.findings.needs_a_process) or found.findings.task.vector_size:
+        return None
+    if config.env.isolate:
+        return f"{reason} So each gets a process of its own."
+    return f"{reason} Each should get a process of its own, but env.isolate is false."
 
 
 def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[str]:
@@ -63,6 +71,8 @@ def announce_start(job: Job, found: Survey) -> None:
     )
     if (profile := found.findings.profile) and profile.slow:
         log.info(describe_profile(profile))
+    elif advice := describe_isolation(config, found):
+        log.warning(advice)
     for line in describe_choices(config, layout, found.local):
         log.info("  %s", line)
     if not layout.gradients:

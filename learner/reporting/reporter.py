@@ -27,7 +27,7 @@ class Reporter:
         self._metrics_log = MetricsLog(job)
         self._reports, self._histories, self._log_lines = Timer(0.5), Timer(1.0), Timer(5.0)
         self._heartbeats: list[Heartbeat] = []
-        self._queue_length = 0
+        self._queue_length, self._hung = 0, set[str]()
         self.latest: Status | None = None
 
     def open(self, counters: Counters) -> None:
@@ -52,10 +52,10 @@ class Reporter:
         return status
 
     def look_at_fleet(self) -> None:
-        known = {beat.actor for beat in self._heartbeats if beat.hung}
         self._heartbeats = fleet.live_actors(self._broker)
         for beat in self._heartbeats:
-            if beat.hung and beat.actor not in known:
+            if beat.hung and beat.actor not in self._hung:
+                self._hung.add(beat.actor)
                 log.warning("An env of actor %r on %r hangs. See its log.", beat.actor, beat.host)
         self._queue_length = self._broker.queue_length()
 

@@ -71,7 +71,9 @@ class Updater:
     def _replay_graph(self, buffer: BatchBuffer) -> Tensor:
         if not self._graphs:
             self._graph_input = torch.empty_like(buffer.block)
+            self._stream = torch.cuda.Stream(self._agent.device)
         if (phase := self._agent.phase) not in self._graphs:
-            self._graphs[phase] = Graphed(partial(self._learn, buffer.views(self._graph_input)))
+            learn = partial(self._learn, buffer.views(self._graph_input))
+            self._graphs[phase] = Graphed(learn, self._stream)
         self._graph_input.copy_(buffer.block)
         return self._graphs[phase]()

@@ -10,9 +10,10 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
+from support.brittle import order
 from support.envs import Constant
 from support.parts import wait_until
-from support.rig import publish
+from support.rig import publish, run_with_actor
 
 GREEDY = "agent.epsilon=0"
 
@@ -162,3 +163,25 @@ def test_it_imports_nothing_on_the_word_of_redis(rig):
     rig.learner()
     with pytest.raises(ConfigError, match=r"--import support\.envs"):
         rig.actor(imports=()).step()
+
+
+@pytest.mark.parametrize(
+    ("env", "how", "isolated"), [("OnCue", "raise", True), ("vector_on_cue", "nan", False)]
+)
+def test_it_goes_on_after_a_failure_in_its_own_process(rig, tmp_path, env, how, isolated):
+    learner = rig.learner(f"env.kwargs.folder='{tmp_path}'", env=f"support.brittle:{env}")
+    rig.send_one(actor := rig.actor())
+    order(tmp_path, how)
+    rig.train(learner, actor, until=lambda: learner.counters.env_restarts)
+    goal = learner.counters.episodes + 10
+    rig.train(learner, actor, until=lambda: learner.counters.episodes > goal)
+    assert (learner.counters.env_restarts, learner.counters.rejected_messages) == (1, 0)
+    assert actor.runner.config.env.isolate == isolated
+
+
+@pytest.mark.parametrize("env", ["Awkward", "Narrow", "NarrowScalars"])
+def test_ordinary_envs_of_unusual_types_are_learned(rig, monkeypatch, env):
+    monkeypatch.setattr("sys.argv", ["apex"])
+    goal = "stop.target_return=10", "stop.max_updates=5000", "evaluation.every=20", "agent.gamma=0"
+    learner = rig.learner(*goal, env=f"support.brittle:{env}", opened=False)
+    assert run_with_actor(rig, learner).reached_target

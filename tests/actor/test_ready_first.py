@@ -8,12 +8,14 @@ import gymnasium as gym
 import pytest
 
 from apex_mesh.common.base.errors import RunError
+from apex_mesh.common.envs import patience
 from apex_mesh.common.envs.batch import LoopBatch
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.evaluation import claim_episode, collect_score
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.runs.episodes import play_episodes
 from support.agents import every_agent, small
+from support.brittle import order
 from support.envs import Scripted
 from support.parts import wait_until
 from support.rig import run_with_actor
@@ -57,16 +59,11 @@ def remote(rig, tmp_path):
     return start
 
 
-def order(folder, what):
-    (folder / "draft").write_text(what)
-    (folder / "draft").rename(folder / "order")
-
-
-def test_a_stalled_copy_holds_up_no_other_nor_the_evaluation(rig, remote, tmp_path, caplog):
-    learner, actor = remote("actor.hung_seconds=0.5", "evaluation.every=1", "evaluation.share=1")
+def test_a_stalled_copy_holds_up_no_other_nor_the_evaluation(rig, remote, tmp_path, monkeypatch):
+    monkeypatch.setattr(patience, "LEAST_SECONDS", 0.5)
+    learner, actor = remote("evaluation.every=1", "evaluation.share=1")
     order(tmp_path, "stall")
     rig.train(learner, actor, until=lambda: actor.beat() or fleet.live_actors(rig.broker)[0].hung)
-    assert "has not answered for 0.5 s" in caplog.text
     steps, before = learner.counters.env_steps, learner.publisher.judge.latest
     rig.train(learner, actor, until=lambda: learner.counters.env_steps > steps + 100)
     rig.train(learner, actor, until=lambda: learner.publisher.judge.latest is not before)
@@ -74,7 +71,7 @@ def test_a_stalled_copy_holds_up_no_other_nor_the_evaluation(rig, remote, tmp_pa
     rig.train(learner, actor, until=lambda: not actor.runner.rollout.beat())
 
 
-@pytest.mark.parametrize(("how", "reason"), [("raise", "the simulator broke"), ("die", "has died")])
+@pytest.mark.parametrize(("how", "reason"), [("raise", "the simulator broke"), ("die", "SIGKILL")])
 def test_a_failed_copy_is_replaced_and_its_episode_never_scored(
     rig, remote, tmp_path, caplog, how, reason
 ):
@@ -84,7 +81,7 @@ def test_a_failed_copy_is_replaced_and_its_episode_never_scored(
     episodes = learner.counters.episodes
     rig.train(learner, actor, until=lambda: learner.counters.episodes > episodes + 10)
     assert set(learner.intake.recent_returns) == {5}
-    assert learner.counters.rejected_messages == 0
+    assert (learner.counters.rejected_messages, learner.counters.env_restarts) == (0, 1)
 
 
 @pytest.mark.parametrize("env", ["Broken", "support.slow:FailsAtTheEnd"])

@@ -100,3 +100,14 @@ def test_envs_of_every_shape_pass(env):
     assert (result.exit_code, ", masked" in result.stdout) == (0, env == "MaskedWalk"), (
         result.output
     )
+
+
+def test_shared_state_is_a_fault_only_where_copies_would_share_a_process():
+    assert "each other's episodes. So each" in check("support.brittle:Shared").stdout
+    assert check("support.brittle:Shared", "--set=env.isolate=false").exit_code == 1
+
+
+def test_a_crash_is_a_fault_with_its_signal():
+    always = "--set=env.kwargs.hows=['abort']", "--set=env.kwargs.every=1"
+    result = check("support.brittle:Brittle", *always)
+    assert (result.exit_code, "SIGABRT" in result.stdout) == (1, True)

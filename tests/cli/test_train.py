@@ -122,8 +122,8 @@ def test_an_env_in_the_working_directory_trains_with_live_progress(tmp_path):
 
 def test_an_env_that_raises_ends_the_run_with_its_traceback(commands):
     output = commands.run("apex", "train", "--env=support.envs:Broken", "--actors=1", expect=1)
-    assert output.count("ZeroDivisionError: the simulator broke") == 4
-    assert "An actor exited with status 1 after 3 restarts" in output
+    assert (output.count("Traceback"), output.count("File ")) == (1, 1)
+    assert "The env fails every time: ZeroDivisionError: the simulator broke" in output
 
 
 def test_ctrl_c_gets_out_of_an_env_that_blocks(commands):

@@ -7,7 +7,6 @@ from apex_mesh.cli.evaluate import evaluate
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs import worker
 from apex_mesh.common.envs.demonstrator import Budget, demonstrate
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.trajectories import Trajectory
@@ -103,7 +102,6 @@ def test_apex_eval_records_the_episodes_that_it_scores(rig):
 
 
 def test_a_copy_that_hangs_under_the_controller_costs_only_its_episodes(rig, monkeypatch, caplog):
-    monkeypatch.setattr(worker, "CLOSE_SECONDS", 0)
     config = make_agent(
         "Constant", "env.isolate=true", "actor.envs=2", "actor.hung_seconds=3"
     ).config

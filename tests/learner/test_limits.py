@@ -7,7 +7,6 @@ import pytest
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stopped
-from apex_mesh.common.envs import worker
 from apex_mesh.learner import limits, loop
 from apex_mesh.learner.reporting import reporter
 from support.commands import read_summary
@@ -123,7 +122,6 @@ def test_a_disk_that_is_full_at_the_start_of_a_resume_fails_the_run(rig, monkeyp
 
 def test_a_hung_copy_does_not_keep_the_run_from_its_limit(rig, monkeypatch):
     monkeypatch.setattr(limits, "STALL_SECONDS", 1)
-    monkeypatch.setattr(worker, "CLOSE_SECONDS", 0)
     settings = "env.isolate=true", "actor.hung_seconds=1", f"env.kwargs.mark={rig.folder / 'hung'}"
     env = "support.scored:OneCopyHangs"
     learner = rig.learner("stop.max_steps=90", *settings, env=env, opened=False)

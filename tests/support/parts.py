@@ -12,7 +12,7 @@ from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.tables import merge, parse_assignment
 from apex_mesh.common.envs.batch import local_batch
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.rl.acting import ALL
 from apex_mesh.common.runs.episodes import play_episodes

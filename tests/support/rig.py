@@ -16,7 +16,7 @@ from apex_mesh.learner.saving.checkpoints import occupy
 from support.parts import env_id
 
 IMPORTS = (
-    *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes")),
+    *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle")),
     "gymnasium.wrappers",
 )
 SMALL = (
@@ -67,7 +67,7 @@ class Rig:
     def learner(self, *assignments, env="Scripted", folder="run", opened=True):
         request = Request(self.folder / folder, None, SMALL + assignments, {"env.id": env_id(env)})
         # These envs are cheap, so no worker is started to measure them.
-        found = survey(request, self.address.run, lambda env, _: Findings(probe_task(env)))
+        found = survey(request, self.address.run, lambda env, *_: Findings(probe_task(env)))
         learner = self.learner_for(make_job(found))
         if opened:
             learner.open()

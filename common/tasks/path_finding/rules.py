@@ -1,8 +1,8 @@
 """Distances, moves and views, compiled. Places are (row, column) on a map with a wall margin."""
 
 import numpy as np
-from numba import njit
 
+from apex_mesh.common.base.kernels import kernel
 from apex_mesh.common.protocol.wire import Array
 
 SIGHT = 4
@@ -14,7 +14,7 @@ MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 UNREACHABLE = np.iinfo(np.int32).max
 
 
-@njit(cache=True)
+@kernel()
 def distances(walls: Array, row: int, column: int) -> Array:
     """The steps from each cell to (row, column), breadth first."""
     steps = np.full(walls.shape, UNREACHABLE, np.int32)
@@ -31,7 +31,7 @@ def distances(walls: Array, row: int, column: int) -> Array:
     return steps
 
 
-@njit(cache=True)
+@kernel()
 def blocked_moves(walls: Array, places: Array, wanted: Array, order: Array) -> Array:
     """Which agents may not go to the places that they want. Following and rotating are legal.
 
@@ -58,7 +58,7 @@ def blocked_moves(walls: Array, places: Array, wanted: Array, order: Array) -> A
     return blocked
 
 
-@njit(cache=True)
+@kernel()
 def look(walls: Array, steps: Array, places: Array, views: Array, neighbours: Array) -> None:
     """Fill in each agent's view [6, VIEW, VIEW] and its nearest neighbours within that."""
     for agent in range(len(places)):

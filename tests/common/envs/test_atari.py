@@ -6,7 +6,7 @@ import pytest
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.runs.presets import automatic_preset
 
@@ -87,3 +87,12 @@ def test_the_consoles_memory_is_a_vector_with_the_same_frame_cap():
     batch = make_batch(env, task, 1)
     batch.reset(0)
     assert [batch.step(np.zeros(1))["last"][0] for _ in range(10)] == [False] * 9 + [True]
+
+
+def test_continuous_actions_move_the_player():
+    env = EnvSettings(id=PACMAN, kwargs={"continuous": True}, sticky_actions=0, noops=0)
+    task, frames = probe_task(env), []
+    for direction in 0, 1:
+        (batch := make_batch(env, task, 1)).reset(0)
+        frames += [[batch.step(np.float32([[1, direction, -1]]))["obs"] for _ in range(99)][-1]]
+    assert (task.actions.kind, (frames[0] != frames[1]).any()) == ("Box", True)

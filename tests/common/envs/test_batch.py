@@ -6,7 +6,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import LoopBatch
 from apex_mesh.common.envs.native import NativeBatch
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.envs.vector import VectorBatch

@@ -2,6 +2,7 @@ import pytest
 
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.probe import probe
+from support.brittle import order
 
 
 def profile_of(env, **kwargs):
@@ -36,12 +37,31 @@ def test_it_takes_legal_actions_alone():
     assert profile_of("envs:Masked").episode_steps == 1
 
 
-@pytest.mark.parametrize(("how", "measured"), [("raise", True), ("die", False)])
-def test_one_fault_does_not_hide_that_an_env_needs_workers(tmp_path, how, measured):
-    (tmp_path / "order").write_text(how)
-    kwargs = {"folder": str(tmp_path), "sleep": 0.01}
-    _, profile, needs_a_process = probe(EnvSettings(id="support.slow:Remote", kwargs=kwargs), True)
-    assert (bool(profile and profile.slow), needs_a_process) == (measured, not measured)
+@pytest.mark.parametrize("how", ["raise", "abort", "hang", "nan"])
+def test_an_env_that_fails_once_is_still_measured_and_gets_workers(tmp_path, how):
+    order(tmp_path, how)
+    settings = EnvSettings(id="support.brittle:OnCue", kwargs={"folder": str(tmp_path)})
+    _, profile, reason = probe(settings, measure=True, hung_seconds=1)
+    assert (profile.slow, "failed" in reason) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "reason"),
+    [
+        ("Unseeded", {}, ""),
+        ("OnGlobalGenerator", {}, ""),
+        ("Shared", {}, "each other's episodes"),
+        ("SharedAndUnseeded", {}, "each other's episodes"),
+        ("Wanders", {}, "working directory"),
+        ("OnCue", {"folder": ".", "helpers": True}, "starts processes"),
+        ("OnCue", {"folder": ".", "close_seconds": 0.3}, "closes slowly"),
+    ],
+)
+def test_it_finds_out_which_envs_cannot_share_a_process(tmp_path, monkeypatch, env, kwargs, reason):
+    monkeypatch.chdir(tmp_path)
+    found = probe(EnvSettings(id=f"support.brittle:{env}", kwargs=kwargs), True).needs_a_process
+    assert reason in found if reason else found is None
+    assert not list(tmp_path.glob("*.open"))
 
 
 def test_an_env_may_patch_its_spaces_and_fork_a_closure():

@@ -1,19 +1,23 @@
 import os
+import re
 import subprocess
 import sys
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import local_batch
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
 from support.commands import TESTS, read_summary
+from support.parts import make_agent, play
 
 LONELY = "support.awkward:Lonely"
 
@@ -36,19 +40,17 @@ def pool_of(env, size, **kwargs):
     return closing(make_batch(settings, probe_task(settings), size))
 
 
-def test_what_the_env_raises_comes_with_its_traceback():
-    with pool_of(LONELY, 2, fails=True) as envs:
-        envs.reset(0)
-        with pytest.raises(RunError, match=r"(?s)awkward\.py.*the simulator broke"):
-            envs.step(np.zeros(2, int))
+def test_an_env_that_always_raises_ends_the_scoring_with_its_own_frames(caplog):
+    agent = make_agent(LONELY, "env.isolate=true", "env.kwargs.fails=true")
+    with pytest.raises(RunError, match="every time: ZeroDivisionError: the simulator broke"):
+        play(agent, 1, envs=1)
+    assert re.findall(r'File ".*/(\w+.py)', caplog.text) == ["awkward.py"]
 
 
-def test_the_death_of_its_process_is_reported(tmp_path):
-    with pool_of("support.slow:Remote", 1, folder=str(tmp_path)) as envs:
-        envs.reset(0)
-        (tmp_path / "order").write_text("die")
-        with pytest.raises(RunError, match="has died"):
-            envs.step(np.zeros(1, int))
+def test_a_worker_knows_an_id_that_only_this_process_has_registered(monkeypatch):
+    spec = EnvSpec("Local-v0", "support.brittle:Quiz")
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert probe_task(EnvSettings(id=spec.id, isolate=True)).actions.count == 3
 
 
 def test_a_worker_has_no_torch_and_random_numbers_of_its_own_and_info_stays_in_it():

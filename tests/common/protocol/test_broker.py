@@ -1,3 +1,6 @@
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 
 from apex_mesh.common.base.errors import ConfigError, RunError
@@ -6,6 +9,7 @@ from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Heartbeat
+from support.proxy import Proxy
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
@@ -41,3 +45,14 @@ def test_the_fleet_forgets_silent_actors(rig):
     assert beat("c") == (1, 2)
     fleet.leave(rig.broker, "b")
     assert [heartbeat.actor for heartbeat in fleet.live_actors(rig.broker)] == ["c"]
+
+
+def test_ranks_count_actors_of_format_1_and_cost_no_more_in_a_large_fleet(rig):
+    figures = {"exploration": [], "steps_per_second": 0, "waiting": 0, "mean_return": None}
+    own, others = Heartbeat(actor="m", host="h", **figures), {f"a{n}": "" for n in range(2000)}
+    rig.broker.call(lambda client: client.hset(rig.broker.key("actors"), mapping=others))
+    with closing(Proxy(rig.address.url)) as proxy:
+        through = Broker(replace(rig.address, url=proxy.url), Stop())
+        before = proxy.replied
+        assert fleet.beat(through, own) == (2000, 2001)
+        assert proxy.replied - before < 100

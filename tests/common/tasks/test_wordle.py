@@ -10,7 +10,7 @@ from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import LoopBatch
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.native import NativeBatch
-from apex_mesh.common.envs.pool import make_batch
+from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.tasks.wordle.env import STRIDE, Wordle, WordleGames
 from apex_mesh.common.tasks.wordle.rules import MAYBE, NO, YES, Knowledge, colour, encode

@@ -1,0 +1,48 @@
+"""The memory and the cores that this process may use, which a container or a job may limit."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from math import ceil
+from pathlib import Path
+
+import psutil
+
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def cores() -> int:
+    present = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    quotas = [
+        *_numbers("cpu", "cpu.max"),
+        *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min([present, *(ceil(quota / period) for quota, period in quotas)])
+
+
+def machine_bytes() -> int:
+    limits = [*_numbers("memory", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
+    return int(min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]))
+
+
+def free_bytes() -> int:
+    return int(min(psutil.virtual_memory().available, machine_bytes()))
+
+
+def _numbers(controller: str, *names: str) -> Iterator[list[int]]:
+    """What these files hold, in each cgroup from this process's own upwards that sets a limit."""
+    for folder in _cgroups(controller):
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
+            if min(numbers) > 0:
+                yield numbers
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Of versions 1 and 2. In a container, the root is its own."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(name.lstrip("/"))
+            yield from (CGROUPS / controllers / path for path in (own, *own.parents))

@@ -1,0 +1,114 @@
+"""A worker's parent, which sees to it that nothing of the env outlives the worker or its owner.
+
+The keeper runs none of the user's code, so it cannot hang or crash with it. On Linux it inherits
+the env's orphans, even those that have made themselves daemons.
+"""
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+STEP_SECONDS, CLOSE_SECONDS = 1.0, 60.0
+"""What a worker gets to finish its step before that is interrupted, and then to close its env."""
+HURRIED_SECONDS = 2.0
+"""What a hung worker gets to close its env, and what the env's processes get after SIGTERM."""
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def keep(lifeline: Connection, pipe: Connection, work: Callable[[], object]) -> NoReturn:
+    """Does `work` in a child, which alone keeps `pipe`.
+
+    When `lifeline` closes, the child is ended. When anything comes through it, the child hangs.
+    The answer is its exit status, or None if it hangs, and where it was.
+    """
+    os.setpgid(0, 0)  # whoever kills the owner's group must leave the keeper to clear up
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, the env's programs lose this
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    stacks, stack_sink = os.pipe()
+    if (worker := os.fork()) == 0:
+        lifeline.close()
+        _work(work, stack_sink)
+    pipe.close()
+    os.set_blocking(stacks, False)
+    reaped = threading.Event()
+    threading.Thread(target=_watch, args=(lifeline, worker, stacks, reaped), daemon=True).start()
+    while (ended := os.wait())[0] != worker:
+        pass
+    reaped.set()
+    _report(lifeline, status := os.waitstatus_to_exitcode(ended[1]), stacks)
+    _end_descendants()
+    os._exit(status != 0)
+
+
+def _work(work: Callable[[], object], stack_sink: int) -> NoReturn:
+    faulthandler.enable(stack_sink, all_threads=False)
+    faulthandler.register(signal.SIGUSR2, stack_sink, all_threads=False)
+    try:
+        work()
+        sys.stdout.flush()
+    finally:
+        os._exit(0)  # it waits for no thread and no process that the env has left
+
+
+def _watch(lifeline: Connection, worker: int, stacks: int, reaped: threading.Event) -> None:
+    def send_after(seconds: float, number: int) -> None:
+        if not reaped.wait(seconds):
+            with suppress(ProcessLookupError):
+                os.kill(worker, number)
+
+    try:
+        lifeline.recv_bytes()
+    except (EOFError, OSError):
+        send_after(STEP_SECONDS, signal.SIGTERM)
+        send_after(CLOSE_SECONDS, signal.SIGKILL)
+    else:
+        send_after(0, signal.SIGUSR2)
+        time.sleep(0.02)
+        _report(lifeline, None, stacks)
+        send_after(0, signal.SIGTERM)
+        send_after(HURRIED_SECONDS, signal.SIGKILL)
+
+
+def _report(lifeline: Connection, status: int | None, stacks: int) -> None:
+    lines = []
+    with suppress(BlockingIOError):
+        lines = os.read(stacks, 2**16).decode(errors="replace").splitlines()
+    frames = (line for line in lines if line.startswith("  File "))
+    own = takewhile(lambda frame: str(Path(__file__).parent) not in frame, frames)
+    with suppress(OSError):
+        lifeline.send((status, list(own)[::-1]))
+
+
+def _end_descendants() -> None:
+    """The last round is for any that were started during the one before."""
+    for number in signal.SIGTERM, signal.SIGKILL, signal.SIGKILL:
+        left = psutil.Process().children(recursive=True) if _has_children() else []
+        for process in left:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+        deadline = time.monotonic() + HURRIED_SECONDS
+        while left and _has_children() and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
+def _has_children() -> bool:
+    """Much cheaper than listing them."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True

@@ -1,0 +1,94 @@
+"""Workers that fail or hang, and what becomes of their processes."""
+
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs import patience
+from apex_mesh.common.envs.pool import WorkerPool
+from apex_mesh.common.envs.restarts import Restarts
+from apex_mesh.common.envs.task import TaskSpec
+from support.brittle import Quiz, order
+from support.parts import make_agent, play, wait_until
+
+TASK = TaskSpec.of(Quiz())
+
+
+def pool_of(env, size, hung_seconds=None, **kwargs):
+    settings = EnvSettings(id=f"support.brittle:{env}", kwargs=kwargs)
+    pool = WorkerPool(settings, TASK, size, Restarts(), hung_seconds)
+    for copy in range(size):
+        pool.reset(copy, 0)
+    return closing(pool)
+
+
+def advance(pool):
+    """Returns the copies that answered, and the failures."""
+    copies, _, failed = pool.ready(0.05)
+    pool.step(copies, np.zeros(len(copies), int))
+    for copy in failed:
+        pool.reset(copy, 0)
+    return copies.tolist(), failed
+
+
+def process_ids(folder):
+    return [int(word) for path in folder.glob("*.ids") for word in path.read_text().split()]
+
+
+@pytest.mark.parametrize(
+    ("how", "told", "closes"),
+    [
+        ("raise", "ArithmeticError: the solver diverged", True),
+        ("exit", "SystemExit: 3", True),
+        ("abort", "(SIGABRT)", False),
+        ("hang", "did not answer for 1 s", True),
+        ("deaf", "did not answer for 1 s", False),
+        ("nan", "showed an observation that is NaN", True),
+        ("nan reward", "paid a reward that is NaN", True),
+    ],
+)
+def test_a_copy_is_replaced_along_with_its_processes(tmp_path, how, told, closes):
+    order(tmp_path, how)
+    with pool_of(
+        "OnCue", 1, 1, folder=str(tmp_path), helpers="deaf" if how == "deaf" else True
+    ) as pool:
+        message = wait_until(lambda: advance(pool)[1])[0].message
+        wait_until(lambda: advance(pool)[0])
+        assert sum(map(psutil.pid_exists, process_ids(tmp_path))) == 3, "the successor's alone"
+    assert told in message
+    assert ("brittle.py" in message, "common/envs" in message) == ("nan" not in how, False)
+    assert (len(list(tmp_path.glob("*.open"))), pool.restarts.count) == (1 - closes, 1)
+    assert not any(map(psutil.pid_exists, process_ids(tmp_path)))
+
+
+def test_an_episode_may_end_on_nan(tmp_path):
+    order(tmp_path, "nan at the end")
+    with pool_of("OnCue", 1, folder=str(tmp_path)) as pool:
+        wait_until(lambda: advance(pool)[0])
+        _, step, failed = pool.ready(60)
+    assert (step["obs"].tolist(), step["terminal"].tolist(), failed) == ([[0, 0, 0]], [True], {})
+
+
+def test_a_step_that_is_always_slow_is_soon_known_not_to_hang(monkeypatch):
+    monkeypatch.setattr(patience, "LEAST_SECONDS", 0.1)
+    with pool_of("SlowLastStep", 3, seconds=1) as pool:
+        counts = []
+        while len(counts) < 6:
+            copies, _ = advance(pool)
+            counts += [pool.restarts.count] * sum(pool.episode_steps[copies] == 10)
+    assert counts[1] == counts[-1]
+
+
+def test_scoring_waits_ever_longer_for_a_step_that_is_always_slow(monkeypatch):
+    monkeypatch.setattr(patience, "LEAST_SECONDS", 0.2)
+    agent = make_agent("support.brittle:SlowLastStep", "env.isolate=true", "env.kwargs.seconds=0.6")
+    assert play(agent, 1, envs=1).steps == [10]
+
+
+def test_an_episode_that_fails_is_played_again_from_its_seed():
+    sound = play(make_agent("support.brittle:Quiz"), 100)
+    brittle = "env.kwargs.hows=['raise', 'nan', 'abort']", "env.kwargs.every=200"
+    assert play(make_agent("support.brittle:Brittle", "env.isolate=true", *brittle), 100) == sound
