@@ -40,7 +40,8 @@ services:
 
   learner:
     <<: *role
-    command: apex-learner
+    # After a reboot, Docker starts again what had a status other than 0.
+    command: apex-learner --suspended-status 143
     environment:
       <<: *address
       APEX_ENV:
@@ -75,7 +76,7 @@ services:
 
   actor:
     <<: *role
-    command: apex-actor
+    command: apex-actor --suspended-status 143
     environment:
       <<: *address
       APEX_ENVS:
@@ -84,6 +85,7 @@ services:
       test: apex status --json | grep -q "\"host\":\"$$(cat /etc/hostname)\""
       interval: 1m
       start_period: 2m
+    stop_grace_period: 2m # for the envs to close
     restart: on-failure
 
   dashboard:

@@ -3,11 +3,12 @@
 import faulthandler
 import logging
 import os
+import sys
 from contextlib import suppress
 
 import click
 
-from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.errors import NO_USE_STATUS, ConfigError
 from apex_mesh.common.base.options import (
     MOST_ENVS,
     Address,
@@ -15,6 +16,7 @@ from apex_mesh.common.base.options import (
     local_option,
     option,
     redis_options,
+    suspended_option,
 )
 from apex_mesh.common.base.process import Stopped, loading, start_role
 
@@ -30,9 +32,15 @@ log = logging.getLogger("apex_mesh.actor")
     help="The most copies of the env, evaluation included (the run's own number).",
 )
 @local_option
+@suspended_option
 @click.option("--after-failure", is_flag=True, hidden=True, help="An env has ended the last one.")
 def main(
-    address: Address, imports: tuple[str, ...], envs: int | None, local: bool, after_failure: bool
+    address: Address,
+    imports: tuple[str, ...],
+    envs: int | None,
+    local: bool,
+    after_failure: bool,
+    suspended_status: int,
 ) -> None:
     """Run one actor. It takes its settings from Redis, and may start before the learner."""
     stop = start_role("actor")
@@ -67,10 +75,14 @@ def main(
         stand_by(actor.watchdog, stop)
         try:
             actor.run()
-        except BrokenEnv as error:
-            if local:  # so that it is not started again
-                raise ConfigError(error.message) from None
-            raise
+        except (BrokenEnv, ConfigError) as error:
+            if not local:
+                raise
+            error.show()
+            sys.exit(NO_USE_STATUS)
+        if actor.run_has_finished:
+            return
+    sys.exit(suspended_status)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Plays single episodes of an evaluation, in copies that are borrowed from training."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from apex_mesh.common.protocol.messages import Score
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.rl.acting import Acting
 from apex_mesh.common.rl.agent import Agent, Context
+from apex_mesh.common.runs.episodes import seed_after_failures
 
 
 @dataclass
@@ -43,12 +45,16 @@ class EpisodeEvaluator:
         self._open: str | None = None
         self._may_be_unclaimed = False
         self._episodes: dict[int, _Episode] = {}
+        self._failures = Counter[int]()
+        """Of each episode of the open evaluation."""
         self.borrowed = np.zeros(pool.size, bool)
 
     def follow(self, version: str | None, closing: bool) -> None:
         """Once the run is `closing`, training needs no copies."""
         size = self._pool.size
         self._most = size if closing else min(self._settings.envs, max(1, size // 2))
+        if version != self._open:
+            self._failures.clear()
         self._open, self._may_be_unclaimed = version, version is not None
 
     def borrow(self, copy: int) -> bool:
@@ -67,7 +73,8 @@ class EpisodeEvaluator:
         self.borrowed[copy] = True
         self._pool.levels[copy] = None
         role = Role(self._env, self._pinned.controller)
-        self._pool.reset(copy, self._pinned.seed(number, self._rng), role)
+        seed = seed_after_failures(self._pinned.seed(number, self._rng), self._failures[number])
+        self._pool.reset(copy, seed, role)
         return True
 
     def play(self, copies: Array, step: Arrays) -> list[int]:
@@ -85,6 +92,7 @@ class EpisodeEvaluator:
     def release(self, copy: int) -> None:
         """Leave a copy's episode to another. The copy is free again once it answers."""
         if episode := self._episodes.pop(copy, None):
+            self._failures[episode.number] += episode.version == self._open
             release_episode(self._broker, episode.version, episode.number)
 
     def give_back(self, copy: int) -> None:

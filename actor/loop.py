@@ -11,16 +11,17 @@ from pathlib import Path
 from statistics import fmean
 
 from apex_mesh.actor.runner import Runner
-from apex_mesh.actor.watchdog import CHEAP_SECONDS, Watchdog
+from apex_mesh.actor.watchdog import LEAST_SECONDS, Watchdog
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Meter, Stop, Stopped, Timer, background
+from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.failures import EnvFailure
-from apex_mesh.common.envs.patience import FIRST_SECONDS
+from apex_mesh.common.envs.patience import SURE_SECONDS
 from apex_mesh.common.envs.restarts import Restarts
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Experience, Heartbeat
-from apex_mesh.common.runs.sizing import fit_copies
+from apex_mesh.common.runs.sizing import USUAL_MOST_COPIES, fit_copies
 from apex_mesh.common.runs.spec import build_agent, fetch_spec, trusted_config
 from apex_mesh.common.runs.validation import with_changes
 
@@ -55,7 +56,8 @@ class Actor:
         self._polls, self._meter = Timer(POLL_SECONDS), Meter()
         self.watchdog, self._folder = Watchdog(), Path.cwd()
         self._restarts, self._restarts_sent = Restarts(int(after_failure)), 0
-        self._may_collect = False
+        self._env: EnvSettings | None = None
+        self._may_collect = self.run_has_finished = False
         self._rank, self._actors = 0, 1
         self._serial = self._steps = 0
         self._waited = 0.0
@@ -126,6 +128,7 @@ class Actor:
         signals = self._broker.signals()
         if signals.finished not in (None, self._old_mark):
             log.info("The run has finished.")
+            self.run_has_finished = True
             self._stop.request()
         return signals
 
@@ -149,10 +152,15 @@ class Actor:
         agent = build_agent(spec, config)  # its messages keep the run's layout
         if self._most_envs:
             config = with_changes(config, fit_copies(config, self._most_envs))
-        if self._restarts.count and not agent.task.vector_size:
-            config = with_changes(config, {"env": {"isolate": True}})
-        usual = FIRST_SECONDS if agent.task.vector_size else CHEAP_SECONDS
-        self.watchdog.limit = config.actor.hung_seconds or usual
+        if self._env not in (None, config.env):  # the failures were another env's
+            self._restarts, self._restarts_sent = Restarts(), 0
+        self._env, hung_seconds = config.env, config.actor.hung_seconds
+        self.watchdog.expect(
+            hung_seconds, SURE_SECONDS if agent.task.vector_size else LEAST_SECONDS
+        )
+        if self._restarts.count and not (config.env.isolate or agent.task.vector_size):
+            copies = min(config.actor.envs, USUAL_MOST_COPIES)
+            config = with_changes(config, {"env": {"isolate": True}, "actor": {"envs": copies}})
         os.chdir(self._folder)  # an earlier env may have left it
         with self.watchdog.starting():
             self.runner = runner = Runner(

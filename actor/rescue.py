@@ -13,11 +13,12 @@ import psutil
 
 from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.base.process import Stop
+from apex_mesh.common.envs.keeper import CLOSE_SECONDS
 from apex_mesh.common.envs.patience import SURE_SECONDS
 
 log = logging.getLogger(__name__)
 AFTER_FAILURE = "--after-failure"
-STOPPING_SECONDS = 5.0
+PAUSE_SECONDS = 0.5
 
 
 def stand_by(watchdog: Watchdog, stop: Stop) -> None:
@@ -25,17 +26,19 @@ def stand_by(watchdog: Watchdog, stop: Stop) -> None:
     folder = Path.cwd()
 
     def watch() -> None:
-        suspected = False
+        suspected, stopping = False, 0.0
         while True:
             # An env that spins while it holds the GIL stops this thread. Then the timer, which
             # counts CPU time, kills the process.
             signal.setitimer(signal.ITIMER_VIRTUAL, SURE_SECONDS + watchdog.limit)
-            time.sleep(0.5)
-            if stop.requested and watchdog.blocked_for() > STOPPING_SECONDS:
+            time.sleep(PAUSE_SECONDS)
+            stopping += PAUSE_SECONDS * stop.requested
+            if watchdog.in_a_block and stopping > min(watchdog.limit, CLOSE_SECONDS):
                 log.warning("An env does not answer, so it is left without close().")
                 _end_children()
                 os._exit(1)
-            if (hangs := watchdog.check()) and suspected:  # twice, as this process may have slept
+            if (hangs := watchdog.check()) and suspected and not stop.requested:
+                # It is seen twice, as this whole process may have been frozen.
                 _start_afresh(folder)
             suspected = hangs
 

@@ -26,6 +26,7 @@ from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.datasets import new_dataset, write_dataset
 from apex_mesh.common.runs.episodes import Episodes, play_episodes
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
+from apex_mesh.common.runs.records import read_summary
 from apex_mesh.common.runs.validation import parse_config
 
 
@@ -47,7 +48,10 @@ def evaluate(
     if episodes < 1 or (seed or 0) < 0:
         raise ConfigError(f"episodes must be 1 or more and seed 0 or more, not {episodes}, {seed}.")
     changes = merge(*(nest(key, value) for key, value in (settings or {}).items()))
-    saved = RunFolder(Path(run_dir)).policy(weights)
+    saved = (run := RunFolder(Path(run_dir))).policy(weights)
+    if (summary := read_summary(run.summary)) and summary.env_restarts:  # it may crash or hang
+        isolated = merge(saved.config, nest("env.isolate", True))
+        saved = saved.model_copy(update={"config": isolated})
     agent = load_agent(saved, _held_out(saved, changes))
     if seed is None:
         seed = unused_seed(EvaluationSettings(**saved.config["evaluation"]), episodes)

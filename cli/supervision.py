@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 
 from apex_mesh.cli.children import Child
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import NO_USE_STATUS, RunError
 from apex_mesh.common.base.process import ending
 
 log = logging.getLogger(__name__)
 MOST_RESTARTS, WITHIN_SECONDS = 3, 3600
 GAVE_UP = "The run has stopped. The same command resumes what was saved."
-CRASHES = signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGVTALRM
+FROM_OUTSIDE = 0, -signal.SIGKILL, -signal.SIGTERM
+"""Any other status of an actor may be its env's doing."""
 
 
 class Supervised:
@@ -74,10 +75,10 @@ class LocalFleet:
     def revive(self, actor: Supervised) -> None:
         """One that has refused the run, or given up on its env, would only do so again."""
         status = actor.child.exit_status or 0
-        if status == ConfigError.exit_code:
+        if status == NO_USE_STATUS:
             actor.close()  # its reason comes first
             raise RunError(GAVE_UP)
-        self._after_failure = -status in CRASHES
+        self._after_failure = status not in FROM_OUTSIDE
         actor.revive()
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """`apex-learner`."""
 
 import logging
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from apex_mesh.common.base.options import Address, local_option, redis_options
+from apex_mesh.common.base.options import Address, local_option, redis_options, suspended_option
 from apex_mesh.common.base.process import Stop, Stopped, loading, start_role
 from apex_mesh.common.base.tables import write_toml
 from apex_mesh.learner.options import Request, request_options, resolved_option, training_options
@@ -23,17 +24,26 @@ log = logging.getLogger("apex_mesh.learner")
 @local_option
 @click.option("--no-progress", is_flag=True, hidden=True, help="`apex train` draws it instead.")
 @resolved_option
+@suspended_option
 def main(
-    address: Address, request: Request, local: bool, no_progress: bool, resolved: Path | None
+    address: Address,
+    request: Request,
+    local: bool,
+    no_progress: bool,
+    resolved: Path | None,
+    suspended_status: int,
 ) -> None:
     """Run the learner alone. Its actors may be on any machine that reaches the same Redis."""
     stop = start_role("learner")
     logging.getLogger("apex_mesh.progress").disabled = no_progress
     with suppress(Stopped):
-        _learn(address, replace(request, local=local), resolved, stop)
+        if _learn(address, replace(request, local=local), resolved, stop):
+            return
+    sys.exit(suspended_status)
 
 
-def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop) -> None:
+def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop) -> bool:
+    """Returns whether the run has finished."""
     with loading():
         from apex_mesh.common.envs.probe import probe
         from apex_mesh.learner.configuration import survey
@@ -61,6 +71,7 @@ def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop
         announce_start(job, found)
         status = Learner(job, broker, stop).run()
     announce_end(job, status)
+    return status.state == "finished"
 
 
 if __name__ == "__main__":

@@ -10,6 +10,11 @@ from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
 
 Values = dict[Key, bytes | str]
 """What to set each key to. An empty value deletes its key."""
+_ONLY_OURS: tuple[Key, ...] = (
+    *("plan", "plan:id", "params", "params:version"),
+    *("evaluation", "evaluation:version", "closing"),
+)
+"""Actors never change these, so writing them again undoes nothing."""
 
 # KEYS: the lease, then the keys to write. ARGV: the holder expected, our id, seconds, the values.
 _WRITE = """
@@ -55,9 +60,12 @@ class Lease:
             self._written |= values
             outages = self._broker.outages
             holder = self._write_if(holder=self.id, values=values)
-            # Redis is empty or a replica that lagged, or this process was frozen for a while.
-            if not holder or (holder == self.id and outages != self._outages):
-                holder, self._outages = self._write_if(holder="", values=self._written), outages
+            if not holder:  # Redis came back empty, or this process was frozen for a while
+                holder = self._write_if(holder="", values=self._written)
+            elif holder == self.id and outages != self._outages:  # it may be a replica that lagged
+                kept = {key: self._written[key] for key in _ONLY_OURS if self._written.get(key)}
+                holder = self._write_if(holder="", values=kept)
+            self._outages = outages
         if holder != self.id:
             raise RunError(f"Another learner has taken over run {self._broker.run!r}.")
 

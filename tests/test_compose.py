@@ -97,6 +97,19 @@ def test_the_example_mounts_an_env_where_each_role_finds_it():
         assert services[role]["environment"]["APEX_IMPORT"] == "courier"
 
 
+def test_roles_that_a_shutdown_stops_count_as_failed_and_finished_ones_do_not(commands, rig):
+    services, place = Project().services(), {"APEX_REDIS_URL": rig.address.url}
+    place |= {"APEX_RUN": rig.address.run, "APEX_RUN_DIR": "run"}
+    actors = [commands.start(*services["actor"]["command"], **place) for _ in range(2)]
+    learner = commands.start(*services["learner"]["command"], **place)
+    wait_until(lambda: all("serves run" in actor.output() for actor in actors))
+    for role in learner, actors[0]:
+        role.terminate()
+        assert role.wait(60) == 143
+    commands.run(*services["learner"]["command"], "--max-updates=1", **place)
+    assert actors[1].wait(60) == 0
+
+
 @pytest.mark.compose
 @pytest.mark.timeout(1800)
 def test_a_mounted_env_is_solved(project):

@@ -133,3 +133,25 @@ def test_the_private_server_starts_under_any_locale(monkeypatch):
     monkeypatch.setenv("LC_ALL", "xx_XX.UTF-8")
     with private_redis() as (_, url):
         assert redis.Redis.from_url(url).ping()
+
+
+def test_an_outage_republishes_the_weights_and_grants_no_steps_again(start_server, tmp_path):
+    server = start_server()
+    learner = (rig := Rig(Address(server.url), tmp_path)).learner("stop.max_steps=1000")
+    server.decrby("apex:default:allowance:steps", 900)
+    server.delete("apex:default:params")
+    learner.lease._broker.outages += 1
+    learner.lease.write({})
+    assert (rig.broker.signals().steps_left, server.exists("apex:default:params")) == ("100", 1)
+
+
+def test_a_pop_waits_while_redis_refuses_writes(start_server, caplog):
+    own = Broker(Address((server := start_server()).url), Stop())
+    own.push(b"first")
+    server.config_set("min-replicas-to-write", 1)
+    with ThreadPoolExecutor(1) as thread:
+        popping = thread.submit(own.pop, 1, 1)
+        wait_until(lambda: "NOREPLICAS" in caplog.text)
+        time.sleep(0.2)
+        server.config_set("min-replicas-to-write", 0)
+    assert (popping.result(), own.queue_length()) == ([b"first"], 0)

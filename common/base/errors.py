@@ -8,6 +8,9 @@ from types import ModuleType
 
 from click import ClickException
 
+NO_USE_STATUS = 78
+"""An actor of `apex train` exits with it where starting it again would be of no use."""
+
 
 class ConfigError(ClickException):
     """The command, its settings or the files that it names are wrong."""

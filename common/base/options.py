@@ -135,3 +135,9 @@ MOST_ENVS = 4096
 local_option = click.option(
     "--local", is_flag=True, hidden=True, help="`apex train` started this role."
 )
+suspended_option = click.option(
+    "--suspended-status",
+    default=0,
+    hidden=True,
+    help="The exit status after a signal, for a supervisor that restarts only what has failed.",
+)

@@ -218,7 +218,7 @@ class LearnerSettings(Section):
     cuda_graph: bool = True
     """On a GPU, record an update's kernels once and replay them."""
     checkpoint_seconds: PositiveFloat = 60.0
-    """Time between checkpoints."""
+    """The longest time between checkpoints. After each start they are more frequent."""
     checkpoints_kept: PositiveInt = 3
     """How many checkpoints stay on disk, besides the best policy."""
     tensorboard: bool = False

@@ -17,6 +17,8 @@ class EnvFailure(RunError):
         """Failures of one `kind` are worth showing only once."""
         super().__init__(message)
         self.kind = kind or message
+        self.refusal: ConfigError | None = None
+        """What to raise instead if it keeps coming back."""
 
 
 class BrokenEnv(RunError):

@@ -24,7 +24,7 @@ STEP_SECONDS, CLOSE_SECONDS = 1.0, 60.0
 """What a worker gets to finish its step before that is interrupted, and then to close its env."""
 HURRIED_SECONDS = 2.0
 """What a hung worker gets to close its env, and what the env's processes get after SIGTERM."""
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def keep(lifeline: Connection, pipe: Connection, work: Callable[[], object]) -> NoReturn:
@@ -36,8 +36,7 @@ def keep(lifeline: Connection, pipe: Connection, work: Callable[[], object]) -> 
     os.setpgid(0, 0)  # whoever kills the owner's group must leave the keeper to clear up
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, the env's programs lose this
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     stacks, stack_sink = os.pipe()
     if (worker := os.fork()) == 0:
         lifeline.close()
@@ -54,7 +53,13 @@ def keep(lifeline: Connection, pipe: Connection, work: Callable[[], object]) -> 
     os._exit(status != 0)
 
 
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+
+
 def _work(work: Callable[[], object], stack_sink: int) -> NoReturn:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable(stack_sink, all_threads=False)
     faulthandler.register(signal.SIGUSR2, stack_sink, all_threads=False)
     try:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.checked import CheckedBatch
@@ -143,6 +144,11 @@ class WorkerPool:
                 answers[copy], self.tallies[copy] = self._workers[copy].answer()
             except EnvFailure as error:
                 failed[copy] = error
+            except ConfigError as error:  # only a repeat tells a wrong argument from a busy licence
+                if self._roles[copy].controller:
+                    raise
+                failed[copy] = EnvFailure(error.message, "refusal")
+                failed[copy].refusal = error
         if self._inspections.due():
             failed |= self._end_hangs()
         for copy, failure in failed.items():

@@ -65,8 +65,9 @@ def probe(
             try:
                 _listen(worker, [name for name, *_ in calls], found, hung_seconds, attempt, stop)
                 break
-            except EnvFailure:
-                if "task" not in found and attempt + 1 == TRIES:
+            except EnvFailure as failure:
+                waited_long = failure.kind == "hung" and not (hung_seconds or "first_step" in found)
+                if waited_long or ("task" not in found and attempt + 1 == TRIES):
                     raise
                 found.setdefault("reason", FAILS)
                 if "profile" in found:
@@ -92,5 +93,5 @@ def _listen(
             )
             if name == "first_step":
                 patience.note("step", answer)
-            elif answer:
+            if answer:
                 found.setdefault("reason" if name in TESTS else name, answer)

@@ -61,4 +61,4 @@ class Restarts:
         if time.monotonic() - self._broken_since >= self._outage_seconds * patient:
             lines = failure.message.splitlines()
             reason = lines[-1] if lines[0].endswith("raised:") else lines[0].partition(" It was")[0]
-            raise BrokenEnv(f"The env fails every time: {reason}")
+            raise failure.refusal or BrokenEnv(f"The env fails every time: {reason}")

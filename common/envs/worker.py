@@ -19,15 +19,16 @@ from math import inf
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize, register_after_fork
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from apex_mesh.common.base.process import Stop, Stopped, ending
+from apex_mesh.common.base.process import Stop, Stopped, Timer, ending
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.failures import EnvFailure, as_failure
 from apex_mesh.common.envs.keeper import CLOSE_SECONDS, HURRIED_SECONDS, keep
 from apex_mesh.common.envs.lookup import inherit, registration_of
+from apex_mesh.common.envs.patience import SURE_SECONDS
 
 log = logging.getLogger(__name__)
 ENDING_SECONDS = CLOSE_SECONDS + 10
@@ -85,8 +86,10 @@ class Worker:
         return answer
 
     def answer_within(self, seconds: float = inf, stop: Stop | None = None) -> Any:
-        started = time.monotonic()
+        started, warnings = time.monotonic(), Timer(SURE_SECONDS)
         while not self.pipe.poll(0.05):
+            if warnings.due():
+                log.warning("Still waiting for %s, up to actor.hung_seconds.", self.env_id)
             if stop and stop.requested:
                 raise Stopped
             if time.monotonic() - started > seconds:
@@ -113,10 +116,13 @@ class Worker:
 
     def _report(self) -> tuple[int | None, str]:
         self.failed = True
-        with suppress(EOFError, OSError):
+        try:
             if self._lifeline.poll(HURRIED_SECONDS):
                 status, frames = self._lifeline.recv()
                 return status, "\n".join([" It was in:", *frames]) if frames else ""
+        except (EOFError, OSError):  # the keeper itself was killed, and has left its group behind
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(cast(int, self.keeper.pid), signal.SIGKILL)
         return None, ""
 
 

@@ -216,8 +216,12 @@ class Broker:
         def take(client: Any) -> None:
             if not taken:  # or this is a retry, and nobody knows whether they were removed
                 taken.extend(client.lrange(key, 0, most - 1) or self._peek(client, key, seconds))
-                if taken:
-                    client.ltrim(key, len(taken), -1)
+                try:
+                    if taken:
+                        client.ltrim(key, len(taken), -1)
+                except redis.ResponseError:  # it says that they were not
+                    taken.clear()
+                    raise
 
         self.call(take)
         return taken

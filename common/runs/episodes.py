@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.interface import EnvBatch
 from apex_mesh.common.envs.tally import Tally
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.acting import ALL, Acting
 from apex_mesh.common.rl.agent import Agent, Context
 
+MOST_ATTEMPTS = 100
 _Episode = tuple[float, int, bool | None, Tally]
 
 
@@ -39,14 +41,26 @@ def play_episodes(
     played: dict[int, _Episode] = {}
     for done in range(0, episodes, envs.size):
         wanted = np.arange(envs.size) < episodes - done
-        while wanted.any():
-            for env, episode in _round(agent, envs, wanted, seed + done, context, on_step).items():
+        for attempt in range(MOST_ATTEMPTS):
+            first = seed_after_failures(seed + done, attempt)
+            for env, episode in _round(agent, envs, wanted, first, context, on_step).items():
                 played[done + env] = episode
-            wanted &= envs.failed
+            if not (wanted := wanted & envs.failed).any():
+                break
+        else:
+            raise RunError(
+                f"The env failed before an episode's end {MOST_ATTEMPTS} times in a row. Shorter "
+                "episodes would get there more often: set evaluation.max_steps."
+            )
     returns, steps, successes, tallies = zip(*(played[n] for n in range(episodes)), strict=True)
     said = any(success is not None for success in successes)
     outcomes = list(map(bool, successes)) if said else []
     return Episodes(list(returns), list(steps), outcomes, list(tallies))
+
+
+def seed_after_failures(seed: int, failures: int) -> int:
+    """An episode that has failed twice may be bound to, so another takes its place."""
+    return seed + 10**7 * max(0, failures - 1)
 
 
 def _round(

@@ -23,8 +23,13 @@ WhichWeights = Literal["best", "final"]
 
 
 def as_stored(settings: Tables) -> Tables:
-    """Settings that a run has stored. One that came later gets the value that the run had."""
-    return merge({"network": {"pad_images": False}}, settings)
+    """Settings that a run has stored, with the meaning that they had when it did."""
+    if "pad_images" in settings.get("network", {}):
+        return settings
+    stored = merge(settings, {"network": {"pad_images": False}})
+    if stored.get("actor", {}).get("hung_seconds") == 120:  # the default, when it only warned
+        stored["actor"] = {k: v for k, v in stored["actor"].items() if k != "hung_seconds"}
+    return stored
 
 
 class SavedPolicy(Message):

@@ -2,7 +2,6 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from apex_mesh.common.base.process import Timer
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.cuda import Download, generator
@@ -11,6 +10,9 @@ from apex_mesh.learner.job import Job
 from apex_mesh.learner.saving.checkpoints import Checkpoint, save_checkpoint
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 from apex_mesh.replay.snapshot import ReplaySnapshot
+
+FIRST_SHARE = 1 / 30
+"""Of `learner.checkpoint_seconds`. From there the pauses double."""
 
 
 class Saver:
@@ -29,12 +31,15 @@ class Saver:
             if counters.env_steps:
                 self._snapshot.load()
         self._thread = ThreadPoolExecutor(1, "saver")
-        self._timer = Timer(job.config.learner.checkpoint_seconds)
+        self._started = self._saved_at = counters.train_seconds
         self._writing: Future[None] | None = None
 
     def offer(self) -> None:
-        if self._writing is None and self._timer.due():
-            self._writing = self._start()
+        """Saves are frequent at first, so that a learner that is often killed still gets on."""
+        now, longest = self._counters.train_seconds, self._job.config.learner.checkpoint_seconds
+        pause = min(longest, max(FIRST_SHARE * longest, self._saved_at - self._started))
+        if self._writing is None and now - self._saved_at >= pause:
+            self._saved_at, self._writing = now, self._start()
 
     def step(self) -> bool:
         """Returns whether a save has just ended, and raises if it failed."""

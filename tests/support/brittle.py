@@ -104,6 +104,13 @@ def vector_on_cue(folder, num_envs):
     return gym.vector.SyncVectorEnv([lambda: OnCue(folder)] * num_envs)
 
 
+class FailsBySeed(Quiz):
+    def reset(self, *, seed=None, options=None):
+        if seed == 2:
+            fail("raise", None)
+        return super().reset(seed=seed)
+
+
 class SlowLastStep(Quiz):
     def __init__(self, seconds):
         self.seconds = seconds

@@ -12,6 +12,7 @@ from apex_mesh.common.envs.pool import WorkerPool
 from apex_mesh.common.envs.restarts import Restarts
 from apex_mesh.common.envs.task import TaskSpec
 from support.brittle import Quiz, order
+from support.commands import is_running
 from support.parts import make_agent, play, wait_until
 
 TASK = TaskSpec.of(Quiz())
@@ -92,3 +93,25 @@ def test_an_episode_that_fails_is_played_again_from_its_seed():
     sound = play(make_agent("support.brittle:Quiz"), 100)
     brittle = "env.kwargs.hows=['raise', 'nan', 'abort']", "env.kwargs.every=200"
     assert play(make_agent("support.brittle:Brittle", "env.isolate=true", *brittle), 100) == sound
+
+
+def test_an_episode_that_is_bound_to_fail_gives_way_to_another():
+    agent = make_agent("support.brittle:FailsBySeed", "env.isolate=true")
+    assert play(agent, 4, envs=4).steps == [10] * 4
+
+
+def test_a_successor_that_cannot_be_made_is_one_more_failure(tmp_path):
+    with pool_of("OnCue", 1, folder=str(folder := tmp_path / "absent")) as pool:
+        assert "FileNotFoundError" in wait_until(lambda: advance(pool)[1])[0].message
+        folder.mkdir()
+        assert wait_until(lambda: advance(pool)[0]) == [0]
+
+
+def test_a_worker_and_its_child_end_with_a_killed_keeper(tmp_path):
+    with pool_of("OnCue", 1, folder=str(tmp_path), helpers=True) as pool:
+        wait_until(lambda: advance(pool)[0])
+        worker, child, daemon = map(psutil.Process, process_ids(tmp_path))
+        daemon.kill()  # only the keeper could have found it
+        worker.parent().kill()
+        wait_until(lambda: advance(pool)[1])
+        wait_until(lambda: not (is_running(worker) or is_running(child)))

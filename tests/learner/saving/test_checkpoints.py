@@ -13,6 +13,7 @@ from apex_mesh.learner.saving.checkpoints import (
     occupy,
     save_checkpoint,
 )
+from support.parts import wait_until
 
 
 @pytest.fixture
@@ -61,3 +62,14 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, caplog):
 def test_a_folder_has_one_learner(folder):
     with pytest.raises(ConfigError, match="Another learner"), occupy(folder):
         pass
+
+
+def test_the_pauses_between_saves_double_from_each_start_up_to_the_setting(rig):
+    learner, saved_at = rig.learner(), []
+    for seconds in range(200):
+        learner.counters.train_seconds = seconds
+        learner.saver.offer()
+        if learner.saver._writing:
+            wait_until(learner.saver.step)
+            saved_at.append(seconds)
+    assert saved_at == [2, 4, 8, 16, 32, 64, 124, 184]
