@@ -10,14 +10,13 @@ from apex_mesh.common.base.errors import ConfigError
 log = logging.getLogger(__name__)
 
 
-@cache
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         if torch.cuda.is_available():
             try:
                 return choose_device("cuda")
             except ConfigError as error:
-                log.warning("%s The CPU is used instead.", error.message)
+                _warn_once(error.message)
         return torch.device("cpu")
     device = torch.device(name)
     if device.type == "cuda":
@@ -35,3 +34,8 @@ def _require_kernels(device: torch.device) -> None:
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"torch {torch.__version__} cannot use {device}: {reason}.") from None
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    log.warning("%s The CPU is used instead.", reason)

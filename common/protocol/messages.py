@@ -83,7 +83,7 @@ class Experience(Message):
     """The same by level, for those that count for the curriculum."""
     tallies: Tallies = Field(default_factory=list)
     """Of those episodes, or of the last 100."""
-    env_restarts: NonNegativeInt = 0
+    env_restarts: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """The copies that have been replaced since the last message."""
 
 

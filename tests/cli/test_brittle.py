@@ -25,7 +25,7 @@ def test_an_env_with_every_fault_is_trained_and_scored(commands, tmp_path):
     output = commands.run("apex", "train", *options, "--target-return=10", "--max-seconds=120")
     summary = read_summary(tmp_path / "run")
     assert (summary["reached_target"], summary["rejected_messages"]) == (True, 0)
-    assert output.count("the solver diverged") <= 1
+    assert output.count("Traceback") <= 1
     assert evaluate(tmp_path / "run", 30)["returns"] == [10] * 30
 
 

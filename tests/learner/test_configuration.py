@@ -2,9 +2,7 @@
 
 from operator import attrgetter
 from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from apex_mesh.common.base.errors import ConfigError
@@ -25,7 +23,7 @@ CHEAP = WAITS._replace(step_seconds=1e-5, cpu_share=1.0)
 def _machine(monkeypatch):
     for module in "common.runs.sizing", "learner.configuration":
         monkeypatch.setattr(f"apex_mesh.{module}.cores", lambda: 8)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=16 * 10**9))
+    monkeypatch.setattr("apex_mesh.common.runs.sizing.free_bytes", lambda: 16 * 10**9)
 
 
 def chosen(profile, *assignments, local=True, saved=None):
@@ -85,6 +83,7 @@ def test_an_explicit_setting_wins(setting):
 def test_sacs_critics_are_wider_where_there_is_power_to_spare(monkeypatch, seconds, gpus, width):
     monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    monkeypatch.setattr("apex_mesh.common.base.devices._require_kernels", lambda _: None)
     config = chosen(WAITS._replace(step_seconds=seconds), "agent.name=sac")
     assert config.agent.critic_hidden == (width, width)
 

@@ -101,7 +101,7 @@ def test_apex_eval_records_the_episodes_that_it_scores(rig):
     assert (rows["last"].sum(), rows["action_mask"][0].tolist()) == (4, [True, True, False])
 
 
-def test_a_copy_that_hangs_under_the_controller_costs_only_its_episodes(rig, monkeypatch, caplog):
+def test_a_copy_that_hangs_under_the_controller_costs_only_its_episodes(rig, caplog):
     config = make_agent(
         "Constant", "env.isolate=true", "actor.envs=2", "actor.hung_seconds=3"
     ).config
@@ -110,4 +110,4 @@ def test_a_copy_that_hangs_under_the_controller_costs_only_its_episodes(rig, mon
     )
     config, task = config.model_copy(update={"env": env}), probe_task(config.env)
     episodes = demonstrate(config, "support.scored:always_one", task, Budget(40, 99, 60), 0, Stop())
-    assert ([len(rows["last"]) for rows in episodes], "hangs" in caplog.text) == ([6] * 4, True)
+    assert ([len(rows["last"]) for rows in episodes], "is lost" in caplog.text) == ([6] * 4, True)

@@ -88,6 +88,7 @@ def test_a_job_that_could_not_run_is_refused(assignment, message):
 def test_cuda_is_chosen_when_present(monkeypatch, gpus, device):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr("apex_mesh.common.base.devices._require_kernels", lambda _: None)
     assert choose_device("auto") == torch.device(device)
 
 

@@ -143,7 +143,8 @@ def test_a_dead_drain_thread_ends_the_run_with_its_error(rig, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_time_limit_ends_a_run_whose_messages_are_all_refused(rig):
+def test_a_time_limit_ends_a_run_whose_messages_are_all_refused(rig, monkeypatch):
+    monkeypatch.setattr("apex_mesh.common.envs.checked.require_finite_rows", lambda step, *_: step)
     settings = "stop.max_seconds=0.2", "env.kwargs.pay=1e39", "env.kwargs.length=-1"
     status = run_with_actor(rig, rig.learner(*settings, env="Constant", opened=False))
     assert (status.state, status.env_steps, status.lost_messages) == ("finished", 0, 0)

@@ -73,14 +73,10 @@ def test_a_gpu_that_the_build_has_no_kernels_for_is_passed_over_or_refused(monke
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(torch, "ones", no_kernel)
-    choose_device.cache_clear()
-    try:
-        assert choose_device("auto").type == "cpu"
-        assert "no kernel image is available. The CPU is used" in caplog.text
-        with pytest.raises(ConfigError, match="cannot use cuda:0"):
-            choose_device("cuda:0")
-    finally:
-        choose_device.cache_clear()
+    assert choose_device("auto").type == "cpu"
+    assert "no kernel image is available. The CPU is used" in caplog.text
+    with pytest.raises(ConfigError, match="cannot use cuda:0"):
+        choose_device("cuda:0")
 
 
 @pytest.mark.parametrize(("kind", "package"), [("x86_64", "box2d"), ("aarch64", "box2d-py")])

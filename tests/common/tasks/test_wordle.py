@@ -7,10 +7,9 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import LoopBatch
+from apex_mesh.common.envs.batch import LoopBatch, local_batch
 from apex_mesh.common.envs.make import make_env
 from apex_mesh.common.envs.native import NativeBatch
-from apex_mesh.common.envs.pool_batch import make_batch
 from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.tasks.wordle.env import STRIDE, Wordle, WordleGames
 from apex_mesh.common.tasks.wordle.rules import MAYBE, NO, YES, Knowledge, colour, encode
@@ -80,7 +79,7 @@ def test_a_game_pays_only_at_its_end(misses, reward):
 def test_the_vectorised_games_give_the_rows_of_single_ones():
     settings = EnvSettings(id=WORDLE, kwargs={"words": 4})
     task, rng = probe_task(settings), np.random.default_rng(0)
-    native = make_batch(settings, task, 12)
+    native = local_batch(settings, task, 12)
     loop = LoopBatch([make_env(settings) for _ in range(12)], task)
     assert isinstance(native, NativeBatch)
     ours, theirs, first_game = native.reset(3), loop.reset(3), np.ones(12, bool)
