@@ -46,12 +46,12 @@ def legs(delayed: bool = True) -> Env:
 
 
 def pilot(observation: np.ndarray, info: object) -> np.ndarray:
-    """A mediocre rule for `thrusters`. It keeps upright and brakes, and hardly steers."""
+    """A mediocre rule for `thrusters`. It hardly steers, and crashes half the time."""
     x, y, x_speed, y_speed, angle, spin, *legs_down = observation
     if any(legs_down):
         return np.zeros(2, np.float32)
     lean = np.clip(0.1 * x + 0.3 * x_speed, -0.2, 0.2)
-    brake, turn = -8 * (y_speed + 0.3 + 0.4 * y), 8 * (angle - lean + spin)
+    brake, turn = -8 * (y_speed + 0.2 + 0.3 * y), 8 * (angle - lean + spin)
     return np.clip([brake, turn], -1, 1).astype(np.float32)
 
 
