@@ -13,7 +13,7 @@ import click
 import gymnasium as gym
 from harness import HERE, Result, Results, markdown, read_summary, trained
 
-STEPS = {"apex": 16_000, "sac": 10_000}
+STEPS = {"apex": 16_000, "dqn": 16_000, "sac": 10_000}
 GROWTHS, CALM_STEPS = (1, 1000), 300
 
 
@@ -30,7 +30,7 @@ class Growing(gym.RewardWrapper[Any, Any]):
 def run(agent: str, growth: int, seed: int) -> Result:
     options = "--env=growing_reward:Growing", f"--set=env.kwargs.growth={growth}"
     options += f"--agent={agent}", f"--max-steps={STEPS[agent]}", f"--seed={seed}"
-    ratio = f"--set=replay.samples_per_insert={32 if agent == 'apex' else 128}"
+    ratio = f"--set=replay.samples_per_insert={128 if agent == 'sac' else 32}"
     with trained(*options, ratio, "--set=evaluation.every=1000000") as folder:
         summary = read_summary(folder)
     return {name: summary[name] for name in ("env_steps", "episodes", "reward_unit")}
@@ -38,7 +38,7 @@ def run(agent: str, growth: int, seed: int) -> Result:
 
 @click.command(help=__doc__)
 @click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/growing.jsonl")
-@click.option("--seed", "seeds", multiple=True, type=int, default=range(101, 104))
+@click.option("--seed", "seeds", multiple=True, type=int, default=range(1, 4))
 def main(output: Path, seeds: list[int]) -> None:
     results, rows = Results(output), []
     for agent in STEPS:
