@@ -43,7 +43,7 @@ SIMULATORS = {
         ("sb3-ppo", "sb3-sac"),
         (LIMIT,),
     ),
-    "junction": Simulator("sumo_rl", "junction:junction", 300, 10, DISCRETE),
+    "junction": Simulator("sumo_rl", "junction:junction", 120, 10, DISCRETE),
     "grid": GRID,
     "grid-power": GRID._replace(kwargs={"controls": ["curtail", "redispatch"]}),
 }

@@ -144,7 +144,7 @@ def test_it_goes_on_after_each_of_its_children_is_killed(commands, tmp_path):
         if role:
             children = psutil.Process(launcher.pid).children()
             next(child for child in children if role in " ".join(child.cmdline())).kill()
-    assert launcher.output().count("killed by signal 9. Starting it again") == 3
+    assert launcher.output().count("killed by signal 9 (SIGKILL). Starting it again") == 3
     wait_until(lambda: "steps again" in launcher.output())
     launcher.terminate()
     assert launcher.wait(60) == 0

@@ -13,7 +13,7 @@ from apex_mesh.learner.saving import saver
 from apex_mesh.learner.saving.checkpoints import load_checkpoint, save_checkpoint
 from apex_mesh.learner.training.trainer import MAX_SKIPS_IN_A_ROW
 from support.commands import read_metrics, read_summary
-from support.parts import DEVICES, needs_gpu, wait_until
+from support.parts import DEVICES, needs_gpu
 from support.rig import publish, run_with_actor, take_in
 
 
@@ -191,7 +191,7 @@ def test_it_republishes_when_redis_has_lost_its_keys(rig):
 def test_checkpoints_are_written_while_it_runs(rig):
     learner = rig.learner("learner.checkpoint_seconds=0.01", "learner.checkpoints_kept=2")
     folder = RunFolder(rig.folder / "run")
-    wait_until(lambda: learner.step() or (folder.checkpoints / "00000003.checkpoint").exists())
+    rig.train(learner, rig.actor(), until=lambda: any(folder.checkpoints.glob("*[3-9].checkpoint")))
     learner.save()
     assert len(folder.checkpoint_paths()) == 2
 
