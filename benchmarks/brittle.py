@@ -32,7 +32,7 @@ def run(task: str, seed: int) -> Result:
 
 @click.command(help=__doc__)
 @click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/brittle.jsonl")
-@click.option("--seed", "seeds", multiple=True, type=int, default=range(101, 106))
+@click.option("--seed", "seeds", multiple=True, type=int, default=range(101, 104))
 def main(output: Path, seeds: list[int]) -> None:
     torch.set_num_threads(1)
     results, rows = Results(output), []

@@ -38,7 +38,7 @@ def run(agent: str, growth: int, seed: int) -> Result:
 
 @click.command(help=__doc__)
 @click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/growing.jsonl")
-@click.option("--seed", "seeds", multiple=True, type=int, default=range(1, 4))
+@click.option("--seed", "seeds", multiple=True, type=int, default=range(1, 7))
 def main(output: Path, seeds: list[int]) -> None:
     results, rows = Results(output), []
     for agent in STEPS:
