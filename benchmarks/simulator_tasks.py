@@ -23,7 +23,7 @@ class Simulator(NamedTuple):
 LIMIT = {"id": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 500}}
 DISCRETE = "sb3-ppo", "sb3-dqn"
 # SB3 takes no Dict actions.
-GRID = Simulator("grid2op", "power_grid:grid", 180, 3, (), rule="power_grid:do_nothing")
+GRID = Simulator("grid2op", "power_grid:grid", 120, 3, (), rule="power_grid:do_nothing")
 SIMULATORS = {
     "minigrid": Simulator(
         "minigrid",

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import click
 import psutil
@@ -54,15 +53,15 @@ def training(*options: str) -> Iterator[tuple[psutil.Popen, Path]]:
 
 
 def memory(seed: int) -> Result:
-    """Of each of 64 workers, with its CartPole."""
+    """Of each of 64 workers, with its CartPole and its keeper."""
     with training("--envs=64", f"--seed={seed}") as (run, starts):
         wait_for(lambda: len(starts.read_text().split()) == 64)
         server = max(run.children(recursive=True), key=lambda process: len(process.children()))
-        sizes = [worker.memory_full_info() for worker in server.children()]
-    assert len(sizes) == 64
+        sizes = [process.memory_full_info() for process in server.children(recursive=True)]
+    assert len(sizes) == 2 * 64
     names = {"Proportional MB": "pss", "Resident MB": "rss"}
     return {
-        name: round(fmean(getattr(size, kind) for size in sizes) / 1e6, 1)
+        name: round(sum(getattr(size, kind) for size in sizes) / 64e6, 1)
         for name, kind in names.items()
     }
 
