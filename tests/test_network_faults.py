@@ -9,10 +9,11 @@ import pytest
 
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol import broker
+from apex_mesh.common.protocol.transfers import TransferBudget
 from support.commands import read_metrics
 from support.parts import wait_until
 from support.proxy import Proxy
-from support.rig import Rig, run_with_actor, take_in
+from support.rig import Rig, publish, run_with_actor, take_in
 
 
 @pytest.fixture
@@ -104,3 +105,13 @@ def test_a_run_goes_on_with_20_mb_of_weights_at_1_mb_a_second(rig, proxy, comman
     wait_until(acts_on_later_weights, 800)
     assert len(rig.broker.get("params")) > 20 * 10**6
     assert not any("Waiting for Redis" in role.output() for role in roles)
+
+
+def test_weights_that_come_during_the_rest_after_a_slow_upload_are_sent_later(rig, monkeypatch):
+    learner = rig.learner()
+    monkeypatch.setattr(TransferBudget, "rested", False)
+    publish(learner, 7)
+    assert rig.broker.signals().weights.endswith("-0")
+    monkeypatch.undo()
+    learner.step()
+    assert rig.broker.signals().weights.endswith("-7")

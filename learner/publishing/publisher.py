@@ -49,6 +49,7 @@ class Publisher:
         self.evaluations, self.selection = Evaluations(job, broker, lease, first), Selection(job)
         self.judge = Judge(job, self.evaluations, self.selection, counters.updates)
         self._next_save, self._uploads = 0.0, TransferBudget(broker)
+        self._unsent: Weights | None = None
 
     def opening(self) -> Values:
         """All that actors need to begin, and the removal of an earlier learner's leftovers."""
@@ -72,6 +73,7 @@ class Publisher:
         if self._offered is not None:
             self._average.add(self.publish(self._offered))
             self._offered = None
+        self._upload()
         self._take_returns()
         scored = self.judge.step(self._average.weights, status)
         # A slow run's saved policy follows the newest weights, ever more rarely as the run ages.
@@ -124,12 +126,15 @@ class Publisher:
         )
 
     def publish(self, copy: PolicyCopy) -> Weights:
-        weights = self.weights(copy)
-        if self._uploads.rested:
-            values = _params(weights)
+        self._unsent = weights = self.weights(copy)
+        self._upload()
+        return weights
+
+    def _upload(self) -> None:
+        if self._unsent and self._uploads.rested:
+            values, self._unsent = _params(self._unsent), None
             with self._uploads.transferring():
                 self._lease.write(values)
-        return weights
 
     def _take_returns(self) -> None:
         if new := self._intake.new_greedy_returns:
