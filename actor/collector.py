@@ -64,10 +64,10 @@ class Collector:
         self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
 
-    def explore(self, rank: int, actors: int, env_steps: int) -> None:
+    def explore(self, rank: int, actors: int, env_steps: int, updates: int = 0) -> None:
         positions = ladder_positions(rank, actors, self._envs.size)
         exploration = self._agent.exploration(positions, env_steps)
-        self.context = Context(self._rng, exploration, env_steps)
+        self.context = Context(self._rng, exploration, env_steps, updates)
         # The half of the fleet that explores least, or its only env.
         middle = np.array([min(0.5, actors * self._envs.size - 1)], float)
         self._greedy = exploration <= self._agent.exploration(middle, env_steps)

@@ -90,7 +90,7 @@ class Runner:
     def set_rank(self, rank: int, actors: int) -> None:
         """For the steps since the weights were published, each actor counts as much as this one."""
         since = self._steps_on_weights * actors
-        self.collector.explore(rank, actors, self._published_steps + since)
+        self.collector.explore(rank, actors, self._published_steps + since, self._updates or 0)
 
     def step(self) -> int:
         """Returns the number of training steps."""

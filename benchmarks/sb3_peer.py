@@ -130,7 +130,8 @@ def matched_settings(task: str) -> dict[str, Any]:
 
 
 def build(system: str, task: str, seed: int) -> BaseAlgorithm:
-    settings = matched_settings(task) if system == "sb3-dqn-matched" else dict(ZOO[system, task])
+    usual = dict(ZOO.get((system, task), {"normalize": True}))
+    settings = matched_settings(task) if system == "sb3-dqn-matched" else usual
     scale = settings.pop("reward_scale", 1.0)
     scaled = partial(gym.wrappers.TransformReward, func=lambda reward: scale * float(reward))
     env: VecEnv = make_vec_env(
@@ -194,19 +195,22 @@ class Stopwatch(BaseCallback):
 @click.option("--threads", default=1)
 @click.option("--target", default=float("inf"))
 @click.option("--cap", default=400.0)
-def main(system: str, task: str, seed: int, threads: int, target: float, cap: float) -> None:
+@click.option("--steps", type=int, help="Train for this many, and give the score at the end.")
+def main(
+    system: str, task: str, seed: int, threads: int, target: float, cap: float, steps: int | None
+) -> None:
     torch.set_num_threads(threads)
     model = build(system, task, seed)
     watch = Stopwatch(task, seed, target, cap)
     if target == float("inf"):  # a speed probe has no use for scores
         watch.due = target
-    model.learn(HORIZON, callback=watch)
+    model.learn(steps or HORIZON, callback=watch)
     result = {
         "seconds": round(watch.seconds, 2),
         "env_steps": model.num_timesteps,
         "reached": bool(watch.best >= target),
     }
-    print(json.dumps(result))
+    print(json.dumps(result | ({"fresh_return": round(watch.score(), 1)} if steps else {})))
 
 
 if __name__ == "__main__":

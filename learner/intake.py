@@ -17,6 +17,7 @@ from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.gradient_queue import GradientQueue
 from apex_mesh.replay.rate_limited import RateLimitedReplay
+from apex_mesh.replay.rollouts import Rollouts
 from apex_mesh.replay.store import Store
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,10 @@ class Intake:
     ) -> None:
         self._config, self._layout, self._counters = job.config, job.spec.layout, counters
         self.store: Store = GradientQueue(job.config.learner.max_lag)
-        if not self._layout.gradients:
-            seed = job.config.run.seed + counters.updates
+        seed = job.config.run.seed + counters.updates
+        if self._layout.rounds:
+            self.store = Rollouts(self._layout, job.config.learner.max_lag, seed, counters.updates)
+        elif self._layout.has_replay:
             self.store = RateLimitedReplay(self._layout, job.config.replay, seed, job.agent.batches)
         self.store.stale_messages = counters.stale_messages
         self.store.rejected_priorities = counters.rejected_priorities

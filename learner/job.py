@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any
 
 import torch
+from rich.filesize import decimal
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.base.machine import machine_bytes
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.envs.trial import try_evaluation_env
-from apex_mesh.common.protocol.layout import Layout
+from apex_mesh.common.protocol.layout import Layout, Rounds
 from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
@@ -24,6 +27,7 @@ from apex_mesh.learner.configuration import Survey, configure, measured_settings
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
+from apex_mesh.replay.rollouts import MOST_ROUNDS_OLD, ROUNDS_HELD
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,10 @@ class Job:
 
     @property
     def prefetch(self) -> int:
-        """On the CPU, threads would only take the updates' cores."""
-        if self.config.learner.prefetch is not None:
-            return self.config.learner.prefetch
-        if self.device.type == "cpu":
-            return 0
-        return 6 if self.agent.task.kind == "pixels" else 1
+        """On the CPU, threads would only take the updates' cores. Several would mix rounds up."""
+        usual = 0 if self.device.type == "cpu" else 6 if self.agent.task.kind == "pixels" else 1
+        threads = usual if (asked := self.config.learner.prefetch) is None else asked
+        return min(threads, 1) if self.spec.layout.rounds else threads
 
 
 def prepare_job(request: Request, run_name: str) -> Job:
@@ -81,6 +83,9 @@ def _check_sizes(config: Config[Any], layout: Layout) -> None:
             f"One message would take {layout.message_bytes / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_BYTES // 2**20}. Lower actor.envs or actor.segment."
         )
+    if layout.rounds:
+        _check_rounds(config, layout, layout.rounds)
+        return
     if layout.gradients:
         if config.learner.publish_every > config.learner.max_lag + 1:
             raise ConfigError(
@@ -95,6 +100,22 @@ def _check_sizes(config: Config[Any], layout: Layout) -> None:
             " Raise that, or lower actor.envs or actor.segment."
         )
     refuse_too_large(replay_bytes(layout, config.replay)[0])
+
+
+def _check_rounds(config: Config[Any], layout: Layout, rounds: Rounds) -> None:
+    steps = rounds.windows * layout.window.steps
+    if (config.stop.max_steps or inf) <= steps:
+        raise ConfigError(
+            f"Learning starts after a round of {steps:,} steps. Raise --max-steps, or lower "
+            "agent.rollout."
+        )
+    if config.learner.publish_every > max(config.learner.max_lag, MOST_ROUNDS_OLD * rounds.updates):
+        raise ConfigError("All steps would be too old to learn from. Lower learner.publish_every.")
+    row_bytes = sum(column.nbytes for column in layout.rows.values())
+    if (
+        needed := ROUNDS_HELD * rounds.windows * layout.window.length * row_bytes
+    ) > machine_bytes():
+        raise ConfigError(f"Rounds would take {decimal(needed)} of memory. Lower agent.rollout.")
 
 
 def _take_first_weights(agent: Agent[Any], source: RunFolder) -> None:

@@ -117,6 +117,6 @@ def check_env(request: Request, steps: int) -> Report:
         actors=actors,
         envs=actors * copies_per_actor(config),
         choices=choices,
-        replay_memory=None if layout.gradients else describe_need(layout, config.replay),
+        replay_memory=describe_need(layout, config.replay) if layout.has_replay else None,
         command=shlex.join(words),
     )

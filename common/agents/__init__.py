@@ -22,6 +22,7 @@ AGENTS = {
     "dhc": "dhc.Dhc",
     "sac": "sac.Sac",
     "dpg": "dpg.Dpg",
+    "ppo": "ppo.Ppo",
 }
 """Each agent's module and class. They load on demand, as they import torch."""
 

@@ -16,7 +16,7 @@ from apex_mesh.common.base.settings import Config, NetworkSettings, Share
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.envs.vector_actions import VectorActions
 from apex_mesh.common.nn.encoders import Torso
-from apex_mesh.common.nn.ensemble import StackedLayers
+from apex_mesh.common.nn.ensemble import StackedLayers, dense_network
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.popart import PopArt
 from apex_mesh.common.nn.targets import frozen_copy, move_weights
@@ -61,16 +61,6 @@ class SacSettings(CriticSettings, ReturnSettings):
     """If no episode has terminated by this update, targets span one step and not `n_step`."""
     noise_steps: float = Field(50, ge=1)
     """The steps for which noise persists in the most exploring env. In the least, it is white."""
-
-
-def dense_network(
-    inputs: int, settings: NetworkSettings, outputs: int, members: int, head_scale: float
-) -> StackedLayers:
-    network = StackedLayers(inputs, settings, outputs, members)
-    with torch.no_grad():
-        network.biases[0].normal_(0, 0.3)  # or layer norm would hide the size of the inputs
-        network.weights[-1].mul_(head_scale)
-    return network
 
 
 class Draw(NamedTuple):

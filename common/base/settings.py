@@ -208,7 +208,7 @@ class LearnerSettings(Section):
     publish_every: PositiveInt = 10
     """The fewest updates between two publications of the weights."""
     max_lag: NonNegativeInt = 16
-    """`a3c`: gradients whose policy lag exceeds this many updates are dropped."""
+    """`a3c` and `ppo` drop what is more updates old than this. `ppo` allows at least 8 rounds."""
     threads: NonNegativeInt = 1
     """CPU threads for torch. 0 leaves the choice to torch."""
     prefetch: Annotated[int, Field(ge=0, le=12)] | None = None

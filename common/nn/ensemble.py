@@ -31,3 +31,13 @@ class StackedLayers(nn.Module):
             features = features.relu_()
         with full_precision(features.device):
             return torch.baddbmm(output[1], features.float(), output[0])
+
+
+def dense_network(
+    inputs: int, settings: NetworkSettings, outputs: int, members: int, head_scale: float
+) -> StackedLayers:
+    network = StackedLayers(inputs, settings, outputs, members)
+    with torch.no_grad():
+        network.biases[0].normal_(0, 0.3)  # or layer norm would hide the size of the inputs
+        network.weights[-1].mul_(head_scale)
+    return network

@@ -89,6 +89,26 @@ class Window(BaseModel, frozen=True):
         return self.lead + self.steps + self.lookahead
 
 
+UPDATES = "updates"
+"""With rounds, the window value that has the update count of the oldest weights that acted."""
+
+
+class Rounds(BaseModel, frozen=True):
+    """How fresh windows are learned from: some batches of them a few times, and never again."""
+
+    batch: int
+    batches: int
+    epochs: int
+
+    @property
+    def windows(self) -> int:
+        return self.batch * self.batches
+
+    @property
+    def updates(self) -> int:
+        return self.batches * self.epochs
+
+
 class Layout(BaseModel, frozen=True, populate_by_name=True):
     """What a run's messages hold: up to `envs` segments, of `segment` windows each."""
 
@@ -100,6 +120,12 @@ class Layout(BaseModel, frozen=True, populate_by_name=True):
     """Values kept once per window, besides its priority."""
     gradients: Columns = Field(default={}, alias="digest")
     """Values sent once per message, such as a gradient. With any, there is no replay."""
+    rounds: Rounds | None = None
+    """With these too, there is none."""
+
+    @property
+    def has_replay(self) -> bool:
+        return not (self.gradients or self.rounds)
 
     @property
     def segment_rows(self) -> int:

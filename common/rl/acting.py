@@ -86,4 +86,4 @@ def _leads_with(count: int, state: Any) -> bool:
 def _narrowed(context: Context, copies: Array) -> Context:
     if context.exploration is None:
         return context
-    return Context(context.rng, context.exploration[copies], context.env_steps)
+    return Context(context.rng, context.exploration[copies], context.env_steps, context.updates)

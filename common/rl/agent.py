@@ -25,6 +25,8 @@ class Context:
     """What `Agent.exploration` gave each env. None asks for the best action."""
     env_steps: int = 0
     """About how many the run has made."""
+    updates: int = 0
+    """Those of the weights that act."""
 
 
 class Decision(NamedTuple):

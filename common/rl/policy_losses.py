@@ -6,7 +6,7 @@ from torch import Tensor
 from apex_mesh.common.rl.shapes import require_same_shape
 from apex_mesh.common.rl.value_losses import cross_entropy
 
-SMALLEST_PROB = 1e-30
+SMALLEST_PROB, MOST_WEIGHT, MOST_LOG_RATIO = 1e-30, 3.0, 10.0
 
 
 def entropy(log_probs: Tensor) -> Tensor:
@@ -18,6 +18,24 @@ def policy_gradient_loss(*, log_prob: Tensor, advantage: Tensor) -> Tensor:
     """-log pi(a) * stop(advantage), for the action a that was taken."""
     require_same_shape(log_prob=log_prob, advantage=advantage)
     return -log_prob * advantage.detach()
+
+
+def clipped_surrogate_loss(
+    *,
+    log_prob: Tensor,
+    proximal_log_prob: Tensor,
+    behaviour_log_prob: Tensor,
+    advantage: Tensor,
+    clip: float,
+) -> Tensor:
+    """-w min(r A, clip(r, 1 - clip, 1 + clip) A), for r = pi / pi_proximal.
+
+    w = pi_proximal / pi_behaviour, cut off at `MOST_WEIGHT` (Hilton et al. 2022).
+    """
+    require_same_shape(log_prob=log_prob, proximal=proximal_log_prob, advantage=advantage)
+    ratio = (log_prob - proximal_log_prob).clamp(max=MOST_LOG_RATIO).exp()
+    weighted = (proximal_log_prob - behaviour_log_prob).exp().clamp(max=MOST_WEIGHT) * -advantage
+    return torch.maximum(ratio * weighted, ratio.clamp(1 - clip, 1 + clip) * weighted)
 
 
 def interpolated_policy_loss(

@@ -78,3 +78,19 @@ def discounted_returns(
         ahead = np.where(last[:, t + 1], value[:, t + 1], returns[:, t + 1])
         returns[:, t] = reward[:, t + 1] + gamma * ahead * ~terminal[:, t + 1]
     return returns[:, :-1]
+
+
+def generalized_advantages(
+    *, reward: Array, value: Array, last: Array, terminal: Array, gamma: float, trace: float
+) -> Array:
+    """A_t = delta_t + gamma trace A_(t+1), for all but the final row of [envs, rows].
+
+    delta_t = r_(t+1) + gamma V_(t+1) - V_t. Both sums end at a terminal row. At a time-out's row
+    and at the final one, the value stands for the rest. A row that is `last` gets 0.
+    """
+    discount = np.float32(gamma) * ~terminal[:, 1:]
+    advantages = (reward[:, 1:] + discount * value[:, 1:] - value[:, :-1]) * ~last[:, :-1]
+    decay = np.float32(trace) * discount * ~last[:, :-1]
+    for t in reversed(range(advantages.shape[1] - 1)):
+        advantages[:, t] += decay[:, t] * advantages[:, t + 1]
+    return np.asarray(advantages, np.float32)

@@ -64,7 +64,7 @@ def pace_settings(
     episodes = min(config.evaluation.episodes, max(FEWEST_EPISODES, int(episodes)))
     share = min(config.evaluation.share, EVALUATION_SHARE)
     tables: Tables = {"evaluation": {"episodes": episodes, "envs": episodes, "share": share}}
-    if layout.gradients:  # there a segment is the horizon of the returns, and there is no replay
+    if not layout.has_replay:  # there a segment is the horizon of the returns
         return tables
     window, warmup = layout.window, config.replay.warmup
     steps = SEGMENT_SECONDS * speed / copies

@@ -48,7 +48,7 @@ def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[s
         ("Copies", f"{copies}, {place}", f"{'' if local else 'apex-actor '}--envs, env.isolate"),
         ("Segments", f"{layout.segment_steps} steps", "actor.segment"),
     ]
-    if not layout.gradients:
+    if layout.has_replay:
         least, most = replay.samples_per_insert, replay.max_samples_per_insert
         ratio = f"{least:g}{f' to {most:g}' * (most > least)} samples a step" if least else "free"
         rows.append(("Warm-up", f"{replay.warmup:,} steps", "replay.warmup"))
@@ -75,7 +75,7 @@ def announce_start(job: Job, found: Survey) -> None:
         log.warning(advice)
     for line in describe_choices(config, layout, found.local):
         log.info("  %s", line)
-    if not layout.gradients:
+    if layout.has_replay:
         log.info("A full replay takes %s.", describe_need(layout, config.replay))
 
 

@@ -17,6 +17,7 @@ SMALL = {
     "dhc": (*VALUE_BASED, *SEQUENCES),
     "sac": ("agent.n_step=2", "agent.critic_hidden=[16]", "agent.tau=0.3"),
     "dpg": (*VALUE_BASED, "agent.noise=[1, 0.5]"),
+    "ppo": ("agent.rollout=32", "agent.epochs=2", "learner.publish_every=1", "actor.segment=8"),
 }
 TINY = "network.hidden=[16]", "replay.batch_size=16"
 PIXELS = ("network.convolutions=[[4, 6, 6]]",)

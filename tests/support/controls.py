@@ -4,6 +4,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from apex_mesh.common.envs.spaces import parts_of
+
 
 class Control(gym.Env):
     """Shows one of two situations. `best` is the action that pays the most under the mask."""
@@ -135,3 +137,12 @@ class Idle(gym.Env):
 
     def step(self, action):
         return action, self.pay, False, False, {}
+
+
+def assert_plays_best(policy):
+    env = policy.make_env()
+    for seed in range(20):
+        action = policy.act(*env.reset(seed=seed))
+        pairs = zip(*(parts_of(env.action_space, a) for a in (action, env.best)), strict=True)
+        for (_, space, got), (_, _, best) in pairs:
+            np.testing.assert_allclose(got, best, atol=0.9 * isinstance(space, spaces.Box))

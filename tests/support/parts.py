@@ -19,6 +19,7 @@ from apex_mesh.common.runs.episodes import play_episodes
 from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.training.batches import BatchBuffer, assemble, batch_columns
 from apex_mesh.replay.prioritized import PrioritizedReplay
+from apex_mesh.replay.rollouts import Rollouts
 from apex_mesh.replay.store import Sample
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -64,7 +65,21 @@ class FreshGradients:
         return Sample(None, {}, next(self._messages).gradients, np.ones(1, np.float32))
 
 
+class FreshRounds:
+    """The same for an agent that learns in rounds. It has no lag."""
+
+    def __init__(self, agent):
+        self._messages, self._rollouts = messages_of(agent), Rollouts(agent.layout(), 0, 0, 0)
+
+    def sample(self, updates):
+        while not self._rollouts.can_sample():
+            self._rollouts.add(next(self._messages))
+        return self._rollouts.sample(0, 0)
+
+
 def filled_replay(agent, messages):
+    if agent.layout().rounds:
+        return FreshRounds(agent)
     if agent.layout().gradients:
         return FreshGradients(agent)
     replay = PrioritizedReplay(agent.layout(), agent.config.replay, 0, agent.batches)

@@ -180,13 +180,13 @@ def env_for(name, preset):
 @pytest.mark.parametrize(
     ("name", "env", "able"),
     [
-        ("apex", "Pendulum-v1", "sac or dpg"),
-        ("dpg", "support.controls:Thermostat", "sac"),
-        ("apex", "support.controls:Channels", "sac"),
+        ("apex", "Pendulum-v1", "sac or dpg or ppo"),
+        ("dpg", "support.controls:Thermostat", "sac or ppo"),
+        ("apex", "support.controls:Channels", "sac or ppo"),
         ("sac", "apex/PathFinding-v0", "dhc"),
         ("a3c", "apex/PathFinding-v0", "dhc"),
-        ("dpg", "CartPole-v1", "apex or dqn or .* or offpolicy-ac or sac"),
-        ("dhc", "Pendulum-v1", "sac or dpg"),
+        ("dpg", "CartPole-v1", "apex or dqn or .* or offpolicy-ac or sac or ppo"),
+        ("dhc", "Pendulum-v1", "sac or dpg or ppo"),
     ],
 )
 def test_an_agent_that_cannot_handle_an_env_says_which_can(rig, name, env, able):

@@ -3,11 +3,10 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
 
 from apex_mesh.common.agents.sac import twin_values
-from apex_mesh.common.envs.spaces import parts_of
 from apex_mesh.common.policy import Policy, load_policy
+from support.controls import assert_plays_best
 from support.parts import collect, filled_replay, in_buffer, learn, make_agent, train
 
 SAC = "agent.name=sac", "network.hidden=[32]", "agent.critic_hidden=[32]", "replay.batch_size=64"
@@ -37,15 +36,6 @@ def test_it_finds_the_known_best_action_with_no_settings(commands, env):
     task = f"--env=support.controls:{env}", "--set=env.kwargs.masked=true"
     commands.run("apex", "train", *task, "--max-steps=6000", "--run-dir=run")
     assert_plays_best(load_policy(commands.folder / "run"))
-
-
-def assert_plays_best(policy):
-    env = policy.make_env()
-    for seed in range(20):
-        action = policy.act(*env.reset(seed=seed))
-        pairs = zip(*(parts_of(env.action_space, a) for a in (action, env.best)), strict=True)
-        for (_, space, got), (_, _, best) in pairs:
-            np.testing.assert_allclose(got, best, atol=0.9 * isinstance(space, spaces.Box))
 
 
 def test_the_target_is_the_soft_value_over_every_combination_of_the_parts():

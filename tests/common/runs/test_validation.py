@@ -83,7 +83,7 @@ def test_an_unreadable_file_is_explained(tmp_path, content, message):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_preset_is_valid_and_survives_plain_data(agent):
     presets = presets_of(agent)
-    published = {"rainbow": ["canonical"], "sac": []}.get(agent, ["paper"])
+    published = {"rainbow": ["canonical"], "sac": [], "ppo": []}.get(agent, ["paper"])
     assert {"vector", "grid", "pixels", *published} <= presets.keys()
     for preset in presets.values():
         config = parse_config(merge(preset.settings, nest("agent.name", agent)))
