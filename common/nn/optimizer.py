@@ -26,7 +26,8 @@ def flat_gradient(loss: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """It is returned and not accumulated, so there is nothing to clear."""
     with full_precision(loss.device):
         parts = torch.autograd.grad(loss, weights, materialize_grads=True)
-    return torch.cat([part.flatten() for part in parts])
+    # In torch 2.7, the zeros for a weight that the loss does not use require a gradient.
+    return torch.cat([part.flatten() for part in parts]).detach()
 
 
 def _in_float16(device: torch.device) -> bool:
