@@ -17,14 +17,15 @@ test-long: $(VENV)/.dev redis
 	$(BIN)/pytest --numprocesses 2 -m long
 
 # The core's tests, with the lowest versions that pyproject.toml allows.
-LOWEST_EXTRAS := box2d matplotlib 'minari[hdf5]' pettingzoo pygame-ce pytest-timeout pytest-xdist tensorboard
-NEWER_GYMNASIUM := Taxi or NarrowScalars or every_vector_is_an_action or a_mask_allows_the_choices
+LOWEST_EXTRAS := box2d imageio-ffmpeg matplotlib 'minari[hdf5]' pettingzoo pygame-ce pytest-timeout pytest-xdist tensorboard
+# These need a newer Gymnasium, or ONNX.
+NOT_LOWEST := Taxi or NarrowScalars or every_vector_is_an or a_mask_allows_the or it_exports_with
 test-lowest: redis
 	@scripts/make-venv $(PYTHON) $(LOWEST)
 	$(PYTHON) scripts/requirements.py pyproject.toml atari | sed 's/>=/==/' > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/lowest.txt $(LOWEST_EXTRAS)
 	$(LOWEST)/bin/pip install --quiet --no-deps --editable .
-	$(LOWEST)/bin/pytest --numprocesses 2 -k 'not ($(NEWER_GYMNASIUM))' tests/actor tests/common \
+	$(LOWEST)/bin/pytest --numprocesses 2 -k 'not ($(NOT_LOWEST))' tests/actor tests/common \
 		tests/learner tests/replay tests/cli/test_train.py tests/test_network_faults.py tests/test_released.py
 
 test-compose: $(VENV)/.dev $(VENV)/visdom-assets

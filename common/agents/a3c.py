@@ -92,7 +92,7 @@ class A3c(Agent[A3cSettings]):
         advantage = self.tensor(returns[envs, steps]) - value
         value_loss = advantage.square()
         policy_loss = policy_gradient_loss(
-            log_prob=log_probs.gather(1, action)[:, 0], advantage=advantage
+            log_prob=log_probs.gather(1, action.long())[:, 0], advantage=advantage
         )
         spread = entropy(log_probs if settings.entropy_bonus else log_probs.detach())
         loss = settings.value_weight * value_loss + policy_loss - settings.entropy_bonus * spread
