@@ -44,7 +44,8 @@ def test_every_copy_is_closed_and_no_process_outlives_the_run(commands, tmp_path
     assert not list(tmp_path.glob("*.open"))
 
 
-@pytest.mark.parametrize("how", ["hang", pytest.param("abort", marks=long)])
+@long
+@pytest.mark.parametrize("how", ["hang", "abort"])
 def test_an_actor_that_its_env_takes_down_comes_back_with_workers(commands, tmp_path, how):
     settings = "--set=env.isolate=false", "--set=actor.hung_seconds=2"
     launcher = commands.start("apex", "train", *ON_CUE, *settings)

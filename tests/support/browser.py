@@ -31,7 +31,7 @@ def open_page(url, width=1600, height=900):
         browser = playwright.chromium.launch(executable_path=program)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.route("**/*", stay_here)
-        page.goto(url)
+        page.goto(url, timeout=120_000)  # training competes for the cores
         yield page
         browser.close()
 

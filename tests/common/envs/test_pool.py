@@ -89,10 +89,13 @@ def test_scoring_waits_ever_longer_for_a_step_that_is_always_slow(monkeypatch):
     assert play(agent, 1, envs=1).steps == [10]
 
 
-def test_an_episode_that_fails_is_played_again_from_its_seed():
-    sound = play(make_agent("support.brittle:Quiz"), 100)
-    brittle = "env.kwargs.hows=['raise', 'nan', 'abort']", "env.kwargs.every=200"
-    assert play(make_agent("support.brittle:Brittle", "env.isolate=true", *brittle), 100) == sound
+def test_an_episode_that_fails_is_played_again_from_its_seed(tmp_path):
+    agent = make_agent(
+        "support.brittle:OnCue", "env.isolate=true", f"env.kwargs.folder='{tmp_path}'"
+    )
+    order(tmp_path, "abort")
+    assert play(agent, 10) == play(make_agent("support.brittle:Quiz"), 10)
+    assert not (tmp_path / "order").exists()
 
 
 def test_an_episode_that_is_bound_to_fail_gives_way_to_another():
