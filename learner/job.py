@@ -27,7 +27,7 @@ from apex_mesh.learner.configuration import Survey, configure, measured_settings
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
 from apex_mesh.learner.options import Request
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
-from apex_mesh.replay.rollouts import MOST_ROUNDS_OLD, ROUNDS_HELD
+from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Job:
     def spec(self) -> RunSpec:
         return make_spec(self.agent)
 
-    @property
+    @cached_property
     def prefetch(self) -> int:
         """On the CPU, threads would only take the updates' cores. Several would mix rounds up."""
         usual = 0 if self.device.type == "cpu" else 6 if self.agent.task.kind == "pixels" else 1
@@ -109,12 +109,11 @@ def _check_rounds(config: Config[Any], layout: Layout, rounds: Rounds) -> None:
             f"Learning starts after a round of {steps:,} steps. Raise --max-steps, or lower "
             "agent.rollout."
         )
-    if config.learner.publish_every > max(config.learner.max_lag, MOST_ROUNDS_OLD * rounds.updates):
+    if config.learner.publish_every > allowed_lag(config.learner.max_lag, rounds):
         raise ConfigError("All steps would be too old to learn from. Lower learner.publish_every.")
     row_bytes = sum(column.nbytes for column in layout.rows.values())
-    if (
-        needed := ROUNDS_HELD * rounds.windows * layout.window.length * row_bytes
-    ) > machine_bytes():
+    needed = ROUNDS_HELD * rounds.windows * layout.window.length * row_bytes
+    if needed > machine_bytes():
         raise ConfigError(f"Rounds would take {decimal(needed)} of memory. Lower agent.rollout.")
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_mesh.common.base.process import Timer
-from apex_mesh.common.protocol.layout import UPDATES, Layout
+from apex_mesh.common.protocol.layout import UPDATES, Layout, Rounds
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.wire import Array, Arrays, joined, rows_where
 from apex_mesh.replay.store import ReplayStats, Sample
@@ -20,6 +20,10 @@ ROUNDS_HELD = 4
 """In memory at most: the last, the next, and two copies while that is put together."""
 MANY_STALE = 100
 STALE = "%d messages came too late to learn from. Raise agent.rollout, or use fewer envs."
+
+
+def allowed_lag(max_lag: int, rounds: Rounds) -> int:
+    return max(max_lag, MOST_ROUNDS_OLD * rounds.updates)
 
 
 class _Windows(NamedTuple):
@@ -45,7 +49,7 @@ class Rollouts:
         """Rounds start at multiples of their length, so a resumed run's first may be shorter."""
         assert layout.rounds
         self._layout, self._rounds = layout, layout.rounds
-        self._max_lag = max(max_lag, MOST_ROUNDS_OLD * layout.rounds.updates)
+        self._max_lag = allowed_lag(max_lag, layout.rounds)
         self._rng, self._served = np.random.default_rng(seed), updates
         self._waiting, self._in_a_round = list[_Windows](), False
         self._changed = threading.Condition()

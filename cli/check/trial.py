@@ -53,7 +53,7 @@ def play_at_random(config: Config[Any], task: TaskSpec, steps: int, seconds: flo
             while goes_on:
                 started = time.monotonic()
                 worker.ask("play")
-                limit = patience.limits("step" if trial.steps else "start", repeats=1)[1]
+                limit = patience.limit("step" if trial.steps else "start", repeats=1)
                 trial, goes_on = worker.answer_within(limit)
                 patience.note("step", time.monotonic() - started)
         except EnvFailure as failure:

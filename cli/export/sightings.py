@@ -38,9 +38,7 @@ def sightings(config: Config[Any], task: TaskSpec) -> Generator[Sighting, None, 
             try:
                 while True:
                     started = time.monotonic()
-                    limit = patience.limits("step" if steps > 1 else "start", restarts.repeats(0))[
-                        1
-                    ]
+                    limit = patience.limit("step" if steps > 1 else "start", restarts.repeats(0))
                     worker.ask("play")
                     seen = worker.answer_within(limit)
                     patience.note("step", time.monotonic() - started)

@@ -50,7 +50,7 @@ def demonstrate(
                 raise Stopped
             ready = wait([worker.pipe for worker in asked_at], 0.05)
             for worker, then in list(asked_at.items()):
-                limit = patience.limits("step")[1]
+                limit = patience.limit("step")
                 if worker.pipe in ready:
                     patience.note("step", time.monotonic() - asked_at.pop(worker))
                     if _take_answer(worker, episodes):

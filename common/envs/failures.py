@@ -40,8 +40,6 @@ def failures_of(env: str) -> Iterator[None]:
     """For calls into an env. A `ConfigError` passes, as a new copy would not mend it."""
     try:
         yield
-    except (ConfigError, RunError):
-        raise
     except (Exception, SystemExit) as error:
         raise as_failure(error, env) from None
 

@@ -21,6 +21,10 @@ class Patience:
     def note(self, call: Call, seconds: float) -> None:
         self._longest[call] = max(seconds, self._longest.get(call, 0))
 
+    def limit(self, call: Call, repeats: int = 0) -> float:
+        """The seconds after which a call counts as hung."""
+        return self.limits(call, repeats)[1]
+
     def limits(self, call: Call, repeats: int = 0, curious: bool = False) -> tuple[float, float]:
         """The seconds after which a call is overdue, and after which it counts as hung.
 

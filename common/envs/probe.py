@@ -85,12 +85,10 @@ def _listen(
 ) -> None:
     """Adds each answer to `found`, so that a failure loses none of the earlier ones."""
     patience = Patience(hung_seconds)
-    found["task"] = worker.answer_within(patience.limits("start")[1], stop)
+    found["task"] = worker.answer_within(patience.limit("start"), stop)
     with suppress(ConfigError):
         for name in calls[1:]:
-            answer = worker.answer_within(
-                patience.limits(TESTS.get(name, "step"), attempt)[1], stop
-            )
+            answer = worker.answer_within(patience.limit(TESTS.get(name, "step"), attempt), stop)
             if name == "first_step":
                 patience.note("step", answer)
             if answer:

@@ -7,11 +7,9 @@ from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.envs.checked import CheckedBatch
 from apex_mesh.common.envs.patience import Patience
+from apex_mesh.common.envs.probe import TRIES
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.envs.worker import Worker
-
-TRIES = 3
-"""A simulator may fail now and then."""
 
 
 def try_evaluation_env(config: Config[Any], task: TaskSpec) -> None:
@@ -21,7 +19,7 @@ def try_evaluation_env(config: Config[Any], task: TaskSpec) -> None:
         try:
             with closing(Worker(_Trial, config.evaluation_env)) as worker:
                 worker.ask("play", task, controller)
-                worker.answer_within(Patience(config.actor.hung_seconds).limits("start")[1])
+                worker.answer_within(Patience(config.actor.hung_seconds).limit("start"))
             return
         except (ConfigError, RunError) as error:
             reason = error.message
