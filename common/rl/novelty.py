@@ -8,6 +8,11 @@ import torch
 from torch import Tensor, nn
 
 
+def novelty(inputs: Tensor) -> Tensor:
+    """The root mean square of standardised `inputs` [batch, width]."""
+    return inputs.square().mean(1).sqrt()
+
+
 class NoveltyBonus(nn.Module):
     """It fades as other rewards or terminals are sampled, and at the latest over `UPDATES`."""
 
@@ -20,12 +25,13 @@ class NoveltyBonus(nn.Module):
         self.register_buffer("news", torch.zeros(()))
 
     def forward(self, *, reward: Tensor, discount: Tensor, inputs: Tensor, updates: int) -> Tensor:
-        """The usual cost, times the root mean square of the end's standardised `inputs`.
+        """For steps that end in `inputs`. `reward`, `discount` and the result are [batch, 1]."""
+        ended = discount == 0
+        return self.worth(reward, ended, updates) * novelty(inputs)[:, None] * ~ended
 
-        `reward`, `discount` and the result are [batch, 1].
-        """
-        usual, ended = reward.median(), discount == 0
+    def worth(self, reward: Tensor, ended: Tensor, updates: int) -> Tensor:
+        """Of one unit of novelty: the usual cost of a step, as far as it has not faded."""
+        usual = reward.median()
         self.news += ((reward != usual) | ended).float().mean()
         left = (1 - self.news / self.ENOUGH_NEWS).clamp(min=0) * max(0, 1 - updates / self.UPDATES)
-        distance = inputs.square().mean(1, keepdim=True).sqrt()
-        return left * (-usual).clamp(min=0) * distance * ~ended
+        return left * (-usual).clamp(min=0)
