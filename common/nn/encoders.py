@@ -9,7 +9,7 @@ from apex_mesh.common.nn.custom_encoder import CustomEncoder
 from apex_mesh.common.nn.heads import dense_layers
 from apex_mesh.common.nn.parts_encoder import PartsEncoder
 from apex_mesh.common.nn.precision import as_float
-from apex_mesh.common.nn.standardize import Standardize
+from apex_mesh.common.nn.standardize import Standardize, StandardizeWithChanges
 
 
 def image_scaling(task: TaskSpec, settings: NetworkSettings) -> Standardize | None:
@@ -35,6 +35,8 @@ class Torso(nn.Module):
         elif settings.convolutions:
             self.front, self.contrast = Convolutions(shape, settings), image_scaling(task, settings)
             inputs = self.front.width
+        elif settings.changes:
+            self.front = StandardizeWithChanges(inputs)
         else:
             self.front = Standardize(inputs) if settings.standardize else nn.Flatten()
         widths = [inputs, *settings.hidden]

@@ -41,3 +41,23 @@ class Standardize(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         # The bound keeps an input that is nearly always the same from exploding when it is not.
         return torch.addcmul(self.shift, as_float(inputs.flatten(1)), self.scale).clamp_(-5, 5)
+
+
+class StandardizeWithChanges(Standardize):
+    """For stacks [batch, frames, ...]. Each older frame is replaced by its change to the next.
+
+    A velocity is a small difference between large inputs, and this gives it a scale of its own.
+    The logarithm keeps rare jumps from setting that scale.
+    """
+
+    def fit(self, inputs: Tensor) -> None:
+        super().fit(_with_changes(inputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(_with_changes(inputs))
+
+
+def _with_changes(frames: Tensor) -> Tensor:
+    frames = as_float(frames)
+    changes = frames[:, 1:] - frames[:, :-1]
+    return torch.cat([changes.abs().log1p() * changes.sign(), frames[:, -1:]], 1)
