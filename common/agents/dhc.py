@@ -4,7 +4,7 @@ Each member sees only its own view, and attends to the recurrent states of its n
 depends on the team's size.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +12,11 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.settings import NEWER, Config
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
+from apex_mesh.common.nn.message_planes import MessagePlanes
 from apex_mesh.common.nn.precision import as_float
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
@@ -40,7 +41,9 @@ class DhcSettings(LadderSettings, SequenceSettings):
     burn_in: NonNegativeInt = 0
     """Steps of context before each sequence. Gradients flow through them."""
     rounds: NonNegativeInt = 2
-    """Rounds of attention in each step. 0 switches communication off."""
+    """Rounds of attention in each step. With 0, and no `message_planes`, nobody communicates."""
+    message_planes: Annotated[NonNegativeInt, NEWER] = 0
+    """Channels in which each neighbour's message is drawn into the view, at its `offsets`."""
     heads: PositiveInt = 2
     """Attention heads."""
     head_width: PositiveInt = 16
@@ -91,6 +94,7 @@ class Inputs(NamedTuple):
     present: Tensor
     neighbours: Tensor
     first: Tensor
+    offsets: Tensor | None = None
 
 
 def _worth_computing(flags: Tensor) -> Tensor:
@@ -113,7 +117,11 @@ class TeamQ(nn.Module):
 
     def __init__(self, task: TaskSpec, config: Config[DhcSettings]) -> None:
         super().__init__()
-        settings, self.torso = config.agent, Torso(task, config.network)
+        settings, channels = config.agent, config.agent.message_planes
+        if channels and config.network.standardize:
+            raise ConfigError("agent.message_planes needs network.standardize=false.")
+        self.planes = MessagePlanes(task, channels) if channels else None
+        self.torso = Torso(self.planes.task if self.planes else task, config.network)
         self.gru = nn.GRUCell(self.torso.width, settings.memory)
         self.talk, self.rounds = Communication(settings), settings.rounds
         self.shortcut = settings.shortcut
@@ -139,8 +147,13 @@ class TeamQ(nn.Module):
         heard = (sources != own[:, None]) & present[..., None]
         heard[..., 0] = True
 
-        obs = obs if self.lens is None else as_float(obs) * self.lens
-        features = self.torso(obs.flatten(0, 1)[:, None]).unflatten(0, (time, len(slots)))
+        views = self._focused(obs.flatten(0, 1))
+        if self.planes and inputs.offsets is not None:
+            starts = len(slots) * torch.arange(time, device=slots.device)[:, None, None]
+            parts = others + starts, heard[..., 1:], inputs.offsets[team, :, member].transpose(0, 1)
+            planes = self.planes(views := as_float(views), *(part.flatten(0, 1) for part in parts))
+            views = torch.cat([views, self._focused(planes)], 1)
+        features = self.torso(views[:, None]).unflatten(0, (time, len(slots)))
         goes_on = ~inputs.first[team].T[..., None]
         state, states = memory.flatten(0, 1)[slots], []
         for t, now in enumerate(features):
@@ -157,6 +170,9 @@ class TeamQ(nn.Module):
 
         q = by_member(self.head(torch.stack(states, 1)))
         return q.transpose(1, 2), by_member(state.float())
+
+    def _focused(self, views: Tensor) -> Tensor:
+        return views if self.lens is None else as_float(views) * self.lens
 
 
 def neighbours_rewards(rows: Arrays) -> Array:
@@ -192,7 +208,11 @@ class Dhc(QAgent[DhcSettings]):
         self.window = self.settings.window(history=0)
         self.policy = TeamQ(task, config)
         self.memory_shape = *task.actions.column.shape, self.settings.memory
-        self.score_inputs = "present", "neighbours", *["noise"] * bool(self.settings.temperature)
+        placed = ["offsets"] * bool(self.settings.message_planes)
+        self.fields = "obs", "present", "neighbours", "first", *placed
+        """Those of `Inputs` that it uses."""
+        noise = ["noise"] * bool(self.settings.temperature)
+        self.score_inputs = "present", "neighbours", *placed, *noise
 
     def window_columns(self) -> Columns:
         return {"memory": Column(dtype="float16", shape=self.memory_shape)}
@@ -205,7 +225,7 @@ class Dhc(QAgent[DhcSettings]):
 
     @torch.inference_mode()
     def act(self, step: Arrays, state: Array, context: Context) -> Decision:
-        inputs = Inputs(*(self.tensor(step[name][:, None]) for name in Inputs._fields))
+        inputs = Inputs(*(self.tensor(step[name][:, None]) for name in self.fields))
         q, memory = (out.numpy(force=True) for out in self.policy(inputs, self.tensor(state)))
         q = jittered = q[:, 0]
         if context.exploration is None:  # two members that mirror each other would do so for ever
@@ -215,7 +235,7 @@ class Dhc(QAgent[DhcSettings]):
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         seen = seen | {"obs": seen["frames"][:, 0]}
-        q, memory = self.policy(Inputs(*(seen[name][:, None] for name in Inputs._fields)), memory)
+        q, memory = self.policy(Inputs(*(seen[name][:, None] for name in self.fields)), memory)
         return q[:, 0] + self.settings.temperature * seen.get("noise", 0), memory
 
     def prepare(self, segment: Arrays) -> Arrays:
@@ -240,7 +260,7 @@ class Dhc(QAgent[DhcSettings]):
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         window, own = self.window, each_member(rows, self.settings.sympathy)
         returns, learned = self.settings.returns(own, window), slice(window.lead, -window.lookahead)
-        batch = {name: rows[name] for name in Inputs._fields} | windows | returns._asdict()
+        batch = {name: rows[name] for name in self.fields} | windows | returns._asdict()
         batch |= {"action": own["action"][:, learned].astype(np.int64)}
         batch |= {"valid": own["valid"][:, learned]}
         return batch | ({"legal": own[MASK]} if MASK in own else {})
@@ -275,6 +295,6 @@ class Dhc(QAgent[DhcSettings]):
 
     def _unroll(self, network: TeamQ, batch: Tensors, rows: int | None) -> Tensor:
         """The values [teams * members, rows, actions] of each window's first rows."""
-        inputs = Inputs(*(batch[name][:, :rows] for name in Inputs._fields))
+        inputs = Inputs(*(batch[name][:, :rows] for name in self.fields))
         q: Tensor = network(inputs, batch["memory"].float())[0]
         return q.transpose(1, 2).flatten(0, 1)

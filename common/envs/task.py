@@ -150,6 +150,9 @@ class TaskSpec:
             columns["present"] = Column(dtype="bool", shape=slots)
             columns["neighbours"] = Column(dtype="int16", shape=heard, below=slots[0])
             columns["rewards"] = Column(dtype="float32", shape=slots)
+            offsets = members_of(self.observation_space).get("offsets")
+            if offsets is not None and offsets.shape == (*heard, 2):
+                columns["offsets"] = Column(dtype="int16", shape=offsets.shape)
         return columns
 
     @property
@@ -195,7 +198,7 @@ class TaskSpec:
         shown = observation
         if self.actions.kind == "team":
             step["rewards"][index] = info.get("rewards", step["reward"][index])
-            for name in "present", "neighbours":
+            for name in step.keys() & {"present", "neighbours", "offsets"}:
                 step[name][index] = observation[name]
             shown = observation["views"]
         elif self.by_part:

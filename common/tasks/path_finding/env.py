@@ -43,6 +43,7 @@ class PathFinding(gym.Env[Any, Array]):
         finish_reward: float = 3.0,
         progress_reward: float = 0.0,
         render_mode: str | None = None,
+        offsets: bool = False,
     ) -> None:
         self._agents, self._size, self._density, self._max_steps = agents, size, density, max_steps
         self._rewards = step_reward, blocked_reward, finish_reward, progress_reward
@@ -55,6 +56,12 @@ class PathFinding(gym.Env[Any, Array]):
             present=spaces.Box(0, 1, (agents,), np.bool_),
             neighbours=spaces.Box(0, agents - 1, (agents, rules.HEARD), np.int16),
         )
+        if offsets:
+            shape = agents, rules.HEARD, 2
+            self.observation_space["offsets"] = spaces.Box(
+                -rules.SIGHT, rules.SIGHT, shape, np.int16
+            )
+        self._shows_offsets = offsets
         self.action_space = spaces.MultiDiscrete([len(rules.MOVES)] * agents)
         self._set_levels([*range(FIRST_SIZE, size, SIZE_STEP), size] if map is None else [0])
         self.reset()  # so that a team that does not fit is refused here
@@ -144,7 +151,15 @@ class PathFinding(gym.Env[Any, Array]):
         views = np.zeros((self._agents, 6, rules.VIEW, rules.VIEW), bool)
         neighbours = slots[:, None].repeat(rules.HEARD, 1)  # its own number stands for nobody
         rules.look(self.walls, self._distances, self.places, views, neighbours)
-        return {"views": views, "present": slots < len(self.places), "neighbours": neighbours}
+        seen = {
+            "views": views,
+            "present": slots < (team := len(self.places)),
+            "neighbours": neighbours,
+        }
+        if self._shows_offsets:
+            seen["offsets"] = np.zeros((*neighbours.shape, 2), np.int16)
+            seen["offsets"][:team] = self.places[neighbours[:team]] - self.places[:, None]
+        return seen
 
     def render(self) -> Any:
         margin = rules.SIGHT
