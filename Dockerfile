@@ -1,3 +1,4 @@
+# To add your simulator, build this as apex-mesh and start from it. See examples/Dockerfile.
 ARG PYTHON=3.11
 FROM python:${PYTHON}-slim
 
@@ -6,26 +7,27 @@ ARG TORCH=cpu
 # Extras from pyproject.toml besides visdom, separated by commas, such as box2d,atari.
 ARG EXTRAS=""
 
-ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
-    PYTHONUNBUFFERED=1
+# The packages belong to the user, so an image that starts from this one needs no root for pip.
+RUN useradd --create-home --uid 1000 apex \
+    && install --directory --owner apex /opt/venv /src /work /work/runs
+USER 1000
+RUN python -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 WORKDIR /src
 
 # Three layers, from the one that changes least to the one that changes most.
-COPY constraints.txt .
+COPY --chown=apex constraints.txt .
 RUN pip install --constraint constraints.txt setuptools \
     && pip install --constraint constraints.txt torch \
         --index-url "https://download.pytorch.org/whl/${TORCH}"
 
-COPY pyproject.toml scripts/requirements.py ./
+COPY --chown=apex pyproject.toml scripts/requirements.py ./
 RUN python requirements.py pyproject.toml "visdom,${EXTRAS}" > requirements.txt \
     && pip install --constraint constraints.txt --no-build-isolation --requirement requirements.txt
 
-COPY . .
-RUN pip install --no-deps --no-build-isolation . \
-    && useradd --create-home --uid 1000 apex \
-    && install --directory --owner apex /work /work/runs
+COPY --chown=apex . .
+RUN pip install --no-deps --no-build-isolation .
 
-USER apex
 WORKDIR /work
 # Compiles the replay's kernels now, so that a learner starts sooner.
 RUN python -c "import apex_mesh.replay.prioritized"

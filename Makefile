@@ -4,7 +4,7 @@ LOWEST ?= $(VENV)/lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-long test-lowest test-compose lint benchmark install install-visdom redis browser
+.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
@@ -30,6 +30,15 @@ test-lowest: redis
 
 test-compose: $(VENV)/.dev $(VENV)/visdom-assets
 	$(BIN)/pytest -m compose
+
+# As root, since it starts Slurm's daemons and makes a network namespace.
+test-cluster: $(VENV)/.dev $(VENV)/visdom-assets $(VENV)/kubernetes redis
+	@command -v sbatch >/dev/null || scripts/install-package slurm-wlm slurm
+	@command -v ip >/dev/null || scripts/install-package iproute2 iproute2
+	PATH="$(abspath $(VENV))/kubernetes/bin:$$PATH" $(BIN)/pytest -m cluster
+
+test-trackers: $(VENV)/.dev $(VENV)/.mlflow $(VENV)/.wandb redis
+	$(BIN)/pytest -m trackers
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -57,6 +66,10 @@ $(VENV)/visdom-assets: scripts/visdom-assets | $(VENV)/.core
 	scripts/visdom-assets $@.part
 	@rm -rf $@ && mv $@.part $@
 
+$(VENV)/kubernetes: | $(VENV)/.core
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge \
+		etcd kubernetes-client kubernetes-helm kubernetes-server
+
 $(VENV)/.core: pyproject.toml constraints.txt
 	@scripts/make-venv $(PYTHON) $(VENV)
 	@echo "Installing packages into $(VENV). The first time takes a few minutes."
@@ -65,6 +78,6 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@touch $@
 
 # Without isolation, visdom builds with the setuptools in constraints.txt.
-$(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.visdom: $(VENV)/.%: $(VENV)/.core
+$(addprefix $(VENV)/.,dev benchmarks visdom mlflow wandb): $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) --no-build-isolation --editable '.[$*]'
 	@touch $@

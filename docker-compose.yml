@@ -56,11 +56,14 @@ services:
       APEX_CONTROLLER:
       APEX_DEMONSTRATIONS:
       APEX_TENSORBOARD:
+      APEX_TRACK:
       APEX_TARGET_RETURN:
       APEX_MAX_SECONDS:
       APEX_MAX_STEPS:
       APEX_MAX_EPISODES:
       APEX_MAX_UPDATES:
+      MLFLOW_TRACKING_URI:
+      WANDB_API_KEY:
     volumes:
       - runs:/work/runs
     # An actor that starts after a run has finished waits for the next, so actors start first.

@@ -34,12 +34,14 @@ log = logging.getLogger("apex_mesh.actor")
 @local_option
 @suspended_option
 @click.option("--after-failure", is_flag=True, hidden=True, help="An env has ended the last one.")
+@click.option("--one-run", is_flag=True, hidden=True, help="Exit if the run has finished already.")
 def main(
     address: Address,
     imports: tuple[str, ...],
     envs: int | None,
     local: bool,
     after_failure: bool,
+    one_run: bool,
     suspended_status: int,
 ) -> None:
     """Run one actor. It takes its settings from Redis, and may start before the learner."""
@@ -70,7 +72,8 @@ def main(
         torch.set_num_threads(1)
         for module in () if local else imports:  # there the learner reports a faulty one
             import_module(module)
-        actor = Actor(broker, stop, imports, signals.finished, envs, after_failure)
+        old_mark = None if one_run else signals.finished
+        actor = Actor(broker, stop, imports, old_mark, envs, after_failure, local)
         faulthandler.enable(all_threads=False)  # if an env crashes this process, it says where
         stand_by(actor.watchdog, stop)
         try:

@@ -9,7 +9,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
+from apex_mesh.actor.admission import require_same_env, require_same_version
 from apex_mesh.actor.runner import Runner
 from apex_mesh.actor.watchdog import LEAST_SECONDS, Watchdog
 from apex_mesh.common.base.errors import RunError
@@ -20,14 +22,20 @@ from apex_mesh.common.envs.patience import SURE_SECONDS
 from apex_mesh.common.envs.restarts import Restarts
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
-from apex_mesh.common.protocol.messages import Experience, Heartbeat
+from apex_mesh.common.protocol.messages import Experience, Heartbeat, RunSpec
+from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.sizing import USUAL_MOST_COPIES, fit_copies
-from apex_mesh.common.runs.spec import build_agent, fetch_spec, trusted_config
+from apex_mesh.common.runs.spec import SAME_CODE, build_agent, fetch_spec, trusted_config
 from apex_mesh.common.runs.validation import with_changes
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 HEARTBEAT_SECONDS = 0.5
+
+
+def pause_seconds(actors: int) -> float:
+    """While the queue is full. The larger the fleet, the rarer its polls, so Redis sees as many."""
+    return min(0.003 * actors, 0.1) * fleet.slowdown(actors) ** 2
 
 
 class Actor:
@@ -43,13 +51,14 @@ class Actor:
         old_mark: str | None,
         most_envs: int | None = None,
         after_failure: bool = False,
+        local: bool = False,
     ) -> None:
         """`old_mark` is the finished mark that this process found at its start: it is ignored.
 
         `after_failure` says that an env has ended the process that this one replaces.
         """
         self._broker, self._stop, self._imports, self._old_mark = broker, stop, imports, old_mark
-        self._most_envs = most_envs
+        self._most_envs, self._local, self._admitted = most_envs, local, ""
         # Random, since replicas share all else and a counter in Redis would repeat on restart.
         self.id = secrets.token_hex(6)
         self.runner: Runner | None = None
@@ -64,14 +73,14 @@ class Actor:
 
     def run(self) -> None:
         try:
-            with background(self.beat, self._stop, HEARTBEAT_SECONDS):
+            with background(self._beat_and_rest, self._stop):
                 while not self._stop.requested:
                     self.step()
         finally:
             with suppress(Stopped):
                 fleet.leave(self._broker, self.id)
             if self.runner:
-                self.runner.rollout.close()
+                self.runner.close()
 
     def step(self) -> None:
         try:
@@ -101,7 +110,7 @@ class Actor:
             0, failure, runner.steps // runner.rollout.size if runner else 0
         )
         if runner:
-            runner.rollout.close()
+            runner.close()
         self._restarts.give_up_on([0], failure)
         self._stop.sleep(delay)
 
@@ -113,14 +122,14 @@ class Actor:
         if signals.learner and signals.plan and (runner := self._runner_for(signals.plan)):
             runner.allowance.follow(signals)
             runner.rollout.evaluate(signals.evaluation, self._check_stop)
-            if signals.closing or signals.queue_length < runner.config.actor.max_queue:
-                runner.follow_weights(signals.weights)
-                if runner.has_weights:
-                    runner.set_rank(self._rank, self._actors)
-                    return True
-        # The larger the fleet, the rarer each actor's polls, so Redis sees about as many.
+            has_room = signals.closing or signals.queue_length < runner.config.actor.max_queue
+            if has_room and runner.follow_weights(signals, self._actors):
+                runner.set_rank(self._rank, self._actors)
+                return True
         started = time.monotonic()
-        self._stop.sleep(min(0.003 * self._actors, 0.1) if signals.learner else 0.05)
+        self._stop.sleep(
+            pause_seconds(self._actors) if signals.learner else 0.05 * fleet.slowdown(self._actors)
+        )
         self._waited += time.monotonic() - started
         return False
 
@@ -147,9 +156,10 @@ class Actor:
         if spec.experience_format < Experience.FORMAT:
             raise RunError("The learner is of an older release than this actor. Upgrade it.")
         if self.runner:
-            self.runner.rollout.close()
-        self.runner, config = None, trusted_config(spec, self._imports)
-        agent = build_agent(spec, config)  # its messages keep the run's layout
+            self.runner.close()
+        self.runner = None
+        agent = self._agent_for(spec)  # its messages keep the run's layout
+        config = agent.config
         if self._most_envs:
             config = with_changes(config, fit_copies(config, self._most_envs))
         if self._env not in (None, config.env):  # the failures were another env's
@@ -170,6 +180,21 @@ class Actor:
         envs, env = runner.rollout.size, config.env.id
         log.info("%s serves run %r with %d envs of %s.", self.id, self._broker.run, envs, env)
         return runner
+
+    def _agent_for(self, spec: RunSpec) -> Agent[Any]:
+        """An actor that is yet to be admitted to this run must have the learner's code."""
+        if origin := spec.id != self._admitted and not self._local and spec.config.get(SAME_CODE):
+            require_same_version(origin)
+        agent = build_agent(spec, trusted_config(spec, self._imports))
+        if origin:
+            require_same_env(origin, agent.config, agent.task, self._stop)
+        self._admitted = spec.id
+        return agent
+
+    def _beat_and_rest(self) -> None:
+        self.beat()
+        self._polls.seconds = POLL_SECONDS * fleet.slowdown(self._actors)
+        self._stop.sleep(HEARTBEAT_SECONDS * fleet.slowdown(self._actors))
 
     def beat(self) -> None:
         """Runs in a thread of its own, so that an env with slow steps does not look dead."""

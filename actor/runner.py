@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from apex_mesh.actor.allowance import Allowance
+from apex_mesh.actor.downloads import Downloads
 from apex_mesh.actor.lockstep import Lockstep
 from apex_mesh.actor.ready_first import ReadyFirst
 from apex_mesh.actor.rollout import Rollout
@@ -16,10 +17,10 @@ from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.restarts import Restarts
-from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
-from apex_mesh.common.protocol.transfers import TransferBudget
-from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.protocol.weights import weights_bytes
+from apex_mesh.common.protocol.wire import BadMessage, Blob
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
 
@@ -55,7 +56,7 @@ class Runner:
         self.collector = self.rollout.collector
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)
-        self._downloads = TransferBudget(broker)
+        self._downloads = Downloads(broker, weights_bytes(agent.policy))
         self._version: str | None = None
         self._updates: int | None = None
         self._steps_on_weights = self._published_steps = self.steps = 0
@@ -64,16 +65,24 @@ class Runner:
     def has_weights(self) -> bool:
         return self._updates is not None
 
-    def follow_weights(self, version: str | None) -> None:
+    def follow_weights(self, signals: Signals, actors: int) -> bool:
+        """Returns whether to act. Where old steps would be dropped, it waits for its turn."""
         fewest_steps = self.config.actor.weights_every * self.rollout.size
         too_soon = self.has_weights and self._steps_on_weights < fewest_steps
-        if version is None or version == self._version or too_soon or not self._downloads.rested:
-            return
-        with self._downloads.transferring():
-            blob = self._broker.get("params")
-        if blob is None:  # Redis has just lost its keys
-            return
-        self._version = version  # so that bad weights are fetched once only
+        if signals.weights in (None, self._version) or too_soon:
+            return self.has_weights
+        blob, is_newest = self._downloads.fetch(signals.learner or "", actors)
+        if blob is not None:
+            self._version = signals.weights if is_newest else None  # bad weights are fetched once
+            self._load(blob)
+        waits = self._downloads.waits_for_turn and not self.spec.layout.has_replay
+        return self.has_weights and not waits
+
+    def close(self) -> None:
+        self._downloads.close()
+        self.rollout.close()
+
+    def _load(self, blob: Blob) -> None:
         try:
             weights = load_published(self.agent, Weights, blob, self.spec)
         except BadMessage as error:

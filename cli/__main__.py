@@ -3,13 +3,15 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from apex_mesh.cli.dashboard.options import Display, display_options
+from apex_mesh.cli.slurm.options import Resources, resource_options
+from apex_mesh.common.base.errors import ConfigError, import_extra
 from apex_mesh.common.base.options import Address, import_option, option, redis_options, run_option
 from apex_mesh.common.base.process import Stop, Stopped, start_role
 from apex_mesh.learner.options import (
@@ -41,6 +43,9 @@ weights_option = option(
     show_default=True,
     help="Which saved policy.",
 )
+parallel_option = option(
+    "--parallel", type=click.IntRange(1), help="Runs side by side (one for every 2 cores, up to 8)."
+)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -61,26 +66,84 @@ def main() -> None:
     """Distributed reinforcement learning over Redis."""
 
 
+def _parse_seeds(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
+    words = [] if text is None else text.replace(",", " ").split() or [text]
+    if not all(word.isdecimal() for word in words):
+        raise click.BadParameter("write whole numbers with commas between them, as in 1,2,3.")
+    return list(dict.fromkeys(map(int, words)))
+
+
 @main.command()
 @request_options(*training_options, *machine_options)
 @run_option
+@option("--listen", metavar="HOST:PORT", help="Let other machines' actors join at this address.")
+@option("--seeds", metavar="1,2,3", callback=_parse_seeds, help="One run for each of these seeds.")
+@parallel_option
 @option("--visdom", is_flag=True, help="Show live plots.")
 @display_options
 @resolved_option
 def train(
-    request: Request, run: str, visdom: bool, display: Display, resolved: Path | None
+    request: Request,
+    run: str,
+    listen: str | None,
+    seeds: list[int],
+    parallel: int | None,
+    visdom: bool,
+    display: Display,
+    resolved: Path | None,
 ) -> None:
     """Train on this machine, with a private Redis, a learner and actors."""
     stop = start_role("apex")
     from apex_mesh.cli.launcher import launch
+    from apex_mesh.cli.listening import listen_at
     from apex_mesh.cli.private_redis import find_server
 
     find_server()
-    if shown := display if visdom or display.url else None:
+    shown = display if visdom or display.url else None
+    if seeds:
+        if listen or shown or "run.seed" in request.flags:
+            raise ConfigError(
+                "--seeds makes several runs, so it takes no --seed, --listen or --visdom."
+            )
+        from apex_mesh.cli.studies.seeds import train_seeds
+
+        with suppress(Stopped):
+            train_seeds(request, seeds, parallel, stop)
+        return
+    if shown:
         from apex_mesh.cli.dashboard.assets import check_display
 
         check_display(shown)
-    launch(request, run, shown, resolved, stop)
+    launch(request, run, shown, listen_at(listen) if listen else None, resolved, stop)
+
+
+@main.command()
+@request_options(*training_options, *machine_options)
+@option("--space", type=FILE, required=True, help="A TOML file of the settings to vary.")
+@option("--trials", type=click.IntRange(1, 1000), default=20, show_default=True, help="How many.")
+@parallel_option
+def sweep(request: Request, space: Path, trials: int, parallel: int | None) -> None:
+    """Search for better settings, and confirm the best on fresh seeds."""
+    stop = start_role("apex")
+    from apex_mesh.cli.private_redis import find_server
+
+    find_server()
+    import_extra("optuna", "optuna", "apex sweep")
+    from apex_mesh.cli.studies.sweep import sweep
+
+    with suppress(Stopped):
+        sweep(request, space, trials, parallel, stop)
+
+
+@main.command()
+@request_options(*training_options)
+@resource_options
+@option("--dry-run", is_flag=True, help="Print the two batch scripts, and submit nothing.")
+def slurm(request: Request, resources: Resources, dry_run: bool) -> None:
+    """Train on a Slurm cluster, with a learner job and an array of actor jobs."""
+    from apex_mesh.cli.slurm.submit import submit
+
+    submit(request, resources, dry_run)
 
 
 @main.command()
@@ -90,8 +153,6 @@ def train(
 def dashboard(address: Address, imports: tuple[str, ...], display: Display) -> None:
     """Show live plots of a run in visdom."""
     stop = start_role("dashboard")
-    from contextlib import suppress
-
     from apex_mesh.cli.dashboard.assets import check_display
     from apex_mesh.cli.dashboard.loop import run_dashboard
     from apex_mesh.common.protocol.broker import Broker
@@ -130,9 +191,9 @@ def status(run_dir: Path | None, address: Address, as_json: bool) -> None:
 def plot(run_dirs: tuple[Path, ...], output: Path) -> None:
     """Draw the learning curves of one or more runs."""
     from apex_mesh.cli.plot import plot_runs
-    from apex_mesh.common.runs.folder import RunFolder
+    from apex_mesh.common.runs.folder import runs_under
 
-    plot_runs([RunFolder(path) for path in run_dirs], output)
+    plot_runs([run for path in run_dirs for run in runs_under(path)], output)
     click.echo(f"Wrote {output}.")
 
 
@@ -146,9 +207,9 @@ def compare(run_dirs: tuple[Path, ...], output: Path | None, as_json: bool) -> N
 
     from apex_mesh.cli.compare.curves import draw_groups
     from apex_mesh.cli.compare.groups import describe, group_runs
-    from apex_mesh.common.runs.folder import RunFolder
+    from apex_mesh.common.runs.folder import runs_under
 
-    groups = group_runs([RunFolder(path) for path in run_dirs])
+    groups = group_runs([run for path in run_dirs for run in runs_under(path)])
     data = {"groups": [group.to_data() for group in groups]}
     click.echo(json.dumps(data) if as_json else describe(groups))
     if output or find_spec("matplotlib"):

@@ -1,6 +1,7 @@
 """Child processes that end with their parent, however it ends."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,16 @@ kill -KILL 0
 def python_module(name: str, *arguments: str) -> list[str]:
     # -P: a user's random.py or redis.py in the working directory must not shadow ours.
     return [sys.executable, "-P", "-m", name, *arguments]
+
+
+def without_options(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a child that is given all its options."""
+    return {key: value for key, value in environment.items() if not key.startswith("APEX_")}
+
+
+def error_in(line: str) -> str | None:
+    """Our message or a traceback's end, if this line of a child's output is one."""
+    return line.removeprefix("Error: ") if re.match(r"[\w.]*(Error|Exception)\b", line) else None
 
 
 class Child:
@@ -65,6 +76,11 @@ class Child:
         """Let other processes go before its whole group when the cores are all busy."""
         with suppress(ProcessLookupError, PermissionError):  # it has ended, or gives way already
             os.setpriority(os.PRIO_PGRP, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
+
+    def confine(self, cores: Sequence[int]) -> None:
+        """Right after its start, so that its own children inherit this."""
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(self._process.pid, cores)
 
     def ask_to_stop(self) -> None:
         self._process.terminate()

@@ -17,6 +17,7 @@ from rich.console import Console
 from apex_mesh.actor.__main__ import main as actor_command
 from apex_mesh.cli.children import Child, python_module
 from apex_mesh.cli.dashboard.options import Display
+from apex_mesh.cli.listening import VARIABLE, Listener
 from apex_mesh.cli.private_redis import private_redis
 from apex_mesh.cli.supervision import LocalFleet, Supervised
 from apex_mesh.common.base.errors import RunError
@@ -32,22 +33,28 @@ SAVE_SECONDS = 120
 
 
 def launch(
-    request: Request, run: str, display: Display | None, resolved: Path | None, stop: Stop
+    request: Request,
+    run: str,
+    display: Display | None,
+    listener: Listener | None,
+    resolved: Path | None,
+    stop: Stop,
 ) -> None:
     """Train to the end. The learner checks the settings, and reports any mistake in them."""
     asked = request.tables()
     console = Console(markup=False, highlight=False, emoji=False)
     with ExitStack() as stack:
-        server, url = stack.enter_context(private_redis())
+        server, url = stack.enter_context(private_redis(listener))
+        address = Address(url, run, password=listener.password if listener else None)
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
         write_toml(config, asked)
         resolved = resolved or config.with_name("resolved.toml")
-        start = partial(_start_role, _environment(url, run), console)
+        start = partial(_start_role, _environment(address), console)
 
         def start_learner() -> Child:
             options = ["--local", f"--config={config}", f"--resolved={resolved}"]
             options += [f"--run-dir={request.run_dir}"] if request.run_dir else []
-            options += ["--no-progress"] if console.is_terminal else []
+            options += ["--no-progress"] * console.is_terminal + ["--listening"] * bool(listener)
             return start("learner", *options, grace=SAVE_SECONDS)
 
         others = stack.enter_context(ExitStack())  # they stop after the learner
@@ -61,7 +68,7 @@ def launch(
         if resolved.exists():
             tables = read_toml(resolved)
             fleet.allow(modules_named(tables))  # a resumed run may name more
-            from apex_mesh.cli.watching import watch
+            from apex_mesh.cli.watching import see_off, watch
             from apex_mesh.common.runs.sizing import local_actors
             from apex_mesh.common.runs.validation import parse_identity
 
@@ -70,20 +77,21 @@ def launch(
             if display:  # not supervised: the run goes on without it
                 arguments = *fleet.imports, *display.arguments()
                 others.callback(start("cli", "dashboard", *arguments).stop)
+            if listener:
+                print(listener.invitation(run, fleet.imports), flush=True)
             with suppress(Stopped):
-                watch(Address(url, run), server, learner, fleet, console, stop)
+                watch(address, server, learner, fleet, console, stop)
+                if listener:
+                    see_off(address, stop)
     _check_exit(learner, stop)
 
 
-def _environment(url: str, run: str) -> dict[str, str]:
+def _environment(address: Address) -> dict[str, str]:
     """Without the options' own variables, which children must not read again."""
     read = {option.envvar for option in [*actor_command.params, *learner_command.params]}
-    kept = {name: os.environ[name] for name in os.environ.keys() - read - {"APEX_REDIS_PASSWORD"}}
-    return with_own_command(kept) | {
-        "APEX_REDIS_URL": url,
-        "APEX_RUN": run,
-        "PYTHONUNBUFFERED": "1",
-    }
+    kept = {name: os.environ[name] for name in os.environ.keys() - read - {VARIABLE}}
+    own = {"APEX_REDIS_URL": address.url, "APEX_RUN": address.run, "PYTHONUNBUFFERED": "1"}
+    return with_own_command(kept) | own | ({VARIABLE: address.password} if address.password else {})
 
 
 def _start_role(

@@ -1,7 +1,6 @@
 """`apex train` as a function, for scripts and notebooks."""
 
 import os
-import re
 import sys
 import tempfile
 import time
@@ -13,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from apex_mesh.cli.children import Child, python_module
+from apex_mesh.cli.children import Child, error_in, python_module, without_options
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.cli.supervision import GAVE_UP
 from apex_mesh.common.base.errors import ConfigError, RunError
@@ -50,7 +49,7 @@ def train(
     homes: list[str] = []
     pairs = [pair for pair in [*(settings or {}).items(), *flags.items()] if pair[1] is not None]
     tables = merge(*(nest(key, _plain(value, homes)) for key, value in pairs))
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("APEX_")}
+    environment = without_options(os.environ)
     paths = filter(None, [environment.get("PYTHONPATH"), *homes])
     environment |= {_INSIDE_A_RUN: "1", "PYTHONPATH": os.pathsep.join(paths)}
     with tempfile.TemporaryDirectory() as scratch:
@@ -81,11 +80,10 @@ def _plain(value: Any, homes: list[str]) -> Any:
 
 
 def _run(arguments: list[str], environment: Mapping[str, str]) -> None:
-    errors = []
+    errors: list[str] = []
 
     def relay(line: str) -> None:
-        if re.match(r"[\w.]*(Error|Exception)\b", line):  # our message, or a traceback's end
-            errors.append(line.removeprefix("Error: "))
+        errors.extend(filter(None, [error_in(line)]))
         print(line, file=output, flush=True)
 
     output, command = sys.stdout, python_module("apex_mesh.cli", "train", *arguments)

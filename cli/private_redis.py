@@ -1,5 +1,9 @@
-"""A Redis server for one local run, on a unix socket that only this user can reach."""
+"""A Redis server for one local run, on a unix socket that only this user can reach.
 
+With --listen it also has a TCP port, and a password.
+"""
+
+import hashlib
 import os
 import shutil
 import tempfile
@@ -9,6 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from apex_mesh.cli.children import Child
+from apex_mesh.cli.listening import Listener
 from apex_mesh.cli.supervision import Supervised
 from apex_mesh.common.base.errors import ConfigError, RunError
 
@@ -22,11 +27,19 @@ def find_server() -> str:
     )
 
 
-def _start(socket: Path) -> Child:
+def _access(listener: Listener | None) -> str:
+    """Who joins gets the run's keys, and no command that reaches this machine's files."""
+    if listener is None:
+        return "port 0\n"
+    digest = hashlib.sha256(os.fsencode(listener.password)).hexdigest()
+    user = f"user default on #{digest} ~apex:* +@all -@dangerous"
+    return f"bind {listener.interface}\nport {listener.port}\n{user}\n"
+
+
+def _start(socket: Path, settings: Path) -> Child:
     socket.unlink(missing_ok=True)  # a killed server leaves it
     options = [
-        "--port",
-        "0",
+        str(settings),
         "--unixsocket",
         str(socket),
         "--dir",
@@ -46,10 +59,11 @@ def _start(socket: Path) -> Child:
 
 
 @contextmanager
-def private_redis() -> Iterator[tuple[Supervised, str]]:
+def private_redis(listener: Listener | None = None) -> Iterator[tuple[Supervised, str]]:
     """The running server and its URL."""
     # A socket's path may have about 100 bytes, and TMPDIR alone can be longer.
     with tempfile.TemporaryDirectory(prefix="apex-", dir="/tmp") as folder:
-        socket = Path(folder, "redis.sock")
-        with closing(Supervised("Redis", lambda: _start(socket))) as server:
+        socket, settings = Path(folder, "redis.sock"), Path(folder, "redis.conf")
+        settings.write_text(_access(listener))
+        with closing(Supervised("Redis", lambda: _start(socket, settings))) as server:
             yield server, f"unix://{socket}"

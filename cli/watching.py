@@ -11,7 +11,10 @@ from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop, Timer
 from apex_mesh.common.protocol.broker import Broker, Key
+from apex_mesh.common.protocol.fleet import live_actors
 from apex_mesh.common.protocol.status import Status
+
+PARTING_SECONDS = 60
 
 
 def watch(
@@ -40,3 +43,13 @@ def watch(
             if console.is_terminal and redraws.due() and (text := read("status")):
                 live.update(progress_display(Status.model_validate_json(text)), refresh=True)
             stop.sleep(0.05)
+
+
+def see_off(address: Address, stop: Stop) -> None:
+    """Keeps Redis up until other machines' actors have seen that the run has finished."""
+    with suppress(RunError):
+        broker, too_long = Broker(address, stop, patient=False), Timer(PARTING_SECONDS)
+        while broker.get("finished") and live_actors(broker) and not too_long.due():
+            if stop.requested:
+                return
+            stop.sleep(0.1)

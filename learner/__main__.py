@@ -22,6 +22,7 @@ log = logging.getLogger("apex_mesh.learner")
 @redis_options
 @request_options(*training_options)
 @local_option
+@click.option("--listening", is_flag=True, hidden=True, help="`apex train` lets others join.")
 @click.option("--no-progress", is_flag=True, hidden=True, help="`apex train` draws it instead.")
 @resolved_option
 @suspended_option
@@ -29,6 +30,7 @@ def main(
     address: Address,
     request: Request,
     local: bool,
+    listening: bool,
     no_progress: bool,
     resolved: Path | None,
     suspended_status: int,
@@ -37,7 +39,7 @@ def main(
     stop = start_role("learner")
     logging.getLogger("apex_mesh.progress").disabled = no_progress
     with suppress(Stopped):
-        if _learn(address, replace(request, local=local), resolved, stop):
+        if _learn(address, replace(request, local=local, listening=listening), resolved, stop):
             return
     sys.exit(suspended_status)
 

@@ -60,6 +60,7 @@ class Survey(NamedTuple):
     saved: Tables | None
     """The settings of the run that is being resumed."""
     findings: Findings
+    listening: bool
 
 
 def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = True) -> Survey:
@@ -75,13 +76,14 @@ def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = 
         asked = merge(nest("agent.name", agent), asked)
         folder = RunFolder(request.run_dir or default_folder(asked, run_name))  # it names the agent
         if not (resume and folder.in_use):
-            return Survey(asked, request.local, folder, None, findings)
+            return Survey(asked, request.local, folder, None, findings, request.listening)
     saved = as_stored(read_toml(folder.config))
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
     before, now = parse_identity(saved), parse_identity(merge(saved, asked))
     _refuse_changes(folder, before, now)  # before any other env is made
-    return Survey(asked, request.local, folder, saved, _findings(meet, now.env, saved, False))
+    findings = _findings(meet, now.env, saved, False)
+    return Survey(asked, request.local, folder, saved, findings, request.listening)
 
 
 def _findings(meet: Probe, env: EnvSettings, tables: Tables, measure: bool) -> Findings:

@@ -18,7 +18,8 @@ from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.envs.trial import try_evaluation_env
 from apex_mesh.common.protocol.layout import Layout, Rounds
 from apex_mesh.common.protocol.messages import RunSpec
-from apex_mesh.common.protocol.weights import load_weights
+from apex_mesh.common.protocol.transfers import LARGE_BYTES
+from apex_mesh.common.protocol.weights import load_weights, weights_bytes
 from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
@@ -26,6 +27,7 @@ from apex_mesh.common.runs.spec import make_spec
 from apex_mesh.learner.configuration import Survey, configure, measured_settings, survey
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
 from apex_mesh.learner.options import Request
+from apex_mesh.learner.tracking.process import require_installed
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag
 
@@ -44,10 +46,11 @@ class Job:
     measured: list[str]
     """The names of those that follow from timing the env."""
     dataset: Demonstrations | None
+    listening: bool
 
     @cached_property
     def spec(self) -> RunSpec:
-        return make_spec(self.agent)
+        return make_spec(self.agent, same_code=self.listening)
 
     @cached_property
     def prefetch(self) -> int:
@@ -55,6 +58,10 @@ class Job:
         usual = 0 if self.device.type == "cpu" else 6 if self.agent.task.kind == "pixels" else 1
         threads = usual if (asked := self.config.learner.prefetch) is None else asked
         return min(threads, 1) if self.spec.layout.rounds else threads
+
+    @cached_property
+    def has_large_weights(self) -> bool:
+        return weights_bytes(self.agent.policy) >= LARGE_BYTES
 
 
 def prepare_job(request: Request, run_name: str) -> Job:
@@ -66,6 +73,8 @@ def make_job(found: Survey) -> Job:
     device = choose_device(config.run.device)
     if config.learner.tensorboard:
         import_extra("tensorboard", "tensorboard", "--tensorboard")
+    if config.learner.track:
+        require_installed(config.learner.track)
     torch.manual_seed(config.run.seed)
     agent = agent_class(config.agent.name)(config, task)
     _check_sizes(config, agent.layout())
@@ -74,7 +83,8 @@ def make_job(found: Survey) -> Job:
     if config.evaluation.kwargs or config.run.controller:
         try_evaluation_env(config, task)
     dataset = from_dataset(agent, folder)
-    return Job(config, agent, folder, device, found.asked, measured_settings(found), dataset)
+    measured = measured_settings(found)
+    return Job(config, agent, folder, device, found.asked, measured, dataset, found.listening)
 
 
 def _check_sizes(config: Config[Any], layout: Layout) -> None:

@@ -4,6 +4,7 @@ import time
 from math import ceil
 
 from apex_mesh.common.base.tables import read_toml
+from apex_mesh.common.protocol.fleet import slowdown
 from apex_mesh.common.protocol.status import Counters, Status
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
@@ -63,7 +64,7 @@ class Limits:
         at_rest = status.fleet and all(actor.idle for actor in status.fleet)
         if not at_rest or status.queue_length or progress != self._progress:
             self._stalled_since, self._progress = now, progress
-        elif now - self._stalled_since >= STALL_SECONDS:
+        elif now - self._stalled_since >= STALL_SECONDS * slowdown(status.actors):
             self._stalled_since = now
             self._lease.write(self.allowance())
 

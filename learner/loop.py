@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from math import inf
 
@@ -29,6 +29,7 @@ from apex_mesh.learner.reporting.status import Monitor
 from apex_mesh.learner.saving.checkpoints import restore
 from apex_mesh.learner.saving.provenance import record_start
 from apex_mesh.learner.saving.saver import Saver
+from apex_mesh.learner.tracking.process import Tracking
 from apex_mesh.learner.training.trainer import Trainer
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class Learner:
-    """Owns the six parts, their threads, the lease and the counter `train_seconds`.
+    """Owns the seven parts, their threads, the lease and the counter `train_seconds`.
 
     The thread that calls `run` is the training thread, and it alone writes `counters`.
     """
@@ -49,7 +50,7 @@ class Learner:
         saved = restore(self.agent, job.folder)
         self.counters = counters = saved.counters
         self._clock_origin: float | None = None
-        self._periodic = threading.Lock()
+        self._periodic, self._publishes_apart = threading.Lock(), False
 
         self.intake = Intake(job, broker, counters, saved.serials, saved.recent)
         self.trainer = Trainer(job, self.intake.store, counters)
@@ -58,13 +59,19 @@ class Learner:
         self.limits = Limits(job, self.lease, counters)
         monitor = Monitor(job, counters, self.intake, self.trainer, self.publisher)
         self.reporter = Reporter(job, broker, self.lease, monitor)
+        self.tracking = Tracking(job.folder, job.config.learner.track)
 
     def run(self) -> Status:
         """Train until a stop condition holds or the process is signalled."""
+        with closing(self.tracking):
+            return self._run()
+
+    def _run(self) -> Status:
         if (summary := self._earlier_finish()) and not self._asks_for_new_scores():
             log.info("This run has finished already. To train on, give it a higher limit.")
             self.lease.acquire({"status": summary.model_dump_json()}, self._stop)
             self._release("finished", {})
+            self.tracking.catch_up()
             return summary
         self.open(to_train=summary is None)
         state: State = "failed"
@@ -95,11 +102,11 @@ class Learner:
             self._tick()
         self.publisher.offer()
         self.saver.offer()
-        if not self._job.prefetch:
+        if not self._publishes_apart:
             self._periodic_tasks()
 
     def _periodic_tasks(self) -> None:
-        """With prefetching they have a thread, so that the device never waits for them."""
+        """With prefetching or large weights they have a thread, so that no update waits."""
         with self._periodic:
             scored = self.publisher.step(self.reporter.latest)
             if status := self.reporter.step(scored):
@@ -124,6 +131,7 @@ class Learner:
             self.reporter.mark_as_failed()
             self._release("failed", {})
             raise
+        self.tracking.start(resumed)
         self.intake.store.stats()  # builds the replay while the actors start, before any thread
 
     def _take_a_head_start(self) -> None:
@@ -183,8 +191,9 @@ class Learner:
 
     def _threads(self) -> ExitStack:
         repeated = [(self.lease.renew, LEASE_SECONDS / 5), (self.intake.drain.step, 0.0)]
-        if count := self._job.prefetch:
-            repeated += [(self._periodic_tasks, 0.005), *[(self.trainer.loader.step, 0.0)] * count]
+        repeated += [(self.trainer.loader.step, 0.0)] * self._job.prefetch
+        self._publishes_apart = bool(self._job.prefetch) or self._job.has_large_weights
+        repeated += [(self._periodic_tasks, 0.005)] * self._publishes_apart
         threads, bind = ExitStack(), partial(cuda.bind_thread, self._job.device)
         for step, pause in repeated:
             threads.enter_context(background(step, self._stop, pause, bind))

@@ -23,6 +23,7 @@ FLAGS = {
     "envs": "run.envs",
     "actors": "run.actors",
     "tensorboard": "learner.tensorboard",
+    "track": "learner.track",
     "target_return": "stop.target_return",
     "max_seconds": "stop.max_seconds",
     "max_steps": "stop.max_steps",
@@ -42,6 +43,8 @@ class Request:
     flags: dict[str, Any] = field(default_factory=dict)
     local: bool = False
     """Whether all actors are on this machine, as under `apex train`."""
+    listening: bool = False
+    """Whether others may join those, if they have the same code."""
 
     def tables(self) -> Tables:
         return merge(
@@ -125,6 +128,7 @@ training_options = (
     controller_option,
     option("--demonstrations", metavar="DATASET", help="Also learn from this Minari dataset."),
     option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
+    option("--track", type=click.Choice(["mlflow", "wandb"]), help="Also report to this tracker."),
     option("--target-return", type=float, help="Finish when fresh episodes confirm this."),
     option("--max-seconds", type=float, help="Finish after this much training time."),
     option("--max-steps", type=int, help="Finish after this many env steps."),

@@ -114,14 +114,14 @@ class Timer:
     """Is due at most once every `seconds`."""
 
     def __init__(self, seconds: float, due_now: bool = False) -> None:
-        self._seconds = seconds
+        self.seconds = seconds
         self._next = time.monotonic() + (0 if due_now else seconds)
 
     def due(self) -> bool:
         now = time.monotonic()
         if now < self._next:
             return False
-        self._next = now + self._seconds
+        self._next = now + self.seconds
         return True
 
 

@@ -114,6 +114,8 @@ class NetworkSettings(Section):
     """`module:Class` of your own first layers, in place of the scaling and the convolutions."""
     standardize: bool = True
     """Shift and scale each input to mean 0 and variance 1, or a whole image unless it is uint8."""
+    changes: Annotated[bool, NEWER] = False
+    """For vectors: show the newest of the `frames`, and their changes. `rlsvi` ignores it."""
     convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] = ()
     """Channels, kernel size and stride of each convolution. For images only."""
     pad_images: Annotated[bool, NEWER] = True
@@ -223,6 +225,8 @@ class LearnerSettings(Section):
     """How many checkpoints stay on disk, besides the best policy."""
     tensorboard: bool = False
     """Also write the metrics as TensorBoard files, in the run folder."""
+    track: Literal["mlflow", "wandb"] | None = None
+    """Also send the settings, the metrics and the policies to this experiment tracker."""
 
 
 class EvaluationSettings(Section):

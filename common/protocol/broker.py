@@ -26,6 +26,7 @@ Key = Literal[
     "plan:id",
     "params",
     "params:version",
+    "params:turns",
     "learner",
     "finished",
     "closing",

@@ -32,6 +32,13 @@ for i = 2, 3 do redis.call('ZREM', KEYS[i], ARGV[1]) end
 """
 
 
+def slowdown(actors: int) -> float:
+    """The factor on the pauses between polls, heartbeats and reports. At its most, a heartbeat
+    still comes twice in a lease.
+    """
+    return min(max(1, actors / 250), 4)
+
+
 def beat(broker: Broker, heartbeat: Heartbeat) -> tuple[int, int]:
     """Report an actor as alive, and return its rank and the number of live actors."""
     source = _FORGET_THE_SILENT + _BEAT

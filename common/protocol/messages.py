@@ -39,6 +39,8 @@ class RunSpec(Message):
 class Weights(Message):
     """One version of the policy."""
 
+    COMPRESSION = -1000
+
     plan: Id
     version: str
     """The learner's id and its update count. Versions are equal or not; they have no order."""

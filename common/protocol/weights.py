@@ -16,6 +16,10 @@ def require_finite(state: Arrays) -> Arrays:
     return state
 
 
+def weights_bytes(module: nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in module.state_dict().values())
+
+
 def load_weights(module: nn.Module, arrays: Arrays) -> None:
     """Load all of `arrays` into a module, or raise `BadMessage` and load nothing."""
     own = module.state_dict()

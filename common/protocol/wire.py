@@ -4,6 +4,7 @@ Decoding builds only plain values and numeric arrays, so no input can run code.
 """
 
 from collections.abc import Sequence
+from mmap import mmap
 from typing import Any, ClassVar, Self
 
 import lz4.frame
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Blob = bytes | mmap
 
 MAX_BYTES = 512 * 2**20
 """The longest string that Redis takes."""
@@ -40,15 +42,19 @@ class Message(BaseModel):
     )
     FORMAT: ClassVar[int] = 1
     """The format that is written. All from 1 up to it are read."""
+    COMPRESSION: ClassVar[int] = 0
+    """lz4's level. Far below 0, it hardly looks for repeats."""
 
     def encode(self) -> bytes:
         content = {"format": self.FORMAT, **self.model_dump(by_alias=True)}
         packed = msgpack.packb(content, default=_pack_array)
-        blob: bytes = lz4.frame.compress(packed, content_checksum=True)
+        blob: bytes = lz4.frame.compress(
+            packed, compression_level=self.COMPRESSION, content_checksum=True
+        )
         return blob
 
     @classmethod
-    def decode(cls, blob: bytes, max_bytes: int = MAX_BYTES) -> Self:
+    def decode(cls, blob: Blob, max_bytes: int = MAX_BYTES) -> Self:
         packed = _decompress(blob, max_bytes)
         try:
             content = msgpack.unpackb(packed, object_hook=_unpack_array)
@@ -67,7 +73,7 @@ class Message(BaseModel):
             raise BadMessage(f"its field {place!r:.60} is wrong ({first['msg']})") from None
 
 
-def _decompress(blob: bytes, max_bytes: int) -> bytes:
+def _decompress(blob: Blob, max_bytes: int) -> bytes:
     try:
         size = lz4.frame.get_frame_info(blob)["content_size"]
         if size == 0:

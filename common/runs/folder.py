@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from apex_mesh.common.protocol.wire import BadMessage, Message
 
 MessageT = TypeVar("MessageT", bound=Message)
 MAX_FILE_BYTES = 16 * 2**30
+LOCK_TRIES = 10
 WhichWeights = Literal["best", "final"]
 
 
@@ -75,6 +77,14 @@ class RunFolder:
     @property
     def provenance(self) -> Path:
         return self.path / "provenance.jsonl"
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output.log"
+
+    @property
+    def tracking(self) -> Path:
+        return self.path / "tracking.json"
 
     @property
     def tensorboard(self) -> Path:
@@ -137,6 +147,37 @@ class RunFolder:
                 "release that saved only the best. Train on, with a higher limit, to get them."
             )
         return best
+
+
+def runs_under(path: Path) -> list[RunFolder]:
+    """The folder of a study stands for those of its runs that have reported."""
+    found = (
+        RunFolder(file.parent)
+        for depth in ("*", "*/*")
+        for file in path.glob(f"{depth}/metrics.jsonl")
+    )
+    runs = sorted((run for run in found if run.metrics.stat().st_size), key=lambda run: run.path)
+    return runs if runs and not RunFolder(path).metrics.exists() else [RunFolder(path)]
+
+
+@contextmanager
+def exclusively(path: Path, refusal: str) -> Iterator[None]:
+    """Hold the lock at `path`, whose folder is created. The lock ends with the process."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = path.open("w")
+    except OSError as error:
+        raise ConfigError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+    with lock:
+        for _ in range(LOCK_TRIES):  # `apex status` holds it for an instant
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.02)
+        else:
+            raise ConfigError(refusal)
+        yield
 
 
 def read_file(kind: type[MessageT], path: Path) -> MessageT:

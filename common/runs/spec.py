@@ -12,13 +12,16 @@ from apex_mesh.common.base.tables import merge
 from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
-from apex_mesh.common.protocol.weights import load_weights
-from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.protocol.weights import load_weights, weights_bytes
+from apex_mesh.common.protocol.wire import BadMessage, Blob
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import as_stored
+from apex_mesh.common.runs.origin import origin
 from apex_mesh.common.runs.validation import parse_config
 
 WeightsT = TypeVar("WeightsT", bound=Weights)
+SAME_CODE = "needs_same_release"
+"""A table in the spec's `config`, so that an actor that cannot check it refuses the run."""
 
 
 def fetch_spec(broker: Broker) -> RunSpec | None:
@@ -33,6 +36,7 @@ def fetch_spec(broker: Broker) -> RunSpec | None:
 def trusted_config(spec: RunSpec, imports: Collection[str]) -> Config[Any]:
     """Refuses a spec that names a module which is not among `imports`."""
     tables = as_stored(merge(spec.config, spec.newer_config))
+    tables.pop(SAME_CODE, None)
     if missing := [module for module in modules_named(tables) if module not in imports]:
         options = " ".join(f"--import {module}" for module in missing)
         raise ConfigError(
@@ -47,18 +51,17 @@ def build_agent(spec: RunSpec, config: Config[Any]) -> Agent[Any]:
 
 
 def load_published(
-    agent: Agent[Any], kind: type[WeightsT], blob: bytes, spec: RunSpec | None = None
+    agent: Agent[Any], kind: type[WeightsT], blob: Blob, spec: RunSpec | None = None
 ) -> WeightsT:
     """Load weights into `agent`, or raise `BadMessage` and load nothing."""
-    size = sum(tensor.nbytes for tensor in agent.policy.state_dict().values())
-    weights = kind.decode(blob, max_bytes=size + 2**20)
+    weights = kind.decode(blob, max_bytes=weights_bytes(agent.policy) + 2**20)
     if spec and weights.plan != spec.id:
         raise BadMessage("they belong to another task or other settings")
     load_weights(agent.policy, weights.state_dict)
     return weights
 
 
-def make_spec(agent: Agent[Any]) -> RunSpec:
+def make_spec(agent: Agent[Any], same_code: bool = False) -> RunSpec:
     """Leaves out what only the learner acts on, so changing that does not restart any env.
 
     An actor of format 1 refuses a run with wrappers, held-out arguments or a controller.
@@ -81,6 +84,8 @@ def make_spec(agent: Agent[Any]) -> RunSpec:
     config["run"] = {
         key: tables["run"][key] for key in ("seed", "controller") if key in tables["run"]
     }
+    if same_code:
+        config[SAME_CODE] = origin(agent.config)
     draft = RunSpec(
         id="draft",
         config=config,

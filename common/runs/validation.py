@@ -76,5 +76,15 @@ def with_changes(config: Config[Any], changes: Tables) -> Config[Any]:
 
 def default_folder(asked: Tables, run_name: str) -> Path:
     config = parse_identity(asked)
-    name = f"{run_name}-{config.agent.name}-{config.env.id}-{config.run.seed}"
-    return Path("runs", re.sub(r"[^\w.-]", "_", name))
+    return _under_runs(run_name, config.agent.name, config.env.id, config.run.seed)
+
+
+def study_folder(kind: str, asked: Tables) -> Path:
+    """For a command that starts runs, and so does not know which agent they will choose."""
+    config = parse_identity(asked)
+    agent = [config.agent.name] * ("name" in asked.get("agent", {}))
+    return _under_runs(kind, *agent, config.env.id, config.run.seed)
+
+
+def _under_runs(*words: object) -> Path:
+    return Path("runs", re.sub(r"[^\w.-]", "_", "-".join(map(str, words))))

@@ -7,7 +7,7 @@ from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.evaluation import OPENED
 from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.protocol.status import Counters, Status
-from apex_mesh.common.protocol.transfers import TransferBudget
+from apex_mesh.common.protocol.transfers import UPLOAD_BYTES_PER_SECOND, TransferBudget
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.cuda import Download
 from apex_mesh.learner.intake import Intake
@@ -135,6 +135,8 @@ class Publisher:
             values, self._unsent = _params(self._unsent), None
             with self._uploads.transferring():
                 self._lease.write(values)
+            if self._job.has_large_weights and self._job.spec.layout.has_replay:
+                self._uploads.rest(len(values["params"]) / UPLOAD_BYTES_PER_SECOND)
 
     def _take_returns(self) -> None:
         if new := self._intake.new_greedy_returns:

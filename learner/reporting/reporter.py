@@ -17,6 +17,7 @@ from apex_mesh.learner.reporting.history import MetricsLog
 from apex_mesh.learner.reporting.status import Monitor
 
 log, progress = logging.getLogger(__name__), logging.getLogger("apex_mesh.progress")
+REPORT_SECONDS = 0.5
 
 
 class Reporter:
@@ -25,7 +26,7 @@ class Reporter:
     def __init__(self, job: Job, broker: Broker, lease: Lease, monitor: Monitor) -> None:
         self._folder, self._broker, self._lease, self._monitor = job.folder, broker, lease, monitor
         self._metrics_log = MetricsLog(job)
-        self._reports, self._histories, self._log_lines = Timer(0.5), Timer(1.0), Timer(5.0)
+        self._reports, self._histories, self._log_lines = map(Timer, (REPORT_SECONDS, 1, 5))
         self._heartbeats: list[Heartbeat] = []
         self._queue_length, self._hung = 0, set[str]()
         self.latest: Status | None = None
@@ -53,6 +54,7 @@ class Reporter:
 
     def look_at_fleet(self) -> None:
         self._heartbeats = fleet.live_actors(self._broker)
+        self._reports.seconds = REPORT_SECONDS * fleet.slowdown(len(self._heartbeats))
         for beat in self._heartbeats:
             if beat.hung and beat.actor not in self._hung:
                 self._hung.add(beat.actor)

@@ -1,26 +1,22 @@
 """Numbered checkpoints in a run folder, of which the newest few are kept."""
 
-import fcntl
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
 from pydantic import BaseModel, Field
 
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.protocol.messages import ArrayFields, Tallies
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage, Message
 from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.runs.folder import RunFolder, exclusively, read_file, write_atomically
 from apex_mesh.learner.cuda import generator
 
 log = logging.getLogger(__name__)
-LOCK_TRIES = 10
 
 
 class RecentEpisodes(BaseModel):
@@ -81,21 +77,6 @@ def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     return checkpoint
 
 
-@contextmanager
-def occupy(folder: RunFolder) -> Iterator[None]:
-    """Create the folder and keep other learners out. The lock ends with the process."""
-    try:
-        folder.checkpoints.mkdir(parents=True, exist_ok=True)
-        lock = folder.lock.open("w")
-    except OSError as error:
-        raise ConfigError(f"Cannot write to {folder.path}: {error.strerror}.") from None
-    with lock:
-        for _ in range(LOCK_TRIES):  # `apex status` holds it for an instant
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(0.02)
-        else:
-            raise ConfigError(f"Another learner is using {folder.path}.")
-        yield
+def occupy(folder: RunFolder) -> AbstractContextManager[None]:
+    """Create the folder and keep other learners out."""
+    return exclusively(folder.lock, f"Another learner is using {folder.path}.")

@@ -64,8 +64,9 @@ class Rig:
             if actor.runner and actor.runner.config.env.isolate:
                 actor.runner.rollout.close()
 
-    def learner(self, *assignments, env="Scripted", folder="run", opened=True):
-        request = Request(self.folder / folder, None, SMALL + assignments, {"env.id": env_id(env)})
+    def learner(self, *assignments, env="Scripted", folder="run", opened=True, listening=False):
+        flags = {"env.id": env_id(env)}
+        request = Request(self.folder / folder, None, SMALL + assignments, flags, False, listening)
         # These envs are cheap, so no worker is started to measure them.
         found = survey(request, self.address.run, lambda env, *_: Findings(probe_task(env)))
         learner = self.learner_for(make_job(found))

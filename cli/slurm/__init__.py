@@ -1,0 +1,1 @@
+"""`apex slurm`: a learner job and an array of actor jobs."""

@@ -1,0 +1,53 @@
+"""What the jobs of one run share: their names, their files, and Slurm's commands."""
+
+import hashlib
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from apex_mesh.common.base.errors import ConfigError, RunError
+
+Role = Literal["learner", "actor"]
+
+
+def slurm(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    except FileNotFoundError:
+        raise ConfigError(f"{command[0]} is not on the PATH. Run this on a login node.") from None
+    if done.returncode:
+        raise RunError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """Those of the run in one folder, which all nodes can reach."""
+
+    run_dir: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.run_dir / "slurm"
+
+    @property
+    def settings(self) -> Path:
+        return self.folder / "settings.toml"
+
+    @property
+    def address(self) -> Path:
+        """It holds the options of `apex-actor` that lead to the present learner."""
+        return self.folder / "address.json"
+
+    def name(self, role: Role) -> str:
+        return f"apex-{role}-{hashlib.sha256(bytes(self.run_dir)).hexdigest()[:8]}"
+
+    def queued(self, role: Role) -> list[str]:
+        """The ids of those that run or wait."""
+        return slurm(
+            "squeue", "--me", "--noheader", "--format=%F", f"--name={self.name(role)}"
+        ).split()
+
+    def cancel(self, role: Role) -> None:
+        slurm("scancel", "--me", f"--name={self.name(role)}")

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: apex-mesh
+description: One reinforcement-learning run, with its Redis, learner, actors and dashboard.
+version: 0.2.0
+appVersion: 0.2.0
+kubeVersion: ">=1.26.0-0"

@@ -1,0 +1,3 @@
+FROM apex-mesh
+RUN pip install matplotlib
+COPY courier.py .
