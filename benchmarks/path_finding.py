@@ -22,7 +22,7 @@ from apex_mesh.common.tasks.path_finding.rules import SIGHT
 MAPS, FIRST_MAP = 200, 1_000_000
 TRIALS = [*product([20], [4, 8]), *product([40], [4, 8, 16])]
 """The side of the map, and the team's size."""
-SYSTEMS = {"dhc": [], "dhc without communication": ["--set=agent.rounds=0"]}
+SILENCE = "--set=agent.rounds=0", "--set=agent.message_planes=0"
 
 
 def follow_hints() -> Result:
@@ -64,14 +64,20 @@ def film(folder: Path, path: Path) -> None:
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
 
 
-def train(system: str, seed: int, steps: int, output: Path) -> Result:
-    task = "--agent=dhc", "--env=apex/PathFinding-v0", "--actors=1"
-    with trained(*task, f"--seed={seed}", f"--max-steps={steps}", *SYSTEMS[system]) as folder:
-        result = {"seconds": round(read_summary(folder)["train_seconds"]), "scores": score(folder)}
-        if system == "dhc":
-            result["greedy"] = score(folder, "--set=agent.temperature=0")
-            film(folder, output / "path_finding.gif")
-        return result | {"curve": learning_curve(folder, "eval_success")}
+def train(seed: int, *options: str, gif: Path | None = None) -> Result:
+    task = "--agent=dhc", "--env=apex/PathFinding-v0", "--actors=1", f"--seed={seed}"
+    with trained(*task, *options) as folder:
+        summary, scores = read_summary(folder), score(folder)
+        if gif:
+            film(folder, gif)
+        return {
+            "seconds": round(summary["train_seconds"]),
+            "env_steps": summary["env_steps"],
+            "success": scores[TRIALS.index((20, 8))][0],
+            "scores": scores,
+            "greedy": score(folder, "--set=agent.temperature=0"),
+            "curve": learning_curve(folder, "eval_success"),
+        }
 
 
 def table(results: Results) -> str:
@@ -87,17 +93,19 @@ def table(results: Results) -> str:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--seed", default=101)
-@click.option("--steps", default=600_000, help="Env steps of training for each system.")
-def main(folder: Path, seed: int, steps: int) -> None:
+@click.option("--minutes", default=45.0, help="Of training. Silent agents get as many steps.")
+def main(folder: Path, seed: int, minutes: float) -> None:
     results = Results(folder / "path_finding.jsonl")
     results.ensure(follow_hints, system="following the hints")
+    talk = partial(train, seed, f"--max-seconds={60 * minutes}", gif=folder / "path_finding.gif")
+    results.ensure(talk, system="dhc", seed=seed)
+    steps = results.having(system="dhc", seed=seed)[0]["env_steps"]
+    silence = partial(train, seed, f"--max-steps={steps}", *SILENCE)
+    results.ensure(silence, system="dhc without communication", seed=seed)
     picture = Figure(figsize=(6.5, 3.5), layout="constrained")
     axes = picture.subplots()
-    for system in SYSTEMS:
-        measure = partial(train, system, seed, steps, folder)
-        results.ensure(measure, system=system, seed=seed, steps=steps)
-        for run in results.having(system=system):
-            axes.plot(*zip(*run["curve"], strict=True), ".-", label=system, lw=1)
+    for run in results.having(seed=seed):
+        axes.plot(*zip(*run["curve"], strict=True), ".-", label=run["system"], lw=1)
     axes.set(title="8 agents on 20x20", xlabel="Seconds", ylabel="Success rate")
     axes.legend(frameon=False)
     axes.grid(alpha=0.2)

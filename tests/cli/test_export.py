@@ -61,7 +61,11 @@ def test_every_agent_exports_with_frames_and_acts_as_it_does_live(export, name):
     [
         ("support.awkward:Parts", [], "observation float32[5], action_mask bool[5], and"),
         ("Pendulum-v1", ["agent.name=dpg"], "observation float32[3], and returns the action."),
-        ("apex/PathFinding-v0", ["agent.name=dhc", "agent.temperature=1"], "noise float32[8, 5]"),
+        (
+            "apex/PathFinding-v0",
+            ["agent.name=dhc", "run.preset=pathfinding"],
+            "offsets int16[8, 2, 2], noise float32[8, 5]",
+        ),
     ],
 )
 def test_onnx_takes_masks_continuous_actions_and_teams(export, env, settings, inputs):

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -50,7 +51,7 @@ def test_the_network_equals_a_slow_loop_and_an_agent_that_hears_nobody_gives_no_
         inputs, memory = random_inputs()
         q, _ = network(inputs, memory)
         for team, present in enumerate(inputs.present):
-            expected = slow_team(network, [part[team] for part in inputs], memory[team])
+            expected = slow_team(network, [part[team] for part in inputs[:4]], memory[team])
             torch.testing.assert_close(q[team][present], expected[present])
         gradients = torch.autograd.grad(q.sum(), list(network.parameters()))
         assert all(gradient.isfinite().all() for gradient in gradients)
@@ -94,13 +95,33 @@ def test_gradients_flow_through_the_context():
     assert reached[0].view(6, -1).any(1).all()
 
 
-@pytest.mark.parametrize(("rounds", "least", "most"), [(2, 1, 1), (0, 0.3, 0.7)])
-def test_members_learn_to_tell_each_other_what_they_see(rounds, least, most):
-    fast = "optimizer.learning_rate=0.01", "agent.sequence=1", "agent.stride=1", "agent.n_step=1"
-    settings = *DHC, *fast, "replay.batch_size=32", "agent.epsilon=1", f"agent.rounds={rounds}"
-    agent = make_agent("Whisper", *settings)
-    train(agent, 120)
+@pytest.mark.parametrize(
+    ("rounds", "planes", "least", "most"), [(2, 0, 1, 1), (0, 2, 1, 1), (0, 0, 0.3, 0.7)]
+)
+def test_the_runner_takes_the_open_corridor_only_if_it_is_told(rounds, planes, least, most):
+    talk = f"agent.rounds={rounds}", f"agent.message_planes={planes}", "network.standardize=false"
+    fast = "optimizer.learning_rate=0.01", "agent.sequence=4", "agent.stride=4", "agent.n_step=3"
+    settings = *DHC, *talk, *fast, "replay.batch_size=32", "agent.epsilon=1"
+    train(agent := make_agent("support.corridor:Corridor", *settings), 200)
     assert least <= np.mean(play(agent, episodes=100, envs=50).returns) <= most
+
+
+def test_a_message_is_drawn_at_its_senders_cell():
+    planes = "env.kwargs.offsets=true", "agent.message_planes=3", "network.standardize=false"
+    agent = make_agent(PATHS, *DHC, *planes, "env.kwargs.size=10")
+    env = gym.make(PATHS, size=10, offsets=True)
+    seen = {name: torch.tensor(array) for name, array in env.reset(seed=0)[0].items()}
+    views, senders, places = seen["views"].float(), seen["neighbours"].long(), env.unwrapped.places
+    heard, messages = senders != torch.arange(8)[:, None], agent.policy.planes.say(views.flatten(1))
+    expected = torch.zeros(8, 3, 9, 9)
+    for member, rank in heard.nonzero():
+        row, column = places[sender := senders[member, rank]] - places[member] + 4
+        assert views[member, 0, row, column], "the view shows somebody there"
+        expected[member, :, row, column] = messages[sender]
+    assert heard.sum() > 8
+    torch.testing.assert_close(
+        agent.policy.planes(views, senders, heard, seen["offsets"]), expected
+    )
 
 
 def test_a_policy_from_a_small_team_runs_a_larger_one_on_a_larger_map(rig):
