@@ -15,7 +15,7 @@ from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
-from apex_mesh.common.base.settings import Config, EnvSettings
+from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
 from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
 from apex_mesh.common.envs.probe import Findings, probe, probe_task
@@ -129,13 +129,12 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     always = nest("env.isolate", not task.vector_size and bool(needs_a_process or slow))
     if task.vector_size > 1:  # it could not be told its size
         always["actor"] = {"envs": task.vector_size}
-    if source:  # its weights need their widths, whatever today's preset has
-        always["network"] = {key: source.config["network"][key] for key in ("hidden", "pad_images")}
+    shapes = _shapes_of(source, agent) if source else {}
 
     def with_choices(chosen: Tables) -> Config[Any]:
         chosen = merge(chosen, always)
         layers = (preset.settings, chosen) if preset.general else (chosen, preset.settings)
-        return parse_config(merge(*layers, found.asked, nest("run.preset", preset.name)))
+        return parse_config(merge(*layers, shapes, found.asked, nest("run.preset", preset.name)))
 
     config = with_choices({})
     if config.env.kwargs != env.kwargs:  # the preset has changed the env
@@ -154,6 +153,14 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         chosen = merge(chosen, preset.larger)
     layout = agent_class(agent)(config, task).layout()
     return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
+
+
+def _shapes_of(source: SavedPolicy, agent: str) -> Tables:
+    """Its weights need the layers that they were trained in, whatever today's preset has."""
+    network = NetworkSettings(**source.config["network"]).model_dump(exclude={"custom"})
+    kind, saved = agent_class(agent), source.config["agent"]
+    own = {key: saved.get(key, kind.Settings.model_fields[key].default) for key in kind.shaped_by}
+    return {"network": network, "agent": own}
 
 
 def _observation_kind(found: Survey, agent: str, source: SavedPolicy | None) -> str:

@@ -198,6 +198,7 @@ class Dhc(QAgent[DhcSettings]):
     Settings = DhcSettings
     takes_demonstrations = False
     handles = "team"
+    shaped_by = "memory", "heads", "head_width", "shortcut", "message_planes"
     policy: TeamQ
     target: TeamQ
 

@@ -140,3 +140,16 @@ def test_init_from_keeps_the_widths_of_its_source(rig):
     rig.learner("network.hidden=[128, 128]").save()
     job = prepare("env.id=support.envs:Scripted", f"run.init_from={rig.folder / 'run'}")
     assert job.config.network.hidden == (128, 128)
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "earlier"),
+    [
+        ("apex/PathFinding-v0", "dhc", ["agent.message_planes=0", "env.kwargs.offsets=false"]),
+        ("MinAtar/Breakout-v1", "apex", ["network.convolutions=[[3, 3, 1]]", "network.frames=2"]),
+    ],
+)
+def test_init_from_takes_a_policy_that_an_earlier_preset_shaped(rig, env, agent, earlier):
+    (source := rig.learner(f"agent.name={agent}", *earlier, env=env)).save()
+    job = prepare(f"env.id={env}", f"agent.name={agent}", f"run.init_from={rig.folder / 'run'}")
+    torch.testing.assert_close(job.agent.policy.state_dict(), source.agent.policy.state_dict())
