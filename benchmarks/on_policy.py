@@ -11,7 +11,17 @@ from pathlib import Path
 from statistics import fmean
 
 import click
-from harness import HERE, Result, Results, fresh_return, markdown, python, read_summary, trained
+from harness import (
+    HERE,
+    Result,
+    Results,
+    fresh_return,
+    learning_curve,
+    markdown,
+    python,
+    read_summary,
+    trained,
+)
 
 BLIND = "memory_tasks:blind_cartpole"
 TARGETS = {
@@ -40,6 +50,7 @@ def run_ours(system: str, task: str, seed: int) -> Result:
             "env_steps": summary["env_steps"],
             "reached": summary["reached_target"],
             "fresh_return": fresh_return(folder, 20, seed),
+            "curve": learning_curve(folder),
         }
 
 

@@ -158,12 +158,12 @@ STUDIES = {
     ),
     "pong": Study(
         {
-            "Pong from RAM": "--env=ALE/Pong-v5 --set=env.kwargs.obs_type=ram --max-steps=50000",
-            "Pong from pixels": "--env=ALE/Pong-v5 --max-steps=20000",
+            "Pong from RAM": "--env=ALE/Pong-v5 --set=env.kwargs.obs_type=ram --target-return=3 "
+            "--max-steps=6000000"
         },
         plain("offpolicy-ac"),
         seeds=1,
-        fresh_episodes=5,
+        fresh_episodes=20,
     ),
     "pendulum": Study({"Pendulum-v1": "--env=Pendulum-v1 --max-seconds=8"}, plain("dpg")),
     "box": Study(

@@ -24,7 +24,11 @@ from harness import (
 TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
 CONTINUOUS = {"Pendulum-v1"}
 DISCRETE_PEERS, CONTINUOUS_PEERS = ("sb3-dqn", "sb3-ppo", "sb3-dqn-matched"), ("sb3-td3", "sb3-sac")
-OURS = {"apex-mesh": (), "apex-mesh-no-preset": ("--preset=vector",)}
+OURS = {
+    "apex-mesh": (),
+    "apex-mesh-no-preset": ("--preset=vector",),
+    "apex-mesh-ppo": ("--agent=ppo",),
+}
 """`vector` is what an env gets that no preset knows."""
 SYSTEMS = (*OURS, *DISCRETE_PEERS, *CONTINUOUS_PEERS)
 CAP_SECONDS = 400

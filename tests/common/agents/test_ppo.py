@@ -165,3 +165,9 @@ def test_without_any_reward_the_policy_stays_as_it_is():
 def test_settings_under_which_it_could_not_learn_are_refused(rig, setting, advice):
     with pytest.raises(ConfigError, match=advice):
         rig.learner(*PPO, setting)
+
+
+@pytest.mark.parametrize(("env", "seeks"), [("MountainCar-v0", True), ("CartPole-v1", False)])
+def test_unusual_states_pay_only_where_every_step_costs_the_same(env, seeks):
+    train(agent := make_agent(env, "agent.name=ppo", *PPO, "agent.novelty_bonus=0.5"), 4)
+    assert (agent.policy.novelty_worth.item() > 0) == seeks

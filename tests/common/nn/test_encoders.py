@@ -3,7 +3,7 @@ import torch
 
 from apex_mesh.common.base.settings import NetworkSettings
 from apex_mesh.common.nn.convolutions import Convolutions
-from apex_mesh.common.nn.standardize import Standardize
+from apex_mesh.common.nn.standardize import Standardize, StandardizeWithChanges
 
 
 def test_standardize_uses_the_moments_of_all_batches_together():
@@ -21,6 +21,14 @@ def test_an_input_that_has_never_varied_stays_tame():
     layer = Standardize(2)
     layer.fit(torch.tensor([[7.0, 0.0], [7.0, 1e-9]]))
     assert layer(torch.tensor([[8.0, 1.0]])).tolist() == [[1, 5]]
+
+
+def test_a_small_velocity_gets_as_large_a_scale_as_the_place():
+    place, velocity = torch.arange(200.0), torch.tensor([-1.0, 1.0]).repeat(100)
+    frames, layer = torch.stack([place - velocity, place], 1)[..., None], StandardizeWithChanges(2)
+    layer.fit(frames)
+    expected = torch.stack([velocity, (place - place.mean()) / place.std(correction=0)], 1)
+    torch.testing.assert_close(layer(frames), expected)
 
 
 @pytest.mark.parametrize(
