@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import crowd
 import fleet_load
 import replay_speed
 import snapshot_cost
@@ -22,7 +23,7 @@ PARTS: dict[str, tuple[Callable[[str, Path], Result], tuple[str, ...]]] = {
     "memory": (fleet_load.memory, GAMES),
     "load": (fleet_load.learning_under_load, ("Pong",)),
     "scaling": (fleet_load.scaling, ("5 ms a step",)),
-    "crowd": (fleet_load.crowd, ("Pong",)),
+    "crowd": (crowd.crowd, tuple(crowd.ACTORS_ON_A_MACHINE)),
     "snapshot": (snapshot_cost.snapshot, ("Pong",)),
 }
 

@@ -1,28 +1,19 @@
 """What a real learner and its Redis do under the load of a fleet."""
 
-import socket
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import count, cycle, islice
+from itertools import islice
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 from harness import Result
 from live_run import LiveRun, live_run, role, running, wait_for
-from recordings import TASKS, one_env_each, recording, stream
-
-from apex_mesh.actor.loop import HEARTBEAT_SECONDS, POLL_SECONDS
-from apex_mesh.common.base.process import Stop
-from apex_mesh.common.protocol import fleet
-from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.messages import Heartbeat
+from recordings import TASKS, recording, stream
 
 ARRIVALS = 12_500
 """Transitions per second, from the fleet of the Ape-X paper."""
-CROWD, CROWD_SPEED, CROWD_MESSAGES, WEIGHTS_EVERY = 256, 50, 32, 400
-_SINK = bytearray(2**20)
 FREE_LEARNER = "replay.samples_per_insert=0", "replay.batch_size=32", "replay.warmup=2000"
 
 
@@ -89,76 +80,3 @@ def scaling(task: str, folder: Path) -> Result:
             speeds[size] = run.rates(8)[0]
     figures = {f"Steps/s with {size}": round(speed) for size, speed in speeds.items()}
     return figures | {"Ratio": round(speeds[8] / speeds[1], 2)}
-
-
-def download(connection: socket.socket, key: str) -> None:
-    """A GET whose reply is dropped unread, which spares this machine the work of 256 others."""
-    connection.sendall(f"GET {key}\r\n".encode())
-    header = b""
-    while not header.endswith(b"\n"):
-        header += connection.recv(1)
-    left = int(header[1:]) + 2
-    assert left > 10**7
-    while left:
-        left -= connection.recv_into(_SINK, min(left, len(_SINK)), socket.MSG_WAITALL)
-
-
-def pretend_to_act(run: LiveRun, blobs: list[bytes], number: int, start: float) -> list[float]:
-    """An actor's traffic without its work. Returns each wait for weights."""
-    broker, name = Broker(run.address, Stop()), f"actor-{number}"
-    connection = socket.create_connection(("127.0.0.1", int(run.address.url.rpartition(":")[2])))
-    figures = {"exploration": [0.1], "steps_per_second": CROWD_SPEED, "mean_return": None}
-    heartbeat = Heartbeat(actor=name, host="here", waiting=0, **figures)
-    # Staggered, as actors that started at different times are.
-    sent, waits, next_weights = 0, [], WEIGHTS_EVERY * number / CROWD
-    for tick in count():
-        due = start + (tick + number % 16 / 16) * POLL_SECONDS
-        time.sleep(max(0, due - time.monotonic()))
-        steps = tick * POLL_SECONDS * CROWD_SPEED
-        broker.signals()
-        if tick * POLL_SECONDS % HEARTBEAT_SECONDS == 0:
-            fleet.beat(broker, heartbeat)
-        if steps >= next_weights:
-            download(connection, broker.key("params"))
-            waits.append(time.monotonic() - due)
-            next_weights += WEIGHTS_EVERY
-        if steps >= 64 * (sent + number / CROWD):
-            if sent == len(blobs):
-                break
-            broker.push(blobs[sent])
-            sent += 1
-    connection.close()
-    return waits
-
-
-def crowd(task: str, folder: Path) -> Result:
-    """The paper's network is 13 MB. A wait counts from the moment that the weights were due.
-
-    The learner is paced to two updates and one publication a second, which leaves it the cores.
-    """
-    messages = one_env_each(recording(task, folder))
-    paper = "run.preset=paper", "agent.n_step=5", "learner.threads=1", "learner.publish_every=2"
-    paced = *FREE_LEARNER, f"replay.samples_per_insert={2 * 32 / (CROWD * CROWD_SPEED)}"
-    each = [list(islice(cycle(messages[n::CROWD]), CROWD_MESSAGES)) for n in range(CROWD)]
-    sent = sum(int((~m.rows["last"][0, 3:67]).sum()) for own in each for m in own)
-    with live_run(*TASKS[task], *paper, *paced) as run, ThreadPoolExecutor(CROWD) as threads:
-        blobs = [
-            list(islice(stream(own, run.plan, f"actor-{n}"), CROWD_MESSAGES))
-            for n, own in enumerate(each)
-        ]
-        start, busy = time.monotonic() + 2, sum(run.server.cpu_times()[:2])
-        acting = [threads.submit(pretend_to_act, run, blobs[n], n, start) for n in range(CROWD)]
-        waits = [wait for actor in acting for wait in actor.result()]
-        elapsed, busy = time.monotonic() - start, sum(run.server.cpu_times()[:2]) - busy
-        traffic = run.broker.call(lambda client: client.info("stats"))
-        wait_for(lambda: not run.broker.queue_length())
-        run.status()
-        status = run.status()
-    return {
-        "Steps/s": round(sent / elapsed),
-        "Steps lost": sent - status.env_steps,
-        "Median wait for weights, s": round(median(waits), 2),
-        "Longest": round(max(waits), 2),
-        "Redis: MB/s out": round(traffic["total_net_output_bytes"] / elapsed / 1e6),
-        "Share of a core": round(busy / elapsed, 2),
-    }

@@ -24,7 +24,7 @@ from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.lease import Lease
-from apex_mesh.learner.publishing.publisher import Publisher
+from apex_mesh.learner.publishing.publisher import Publisher, params
 from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.learner.training.batches import BatchLoader
 from apex_mesh.replay.rate_limited import RateLimitedReplay
@@ -135,7 +135,7 @@ def publishing(task: str, folder: Path) -> Result:
         publisher = Publisher(
             job,
             broker,
-            Lease(broker),
+            lease := Lease(broker),
             counters := Counters(),
             Intake(job, broker, counters, {}, RecentEpisodes()),
         )
@@ -147,7 +147,7 @@ def publishing(task: str, folder: Path) -> Result:
 
         calls = {
             "Pause in the updates, ms": lambda: publisher.copy(Counters()),
-            "Publish": lambda: publisher.publish(snapshot),
+            "Publish": lambda: lease.write(params(publisher.weights(snapshot))),
             "torch.save": save,
             "Fetch": lambda: load_published(agent, Weights, broker.get("params") or b"", job.spec),
             "torch.load": lambda: agent.policy.load_state_dict(

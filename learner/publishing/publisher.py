@@ -56,7 +56,7 @@ class Publisher:
         return {
             "plan": self._job.spec.encode(),
             "plan:id": self._job.spec.id,
-            **_params(self._average.weights),
+            **params(self._average.weights),
             **dict.fromkeys(OPENED, ""),
             "status": "",
             "closing": "",
@@ -132,7 +132,7 @@ class Publisher:
 
     def _upload(self) -> None:
         if self._unsent and self._uploads.rested:
-            values, self._unsent = _params(self._unsent), None
+            values, self._unsent = params(self._unsent), None
             with self._uploads.transferring():
                 self._lease.write(values)
             if self._job.has_large_weights and self._job.spec.layout.has_replay:
@@ -145,5 +145,5 @@ class Publisher:
             )
 
 
-def _params(weights: Weights) -> Values:
+def params(weights: Weights) -> Values:
     return {"params": weights.encode(), "params:version": weights.version}
