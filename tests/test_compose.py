@@ -182,3 +182,20 @@ def test_a_fleet_scales_resumes_and_finishes(project, tmp_path):
     assert (
         load_policy(tmp_path / "run").act([0, 0, 0.1, 1.0]) == 1
     )  # it pushes under a falling pole
+
+
+@pytest.mark.compose
+@pytest.mark.timeout(1800)
+def test_three_lines_add_a_simulator_to_the_image(tmp_path):
+    def docker(*words):
+        return subprocess.run(
+            ["docker", *map(str, words)], check=True, stdout=subprocess.PIPE
+        ).stdout
+
+    base, recipe = f"apex-test-{secrets.token_hex(3)}", tmp_path / "Dockerfile"
+    recipe.write_text((ROOT / "examples/Dockerfile").read_text().replace("apex-mesh", base))
+    docker("build", f"--tag={base}", ROOT)
+    docker("build", f"--tag={base}:courier", f"--file={recipe}", ROOT / "examples")
+    check = "apex", "check", "--env=courier:Courier", "--json"
+    assert json.loads(docker("run", "--rm", f"{base}:courier", *check))["faults"] == []
+    docker("rmi", f"{base}:courier", base)
