@@ -26,7 +26,9 @@ def require_same_env(
             raise _turned_away(f"its env has the {name} {here}, and the learner's has {there}")
     for module, digest in origin(config).items():
         if digest != learners.get(module):
-            raise _turned_away(f"its file of the module {module!r} differs from the learner's")
+            raise _turned_away(
+                f"the module {module!r} that it has loaded differs from the learner's"
+            )
 
 
 def _turned_away(reason: str) -> ConfigError:

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 CHART = ROOT / "deploy/helm"
 RUN = (
     "--set-json",
-    'training=["--env=CartPole-v1", "--set=env.kwargs={}", "--max-steps=1000000000"]',
+    'training=["--env=CartPole-v1", "--set=env.kwargs={}", "--max-steps", 1000000000]',
 )
 
 

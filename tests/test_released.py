@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from apex_mesh.cli.__main__ import main
 from apex_mesh.common.agents import kit
 from apex_mesh.common.agents.dqn import Dqn
-from apex_mesh.common.base.tables import read_toml
+from apex_mesh.common.base.tables import flatten, read_toml
 from apex_mesh.common.policy import load_policy
 from apex_mesh.common.runs.spec import make_spec
 from apex_mesh.learner.job import prepare_job
@@ -108,6 +108,19 @@ def test_a_released_actor_finds_no_setting_that_it_would_refuse():
     assert {name: table.keys() - known[name].keys() for name, table in given.items()} == {
         name: set() for name in given
     }
+
+
+@pytest.mark.parametrize("name", ["dqn", "dhc"])
+def test_a_later_setting_reaches_actors_only_where_it_is_used(name):
+    def later_keys(*settings):
+        agent = make_agent("apex/PathFinding-v0" if name == "dhc" else "Constant", *settings)
+        return flatten(make_spec(agent).newer_config).keys() & {
+            "network.changes",
+            "agent.message_planes",
+        }
+
+    assert later_keys(f"agent.name={name}") == set()
+    assert later_keys(f"agent.name={name}", "network.changes=true") == {"network.changes"}
 
 
 @pytest.mark.parametrize("old", sorted(RELEASED.glob("*/policy-*")), ids=lambda path: path.name)

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +15,8 @@ import click
 from apex_mesh.cli.children import Child, python_module, without_options
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.cli.listening import VARIABLE, listen_at, password
-from apex_mesh.cli.slurm.cluster import Jobs, slurm
-from apex_mesh.cli.supervision import Supervised
+from apex_mesh.cli.slurm.cluster import Jobs, own_id, slurm
+from apex_mesh.cli.supervision import LocalFleet
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.modules import modules_named
 from apex_mesh.common.base.process import Stop, Timer, start_role
@@ -44,7 +44,7 @@ class Job:
         """After a preemption Slurm does that by itself, and after scancel nobody should."""
         if self._time_is_up:
             log.info("The time limit is near, so this job goes back into the queue.")
-            slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+            slurm("scontrol", "requeue", own_id(os.environ))
 
     def _note_time_limit(self, *_: object) -> None:
         self._time_is_up = True
@@ -90,16 +90,16 @@ def actor(run_dir: Path, options: tuple[str, ...]) -> None:
     watch = LearnerWatch(jobs, job.stop)
     while address := watch.next_address():
         words = *address, *options, "--one-run", "--redis-wait=inf", "--suspended-status=143"
-        acting = Supervised("The actor", partial(job.start, "actor", *words))
-        try:
+        with closing(LocalFleet(partial(job.start, "actor", *words))) as fleet:
+            fleet.grow_to(1)
+            (acting,) = fleet.actors
             while watch.still_at(address):
-                if acting.child.exit_status == 0:
-                    return
-                if acting.child.exit_status == ConfigError.exit_code:
-                    sys.exit(ConfigError.exit_code)
-                acting.revive()
-        finally:
-            acting.close()
+                if (status := acting.child.exit_status) in (0, ConfigError.exit_code):
+                    sys.exit(status)
+                try:
+                    fleet.revive(acting)
+                except RunError:
+                    raise RunError(f"{acting.ending} too often. The run goes on.") from None
     job.requeue_if_time_is_up()
 
 

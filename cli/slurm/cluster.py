@@ -2,6 +2,7 @@
 
 import hashlib
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -19,6 +20,13 @@ def slurm(*command: str) -> str:
     if done.returncode:
         raise RunError(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout.strip()
+
+
+def own_id(variables: Mapping[str, str]) -> str:
+    """One task of an array has the array's own id as its plain one, which would name them all."""
+    if array := variables.get("SLURM_ARRAY_JOB_ID"):
+        return f"{array}_{variables['SLURM_ARRAY_TASK_ID']}"
+    return variables["SLURM_JOB_ID"]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Writes the two batch scripts, and submits them."""
 
 import shlex
+from contextlib import suppress
 from math import ceil
 
 import click
@@ -14,7 +15,7 @@ from apex_mesh.cli.slurm.options import Resources
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.tables import Tables, merge, nest
 from apex_mesh.common.runs.folder import write_atomically, writing
-from apex_mesh.common.runs.validation import parse_config, study_folder
+from apex_mesh.common.runs.validation import Conflict, parse_config, study_folder
 from apex_mesh.learner.options import Request
 
 ROLES: tuple[Role, Role] = "learner", "actor"
@@ -37,13 +38,20 @@ def script(role: Role, jobs: Jobs, resources: Resources) -> str:
         arguments += [f"--envs={resources.actor_envs}"] * bool(resources.actor_envs)
         own = resources.actor_sbatch
     directives = [f"--{name}={shlex.quote(str(value))}" for name, value in options.items()]
-    directives += "--requeue", *own
+    directives += "--requeue", *map(_directive, own)
     if any("\n" in line for line in directives):
         raise ConfigError("A line break cannot stand in an option of sbatch, or in --run-dir.")
     command = shlex.join(python_module("apex_mesh.cli.slurm", *arguments))
     return "\n".join(
         ["#!/bin/sh", *(f"#SBATCH {line}" for line in directives), f"exec {command}\n"]
     )
+
+
+def _directive(option: str) -> str:
+    name, equals, value = option.partition("=")
+    if name.startswith(("-J", "--job-name")):
+        raise ConfigError("The jobs find each other by their names, so you cannot set --job-name.")
+    return f"{name}={shlex.quote(value)}" if equals and " " not in name else option
 
 
 def submit(request: Request, resources: Resources, dry_run: bool) -> None:
@@ -80,9 +88,11 @@ def _check(asked: Tables) -> None:
     """Before the wait in the queue. No env is made, as a login node may not be able to."""
     agent = asked.get("agent")
     unnamed = isinstance(agent, dict) and "name" not in agent  # the env will decide
-    parse_config(asked | {"agent": {}} if unnamed else asked)
+    with suppress(Conflict):  # the preset, which the env decides too, may settle it
+        parse_config(asked | {"agent": {}} if unnamed else asked)
 
 
 def _sbatch(jobs: Jobs, role: Role, text: str, *options: str) -> str:
     write_atomically(path := jobs.folder / f"{role}.sh", text.encode())
-    return slurm("sbatch", "--parsable", *options, str(path)).partition(";")[0]
+    name = f"--job-name={jobs.name(role)}"  # SBATCH_JOB_NAME would overrule the script's
+    return slurm("sbatch", "--parsable", name, *options, str(path)).partition(";")[0]

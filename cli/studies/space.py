@@ -1,6 +1,7 @@
 """The settings that a sweep varies, from the user's TOML file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, StrictFloat, StrictInt, ValidationEr
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import Tables, merge, nest, read_toml
-from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.runs.validation import Conflict, parse_config
 
 FORMS = "Write a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }."
 
@@ -83,7 +84,8 @@ def require_usable(space: Space, settings: Tables) -> None:
         errors, tried = [], values if isinstance(values, list) else [values.low, values.high]
         for value in tried:
             try:
-                parse_config(with_values(settings, {key: value}))
+                with suppress(Conflict):  # the preset, or another value of the trial, may settle it
+                    parse_config(with_values(settings, {key: value}))
             except ConfigError as error:
                 errors.append(error)
         if len(errors) == len(tried):

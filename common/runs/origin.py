@@ -1,6 +1,7 @@
 """Which code a run was started with, so that an actor with other code can be turned away."""
 
 import hashlib
+from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,8 +20,11 @@ def origin(config: Config[Any]) -> dict[str, str]:
     return {OWN: version(OWN)} | digests
 
 
+@cache
 def _digest(module: str) -> str:
-    """Line endings do not count, as git changes them from machine to machine."""
+    """A process keeps the code that it first imported, and so the first digest. Line endings do
+    not count, as git changes them from machine to machine.
+    """
     spec = find_spec(module)
     if not (spec and spec.origin and spec.origin.endswith(".py")):
         return ""

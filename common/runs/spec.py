@@ -80,7 +80,13 @@ def make_spec(agent: Agent[Any], same_code: bool = False) -> RunSpec:
     for section in "agent", "network":
         fields = type(getattr(agent.config, section)).model_fields
         keys = [key for key in fields if NEWER in fields[key].metadata]
-        newer[section] = {key: config[section].pop(key) for key in keys}
+        values = {key: config[section].pop(key) for key in keys}
+        # An actor refuses a key that it does not know, so one that changes nothing stays out.
+        newer[section] = {
+            key: value
+            for key, value in values.items()
+            if value != fields[key].default or key == "pad_images"  # see `as_stored`
+        }
     config["run"] = {
         key: tables["run"][key] for key in ("seed", "controller") if key in tables["run"]
     }

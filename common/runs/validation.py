@@ -18,6 +18,10 @@ def config_class(agent: str) -> type[Config[Any]]:
     return Config[agent_class(agent).Settings]  # type: ignore[misc, return-value]
 
 
+class Conflict(ConfigError):
+    """Settings that are each valid do not go together."""
+
+
 def parse_config(tables: Tables) -> Config[Any]:
     name = _agent_name(tables)
     return _validate(config_class(name), merge(tables, nest("agent.name", name)))
@@ -64,7 +68,7 @@ def _validate(model: type[Config[Any]], tables: Tables) -> Config[Any]:
     if error["type"] == "value_error" and "." in key:
         raise ConfigError(f"Bad value for {key}: {error['ctx']['error']}.")
     if error["type"] == "value_error":
-        raise ConfigError(f"Bad settings in [{key}]: {error['ctx']['error']}.")
+        raise Conflict(f"Bad settings in [{key}]: {error['ctx']['error']}.")
     example = '["module:Class"]' if key == "env.wrappers" else "[64, 64]"
     reason = error["msg"].replace("a valid tuple", f"a list, such as {example}")
     raise ConfigError(f"Bad value {value!r} for {key}: {reason[0].lower()}{reason[1:]}.")

@@ -59,8 +59,9 @@ class Follower:
 
     def _connected(self) -> Tracker:
         if self._tracker is None:
+            self._note(closed=False)
             self._tracker = TRACKERS[self._progress.tracker](self._progress.id, self._folder.path)
-            self._note(id=self._tracker.id, closed=False)
+            self._note(id=self._tracker.id)
         if not self._described:
             self._tracker.describe(flatten(read_toml(self._folder.config)))
             self._described = True

@@ -81,7 +81,7 @@ def listening(rig, monkeypatch):
     ("source", "reason"),
     [
         (ENV.format("Acrobot-v1"), "its env has the observation_space Box"),
-        (ENV.format("CartPole-v0"), "its file of the module 'simulator_.*' differs"),
+        (ENV.format("CartPole-v0"), "the module 'simulator_.*' that it has loaded differs"),
     ],
 )
 def test_an_actor_with_another_env_is_turned_away(rig, listening, source, reason):

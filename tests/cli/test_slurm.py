@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
+from apex_mesh.cli.slurm.cluster import own_id
 from support.commands import Commands, read_metrics, read_summary
 from support.parts import wait_until
 from support.slurm import slurm, start_cluster
@@ -69,11 +70,26 @@ def test_time_is_read_as_sbatch_reads_it(text, minutes, warning):
         ("--time=2h", "HOURS:MINUTES:SECONDS"),
         ("--set=replay.alpah=1", "Did you mean"),
         ("--actor-sbatch=--mem=1\nrm x", "line break"),
+        ("--learner-sbatch=--job-name=mine", "by their names"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_queued(option, message):
     answer = dry_run(option)
     assert (answer.exit_code, message in answer.output) == (2, True)
+
+
+def test_a_value_that_only_its_preset_allows_is_taken():
+    assert dry_run("--env=ALE/Pong-v5", "--set=replay.warmup=250000").exit_code == 0
+
+
+def test_a_value_with_spaces_stays_one_option():
+    assert "#SBATCH --comment='a b'\n" in dry_run("--actor-sbatch=--comment=a b").output
+
+
+def test_a_task_of_an_array_requeues_only_itself():
+    job = {"SLURM_JOB_ID": "7"}
+    task = job | {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "4"}
+    assert (own_id(job), own_id(task)) == ("7", "7_4")
 
 
 @pytest.fixture

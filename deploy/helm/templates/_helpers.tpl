@@ -21,9 +21,9 @@ Redis change with the learner's Job, or new actors would find the last one's mar
 {{ list .Chart.Version .Values.redis.existingSecret (omit .Values "actors" "dashboard" "redis") | toJson | sha256sum | trunc 8 }}
 {{- end }}
 
-{{/* Kubernetes would expand $(NAME) in an argument. */}}
+{{/* Kubernetes would expand $(NAME) in an argument, and toString would write 1000000 as 1e+06. */}}
 {{- define "apex.literal" -}}
-{{ toString . | replace "$" "$$" | quote }}
+{{ kindIs "string" . | ternary . (toJson .) | replace "$" "$$" | quote }}
 {{- end }}
 
 {{- define "apex.env" -}}
@@ -62,7 +62,8 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
-{{/* A pod that was evicted, preempted or stopped is replaced, however often that happens. */}}
+{{/* A pod that was evicted, preempted or stopped is replaced, however often that happens.
+A mistake in the settings, with the status 2, would only come again. */}}
 {{- define "apex.replaceWhatWasStopped" -}}
 podFailurePolicy:
   rules:
@@ -70,4 +71,6 @@ podFailurePolicy:
       onPodConditions: [{ type: DisruptionTarget }]
     - action: Ignore
       onExitCodes: { operator: In, values: [143] }
+    - action: FailJob
+      onExitCodes: { operator: In, values: [2] }
 {{- end }}
