@@ -10,6 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
+from apex_mesh.cli.studies.search import suggest
+from apex_mesh.cli.studies.trials import Record
 from apex_mesh.common.agents import kit
 from apex_mesh.common.agents.dqn import Dqn
 from apex_mesh.common.base.tables import flatten, read_toml
@@ -128,3 +130,10 @@ def test_a_saved_policy_acts_as_it_did(old):
     policy, record = load_policy(old), json.loads((old / "actions.json").read_text())
     actions = [policy.act(np.float32(observation)) for observation in record["observations"]]
     np.testing.assert_allclose(actions, record["actions"], atol=1e-4)
+
+
+def test_a_sweeps_record_opens_whole():
+    saved = json.loads((path := RELEASED / "sweep-1/sweep.json").read_text())
+    record = Record(settings=saved["settings"], space=saved["space"]).resumed_from(path)
+    assert record.model_dump(mode="json") == saved
+    assert (record.ranked()[-1].number, suggest(record, 21).keys()) == (20, saved["space"].keys())

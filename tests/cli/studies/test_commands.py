@@ -64,9 +64,11 @@ def test_a_killed_sweep_goes_on_and_beats_a_bad_start(commands, tmp_path):
     failed = [trial for trial in after if trial["state"] == "failed"]
     assert failed == [trial for trial in after if trial["values"]["replay.batch_size"] == 0] != []
     assert {trial["state"] for trial in after} <= {"finished", "pruned", "failed"}
-    confirmed = [g for g in groups_in(tmp_path / "study") if g["seeds"] == [1001, 1002, 1003]]
-    best = max(confirmed, key=lambda group: group["mean_return"])
-    assert "confirm" in best["runs"][0]
+    start, best = (
+        next(g for g in groups_in(tmp_path / "study") if any(name in run for run in g["runs"]))
+        for name in ("/start/", "/confirm-")
+    )
+    assert best["mean_return"] > start["mean_return"]
     assert "beat the start" in second.output().replace("not beat", "")
     written = tomllib.loads((tmp_path / "study/best.toml").read_text())
     assert written["optimizer"]["learning_rate"] == best["settings"]["optimizer.learning_rate"]
