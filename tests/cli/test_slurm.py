@@ -11,7 +11,7 @@ from support.commands import Commands, read_metrics, read_summary
 from support.parts import wait_until
 from support.slurm import slurm, start_cluster
 
-# It pays only once a file exists, so the test decides when the target can be reached.
+# Its episodes are long enough only once a file exists, so the test decides when the target can be reached.
 ENV = """
 import os, time, gymnasium
 
@@ -20,11 +20,10 @@ class Gated(gymnasium.Wrapper):
         super().__init__(gymnasium.make("CartPole-v1"))
 
     def step(self, action):
-        seen, reward, ended, late, info = self.env.step(action)
-        if not os.path.exists("open"):
-            time.sleep(0.002)
-            self.steps += 1
-        return seen, reward, ended, late or self.steps > 100, info
+        seen, reward, ended, _, info = self.env.step(action)
+        time.sleep(0.002)
+        self.steps += 1
+        return seen, reward, ended, self.steps >= (120 if os.path.exists("open") else 100), info
 
     def reset(self, **options):
         self.steps = 0
@@ -118,7 +117,8 @@ def test_a_run_reaches_its_target_across_a_time_limit_a_preemption_and_a_lost_ac
         )[-1]
 
     (tmp_path / "gated.py").write_text(ENV)
-    task = "--env=gated:Gated", "--target-return=400", "--run-dir=run", "--envs=4"
+    task = "--env=gated:Gated", "--target-return=110", "--run-dir=run", "--envs=4"
+    task += ("--set=evaluation.episodes=5",)  # a job is short, and scores must fit in one
     command = "apex", "slurm", *task, "--actors=2", "--cpus=1", "--time=2"
     learner, actors = re.findall(r"job (\d+)", commands.run(*command))
     assert "already" in commands.run(*command, expect=2)
