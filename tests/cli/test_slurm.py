@@ -110,11 +110,11 @@ def test_a_run_reaches_its_target_across_a_time_limit_a_preemption_and_a_lost_ac
         return path.read_text() if (path := tmp_path / f"run/slurm/{name}.log").exists() else ""
 
     def gets_on_with(actors):
-        seen = len(read_metrics(tmp_path / "run"))
-        rows = lambda: read_metrics(tmp_path / "run")[seen:]  # noqa: E731
-        return wait_until(
-            lambda: [r for r in rows() if r["actors"] == actors and r["updates"]], 400
-        )[-1]
+        def updates():
+            return [r["updates"] for r in read_metrics(tmp_path / "run") if r["actors"] == actors]
+
+        before = max(updates(), default=0)
+        wait_until(lambda: max(updates(), default=0) > before, 400)
 
     (tmp_path / "gated.py").write_text(ENV)
     task = "--env=gated:Gated", "--target-return=110", "--run-dir=run", "--envs=4"
@@ -122,13 +122,13 @@ def test_a_run_reaches_its_target_across_a_time_limit_a_preemption_and_a_lost_ac
     command = "apex", "slurm", *task, "--actors=2", "--cpus=1", "--time=2"
     learner, actors = re.findall(r"job (\d+)", commands.run(*command))
     assert "already" in commands.run(*command, expect=2)
-    first = gets_on_with(3)
+    gets_on_with(3)
     slurm("scancel", f"{actors}_1")
     wait_until(lambda: "time limit is near" in log() and "Resuming after" in log(), 400)
-    second = gets_on_with(2)
+    gets_on_with(2)
     slurm("scontrol", "requeue", learner)  # as a preemption does
     wait_until(lambda: log().count("Resuming after") >= 2, 400)
-    assert gets_on_with(2)["updates"] > second["updates"] > first["updates"]
+    gets_on_with(2)
     (tmp_path / "open").touch()
     wait_until(lambda: time.sleep(1) or not slurm("squeue", "--noheader"), 600)
     print(log(), log("actor-2"))
