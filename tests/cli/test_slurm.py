@@ -11,7 +11,7 @@ from support.commands import Commands, read_metrics, read_summary
 from support.parts import wait_until
 from support.slurm import slurm, start_cluster
 
-# Its episodes are long enough only once a file exists, so the test decides when the target can be reached.
+# Its episodes grow long only once a file exists, so the test decides when the target is in reach.
 ENV = """
 import os, time, gymnasium
 
