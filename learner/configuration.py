@@ -28,6 +28,7 @@ from apex_mesh.common.runs.sizing import (
     fit_copies,
     local_actors,
     pace_settings,
+    share_round,
     steps_per_second,
     useful_copies,
 )
@@ -142,9 +143,12 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     from apex_mesh.common.base.devices import choose_device  # it loads torch
 
     chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}
-    if not (profile and slow):
-        return with_choices(chosen), task
     actors = actors_of(config, found.local)
+    if not (profile and slow):
+        if actors > 1:
+            layout = agent_class(agent)(config, task).layout()
+            chosen = merge(chosen, share_round(config, layout, actors))
+        return with_choices(chosen), task
     if config.env.isolate:  # actors on other machines are taken to have a core each
         copies = config.run.envs or useful_copies(profile, cores() if found.local else actors)
         chosen = merge(chosen, nest("actor.envs", max(1, copies // actors)))

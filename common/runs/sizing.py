@@ -76,5 +76,13 @@ def pace_settings(
     }
 
 
+def share_round(config: Config[Any], layout: "Layout", actors: int) -> Tables:
+    """Keeps one segment of every env within a round, so that more actors add no policy lag."""
+    if layout.rounds is None:
+        return {}
+    envs = max(1, layout.rounds.windows // (actors * layout.segment))
+    return {"actor": {"envs": min(config.actor.envs, envs)}}
+
+
 def _cpu_seconds(profile: "EnvProfile") -> float:
     return profile.seconds * profile.cpu_share + STEP_OVERHEAD

@@ -29,7 +29,7 @@ def _machine(monkeypatch):
 def chosen(profile, *assignments, local=True, saved=None):
     asked = parse_assignments(["env.id=support.envs:Constant", *assignments])
     findings = Findings(TaskSpec.of(Constant()), profile)
-    return configure(Survey(asked, local, RunFolder(Path("nowhere")), saved, findings))[0]
+    return configure(Survey(asked, local, RunFolder(Path("nowhere")), saved, findings, False))[0]
 
 
 def test_a_cheap_env_stays_in_its_actor_with_its_presets_settings():
@@ -130,3 +130,11 @@ def test_a_part_that_is_set_keeps_its_copies_and_the_other_gives_way():
     assert (config.actor.envs, config.evaluation.envs) == (8, 8)
     saved = chosen(WAITS, "run.envs=16", "actor.envs=4").to_tables()
     assert chosen(None, "run.envs=16", saved=saved).actor.envs == 4
+
+
+@pytest.mark.parametrize(("actors", "envs"), [(1, 16), (4, 16), (16, 4), (200, 1)])
+def test_many_actors_share_one_round_of_fresh_steps(actors, envs):
+    ppo = "agent.name=ppo", "agent.rollout=2048", f"run.actors={actors}"
+    assert chosen(CHEAP, *ppo).actor.envs == envs
+    assert chosen(CHEAP, *ppo, "actor.envs=9").actor.envs == 9
+    assert chosen(CHEAP, ppo[-1]).actor.envs == chosen(CHEAP, "run.actors=1").actor.envs
