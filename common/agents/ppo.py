@@ -5,8 +5,8 @@ a few epochs. Its ratio is clipped around the weights that the round began with,
 to those that acted (Hilton et al. 2022). Without policy lag the two are one, and it is plain PPO.
 """
 
-from math import ceil
-from typing import NamedTuple
+from math import ceil, log
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.settings import Config, Share
+from apex_mesh.common.base.settings import NEWER, Config, Share
 from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.envs.vector_actions import VectorActions
 from apex_mesh.common.nn.encoders import Torso
@@ -34,6 +34,8 @@ from apex_mesh.common.rl.windows import generalized_advantages, push_frame, rows
 
 FIT_EVERY, FLOOR = 4, 1e-5
 """Advantages and returns below this share of the largest reward are not blown up any further."""
+RATE_GAIN, MOST_EXCESS, LEAST_RATE_FACTOR = 0.005, 3.0, 0.02
+"""An update moves the learning rate by this share per unit of excess `kl`, within two bounds."""
 
 
 class PpoSettings(RewardSettings):
@@ -51,6 +53,10 @@ class PpoSettings(RewardSettings):
     """The weight of the critic's squared error, which is in units of the returns' spread."""
     first_std: PositiveFloat = 0.6
     """The noise on each entry of a Box in [-1, 1] at the start. It is learned from there."""
+    least_std: Annotated[NonNegativeFloat, NEWER] = 0.0
+    """The noise never falls below this, so the policy goes on practising how to recover."""
+    target_kl: Annotated[NonNegativeFloat, NEWER] = 0.0
+    """The learning rate is lowered while the metric `kl` exceeds this. 0 never lowers it."""
     novelty_bonus: NonNegativeFloat = 0.0
     """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
     memory: NonNegativeInt = 0
@@ -129,6 +135,7 @@ class Ppo(Agent[PpoSettings]):
     handles = "composite"
     policy: ActorCritic
     largest_reward: Tensor
+    rate_factor: Tensor
 
     def __init__(self, config: Config[PpoSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -220,6 +227,7 @@ class Ppo(Agent[PpoSettings]):
         self.proximal = frozen_copy(self.policy)
         self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
         self.register_buffer("largest_reward", torch.zeros((), device=self.device))
+        self.register_buffer("rate_factor", torch.ones((), device=self.device), persistent=False)
         self.novelty = NoveltyBonus().to(self.device)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
@@ -283,4 +291,15 @@ class Ppo(Agent[PpoSettings]):
         metrics["value"] = policy.returns(mean(outputs.value))
         metrics["kl"] = mean((log_prob - proximal_log_prob).square()) / 2
         metrics = {name: value.detach() for name, value in metrics.items()}
-        return UpdateResult(metrics | self.optimizer.step(loss), torch.zeros_like(batch["weights"]))
+        metrics |= self._descend(loss, metrics["kl"])
+        return UpdateResult(metrics, torch.zeros_like(batch["weights"]))
+
+    def _descend(self, loss: Tensor, kl: Tensor) -> dict[str, Tensor]:
+        """Clipping alone does not bound a round: the smaller the noise, the further a step goes."""
+        if target := self.settings.target_kl:
+            excess = (kl / target - 1).nan_to_num_(0.0).clamp_(max=MOST_EXCESS)
+            self.rate_factor.mul_(1 - RATE_GAIN * excess).clamp_(LEAST_RATE_FACTOR, 1)
+        metrics = self.optimizer.descend(self.optimizer.gradient(loss), self.rate_factor)
+        if self.settings.least_std:
+            self.policy.log_std.detach().clamp_(min=log(self.settings.least_std))
+        return metrics

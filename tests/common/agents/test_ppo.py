@@ -171,3 +171,26 @@ def test_settings_under_which_it_could_not_learn_are_refused(rig, setting, advic
 def test_unusual_states_pay_only_where_every_step_costs_the_same(env, seeks):
     train(agent := make_agent(env, "agent.name=ppo", *PPO, "agent.novelty_bonus=0.5"), 4)
     assert (agent.policy.novelty_worth.item() > 0) == seeks
+
+
+@pytest.mark.parametrize("least", [0, 0.5])
+def test_the_noise_shrinks_no_further_than_its_floor(least):
+    settings = "optimizer.learning_rate=0.03", f"agent.least_std={least}", "agent.rollout=256"
+    train(agent := make_agent("support.controls:Thermostat", "agent.name=ppo", *settings), 60)
+    assert (agent.policy.log_std.exp().min().item() > 0.499) == bool(least)
+
+
+def test_the_rate_falls_while_rounds_go_too_far_and_comes_back_when_they_do_not():
+    agent = make_agent("CartPole-v1", *PPO, "agent.target_kl=0.03", "optimizer.learning_rate=1e-3")
+    agent.start_learning()
+
+    def rate_after(updates, kl):
+        for _ in range(updates):
+            metrics = agent._descend(agent.policy.heads.weights[0].sum(), torch.tensor(kl))
+        return metrics["learning_rate"].item()
+
+    assert rate_after(10, 0.03) == pytest.approx(1e-3)
+    assert rate_after(50, 0.06) == pytest.approx(1e-3 * 0.995**50, rel=1e-4)
+    assert rate_after(300, float("inf")) == pytest.approx(2e-5)
+    assert rate_after(5, float("nan")) == pytest.approx(2e-5)
+    assert rate_after(800, 0.0) == pytest.approx(1e-3)
