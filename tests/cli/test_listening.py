@@ -14,6 +14,7 @@ from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.runs import origin
 from support.commands import read_metrics, read_summary
 from support.parts import wait_until
 
@@ -74,6 +75,7 @@ def listening(rig, monkeypatch):
     module = rig.folder / f"simulator_{secrets.token_hex(4)}.py"
     module.write_text(ENV.format("CartPole-v1"))
     rig.learner(env=f"{module.stem}:make", listening=True)
+    origin._digest.cache_clear()  # a real actor has a process of its own
     return module
 
 
