@@ -1,6 +1,7 @@
 """`apex-learner`."""
 
 import logging
+import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -37,6 +38,8 @@ def main(
 ) -> None:
     """Run the learner alone. Its actors may be on any machine that reaches the same Redis."""
     stop = start_role("learner")
+    # Torch's idle threads would spin, on cores that the actors and its busy threads need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.getLogger("apex_mesh.progress").disabled = no_progress
     with suppress(Stopped):
         if _learn(address, replace(request, local=local, listening=listening), resolved, stop):
