@@ -73,7 +73,7 @@ def cells(task: str, runs: list[Result]) -> list[str]:
 @click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/on_policy.jsonl")
 @click.option("--system", "systems", multiple=True, type=click.Choice(SYSTEMS), default=SYSTEMS)
 @click.option("--task", "tasks", multiple=True, type=click.Choice(TASKS), default=TASKS)
-@click.option("--seed", "seeds", multiple=True, type=int, default=range(101, 104))
+@click.option("--seed", "seeds", multiple=True, type=int, default=range(122, 125))
 def main(output: Path, systems: list[str], tasks: list[str], seeds: list[int]) -> None:
     results = Results(output)
     for seed in seeds:
