@@ -80,12 +80,9 @@ def draw_episodes_by_size(name: str, results: Results, picture: Figure) -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 def main(name: str, folder: Path) -> None:
     study, results = STUDIES[name], Results(folder / "curves.jsonl")
-    for seed in range(101, 101 + study.seeds):
-        for task in study.tasks:
-            for agent in study.agents:
-                if task in study.only.get(agent, study.tasks):
-                    measure = partial(run, study, task, agent, seed)
-                    results.ensure(measure, study=name, task=task, agent=agent, seed=seed)
+    for task, agent, seed in study.runs():
+        measure = partial(run, study, task, agent, seed)
+        results.ensure(measure, study=name, task=task, agent=agent, seed=seed)
     print(table(name, results))
     if not any(result["curve"] for result in results.having(study=name)):
         return

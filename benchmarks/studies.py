@@ -1,12 +1,16 @@
 """What each study of curves.py trains, and for how long."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 
+FIRST_SEED = 101
 MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
 TOY_TEXT = "Taxi-v4", "FrozenLake-v1", "CliffWalking-v1"
 SEA_SIZES = 10, 20, 30
 PEER = "sb3-dqn"
 CARTPOLE = "--env=CartPole-v1 --target-return=475 --max-seconds=120"
+BREAKOUT = "--env=MinAtar/Breakout-v1 --max-seconds=600 --set=evaluation.episodes=100"
 WORDLE = "--env=apex/Wordle-v0"
 RAW_REWARDS = "--set=env.normalize_rewards=false"
 """As `rlsvi` has them in its presets for these tasks."""
@@ -36,6 +40,14 @@ class Study:
     fresh_episodes: int = 100
     only: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For an agent that skips some tasks, those that it runs."""
+    fewer_seeds: dict[str, int] = field(default_factory=dict)
+
+    def runs(self) -> Iterator[tuple[str, str, int]]:
+        """The task, the agent and the seed of each."""
+        for number, task, agent in product(range(self.seeds), self.tasks, self.agents):
+            plays = task in self.only.get(agent, self.tasks)
+            if plays and number < self.fewer_seeds.get(agent, self.seeds):
+                yield task, agent, FIRST_SEED + number
 
 
 def plain(*agents: str) -> dict[str, str]:
@@ -48,11 +60,13 @@ STUDIES = {
         plain("apex", "dqn", "rainbow", "r2d2", "rlsvi"),
     ),
     "breakout": Study(
-        {
-            "MinAtar Breakout": "--env=MinAtar/Breakout-v1 --target-return=25 --max-seconds=600 "
-            "--set=evaluation.episodes=100"
-        },
+        {"MinAtar Breakout": f"{BREAKOUT} --target-return=25"},
         plain("apex", "rainbow"),
+        seeds=5,
+        fewer_seeds={"rainbow": 3},
+    ),
+    "breakout-50": Study(
+        {"MinAtar Breakout": f"{BREAKOUT} --target-return=50"}, plain("apex"), seeds=1
     ),
     "minatar": Study(
         {game: f"--env=MinAtar/{game}-v1 --max-seconds=180" for game in MINATAR_GAMES},
