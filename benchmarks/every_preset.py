@@ -1,7 +1,7 @@
 """Trains each shipped preset until it has clearly learned, and prints how far that is.
 
 A preset for one cheap task plays that task. The others play Catch, in the form that they are for.
-Only the evaluations are changed, so that they come often enough. Each result is saved as it comes,
+Evaluations are set to come often enough. Each result is saved as it comes,
 and a second call goes on where the first stopped.
 """
 
@@ -26,13 +26,19 @@ OWN_TASKS = {
     "pathfinding": ("apex/PathFinding-v0", -8),
 }
 """The env, a score that no untrained policy has, and any options."""
+LIGHTER = {
+    ("r2d2", "paper"): ["agent.sequence=4", "agent.stride=4", "agent.burn_in=2"],
+    ("dhc", "paper"): ["agent.burn_in=1", "agent.target_every=50"],
+}
+"""Their updates take a CPU many seconds, so their networks get fewer and shorter sequences."""
+SMALL_REPLAY = ["replay.batch_size=32", "replay.warmup=5000"]
 
 
 def task_for(agent: str, preset: Preset) -> tuple[object, ...]:
     if preset.name in OWN_TASKS:
         return OWN_TASKS[preset.name]
     if (agent, preset.name) == ("dhc", "paper"):
-        return "apex/PathFinding-v0", 1, "--set=evaluation.kwargs={agents=1, size=10}"
+        return "apex/PathFinding-v0", 1, "--set=env.kwargs={agents=1, size=10}"
     convolutions = preset.settings.get("network", {}).get("convolutions")
     shows = preset.name if preset.general else "pixels" if convolutions else "vector"
     options, handles = [f"--set=env.kwargs.shows={shows}"], agent_class(agent).handles
@@ -46,6 +52,8 @@ def run(agent: str, preset: Preset, seed: int) -> Result:
     options += ["--set=evaluation.every=50", "--set=evaluation.episodes=50"] * (
         preset.name not in OWN_TASKS
     )
+    if lighter := LIGHTER.get((agent, preset.name)):
+        options += (f"--set={setting}" for setting in lighter + SMALL_REPLAY)
     chosen = f"--agent={agent}", f"--preset={preset.name}", f"--seed={seed}", "--actors=1"
     with trained(*chosen, *options) as folder:
         summary = read_summary(folder)

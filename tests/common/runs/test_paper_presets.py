@@ -85,7 +85,7 @@ PAPERS = {
             "rescaling": 1e-3,
             "priority_max_share": 0.9,
         },
-        "optimizer": {"learning_rate": 1e-4, "eps": 1e-3},
+        "optimizer": {"learning_rate": 1e-4, "eps": 1e-3 / 80},  # our loss is a mean over steps
         "replay": {"batch_size": 64, "alpha": 0.9, "beta": 0.6, "beta_updates": 0},
     },
     ("a3c", "paper"): {
