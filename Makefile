@@ -4,7 +4,7 @@ LOWEST ?= $(VENV)/lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark install install-visdom redis browser
+.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark results install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
@@ -48,6 +48,9 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.benchmarks redis
 	mkdir -p runs
 	$(BIN)/python benchmarks/time_to_score.py runs/time_to_score.jsonl
+
+results: $(VENV)/.dev
+	$(BIN)/python benchmarks/overview.py
 
 install: $(VENV)/.core
 

@@ -38,7 +38,7 @@ def task_for(agent: str, preset: Preset) -> tuple[object, ...]:
     if preset.name in OWN_TASKS:
         return OWN_TASKS[preset.name]
     if (agent, preset.name) == ("dhc", "paper"):
-        return "apex/PathFinding-v0", 1, "--set=env.kwargs={agents=1, size=10}"
+        return "apex/PathFinding-v0", 1, "--set=env.kwargs={agents=1, size=5, max_steps=12}"
     convolutions = preset.settings.get("network", {}).get("convolutions")
     shows = preset.name if preset.general else "pixels" if convolutions else "vector"
     options, handles = [f"--set=env.kwargs.shows={shows}"], agent_class(agent).handles
