@@ -14,8 +14,8 @@ from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.checked import CheckedBatch
 from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.evaluation import claim_whole, report_whole
+from apex_mesh.common.protocol.broker import Broker, Signals
+from apex_mesh.common.protocol.evaluation import Round, Whole, claim_round
 from apex_mesh.common.protocol.messages import Score
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.rl.acting import ALL
@@ -26,7 +26,7 @@ IDLE_SECONDS = 0.01
 
 
 class Lockstep:
-    """A `Rollout` that plays a whole evaluation at once, in envs that it keeps for the purpose.
+    """A `Rollout` that plays an evaluation's round at once, in envs that it keeps for the purpose.
 
     It cannot go on after an `EnvFailure`.
     """
@@ -52,7 +52,7 @@ class Lockstep:
         """Copies drop out as the allowance ends. Once all have, they can start again together."""
         self._pinned = PinnedPolicy(broker, agent)
         self._evaluation_envs: EnvBatch | None = None  # most of a large fleet never need them
-        self._playing: str | None = None
+        self._claim: Whole | Round | None = None
         self._hung = False
 
     @property
@@ -78,12 +78,10 @@ class Lockstep:
             self._step = self._envs.step(actions, needed) if count else None
         return int(count)
 
-    def evaluate(self, version: str | None, check_stop: Callable[[], object]) -> None:
-        if (
-            not version
-            or self._pinned.refuses(version)
-            or not claim_whole(self._broker, version, self._actor)
-        ):
+    def evaluate(self, signals: Signals, check_stop: Callable[[], object]) -> None:
+        if not (version := signals.evaluation) or self._pinned.refuses(version):
+            return
+        if (claim := claim_round(self._broker, version, self._actor, signals.rounds)) is None:
             return
 
         def on_step() -> None:
@@ -91,17 +89,18 @@ class Lockstep:
             check_stop()
             self._watchdog.restart()
 
-        self._playing = version
+        self._claim = claim
         try:
             if self._pinned.load(version):
-                report_whole(self._broker, self._actor, self._play(version, on_step))
+                claim.report(self._play(version, on_step))
         finally:
-            self._playing = None
+            self._claim = None
+            claim.release()
 
     def beat(self) -> bool:
         self._hung = hung = self._watchdog.check()
-        if not hung and (version := self._playing):  # one that hangs is left to another actor
-            claim_whole(self._broker, version, self._actor)
+        if claim := self._claim:  # a round that hangs is left to another actor
+            (claim.release if hung else claim.renew)()
         return hung
 
     def close(self) -> None:

@@ -121,7 +121,7 @@ class Actor:
             return False
         if signals.learner and signals.plan and (runner := self._runner_for(signals.plan)):
             runner.allowance.follow(signals)
-            runner.rollout.evaluate(signals.evaluation, self._check_stop)
+            runner.rollout.evaluate(signals, self._check_stop)
             has_room = signals.closing or signals.queue_length < runner.config.actor.max_queue
             if has_room and runner.follow_weights(signals, self._actors):
                 runner.set_rank(self._rank, self._actors)

@@ -14,7 +14,7 @@ from apex_mesh.common.base.settings import Config
 from apex_mesh.common.envs.failures import EnvFailure
 from apex_mesh.common.envs.pool import WorkerPool
 from apex_mesh.common.envs.restarts import MOST_REPEATS, Restarts
-from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.rl.agent import Agent
 
@@ -69,8 +69,8 @@ class ReadyFirst:
             self._train(copies, step)
         return len(copies)
 
-    def evaluate(self, version: str | None, check_stop: Callable[[], object]) -> None:
-        self._evaluator.follow(version, self._allowance.closing)
+    def evaluate(self, signals: Signals, check_stop: Callable[[], object]) -> None:
+        self._evaluator.follow(signals.evaluation, self._allowance.closing)
 
     def beat(self) -> bool:
         return bool(self._hung)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from apex_mesh.actor.collector import Collector
-from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Pinned
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent
@@ -70,7 +70,7 @@ class Rollout(Protocol):
     def step(self) -> int:
         """Give some envs their next actions. Returns how many of those were for training."""
 
-    def evaluate(self, version: str | None, check_stop: Callable[[], object]) -> None:
+    def evaluate(self, signals: Signals, check_stop: Callable[[], object]) -> None:
         """Help with the evaluation that is open, if any."""
 
     def beat(self) -> bool:

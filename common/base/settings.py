@@ -243,7 +243,7 @@ class EvaluationSettings(Section):
     average_share: Decay = 0.0
     """The average spans this share of the run's updates, where that is more than `average`."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """Evaluation's largest share of one actor's time or, with `env.isolate`, of the env steps."""
+    """Evaluation's largest share of the actors' time or, with `env.isolate`, of the env steps."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     """Play the same episodes each time, those of `apex eval --seed`. Unset, they are fresh."""
     kwargs: dict[str, JsonValue] = {}

@@ -40,6 +40,9 @@ Key = Literal[
     "evaluation:score",
     "evaluation:claims",
     "evaluation:episodes",
+    "evaluation:rounds",
+    "evaluation:rounds:claims",
+    "evaluation:rounds:scores",
     "actors",
     "actors:seen",
     "actors:order",
@@ -88,6 +91,7 @@ class Signals:
     plan: str | None
     weights: str | None
     evaluation: str | None
+    rounds: str | None
     finished: str | None
     closing: str | None
     steps_left: str | None
@@ -182,6 +186,7 @@ class Broker:
             "plan:id",
             "params:version",
             "evaluation:version",
+            "evaluation:rounds",
             "finished",
             "closing",
             "allowance:steps",

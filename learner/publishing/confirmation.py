@@ -16,11 +16,20 @@ FEWEST_ROUNDS, MOST_ROUNDS = 3, 10
 SLOW_ROUNDS = 1, 4
 
 
-def verdict(returns: list[float], target: float, episodes: int, slow: bool) -> bool | None:
-    """Whether the target is confirmed, after some rounds of `episodes`. None asks for another."""
+def _bounds(episodes: int, slow: bool) -> tuple[int, int]:
     fewest = min(FEWEST_ROUNDS, ceil(FEWEST_EPISODES / episodes))
     most = min(MOST_ROUNDS, ceil(MOST_EPISODES / episodes))
-    fewest, most = SLOW_ROUNDS if slow else (fewest, most)
+    return SLOW_ROUNDS if slow else (fewest, most)
+
+
+def rounds_at_once(played: int, episodes: int, slow: bool, actors: int) -> int:
+    """One for each actor, as far as they can be needed. A slow env's actors share each round."""
+    return 1 if slow else max(1, min(actors, _bounds(episodes, slow)[1] - played // episodes))
+
+
+def verdict(returns: list[float], target: float, episodes: int, slow: bool) -> bool | None:
+    """Whether the target is confirmed, after some rounds of `episodes`. None asks for another."""
+    fewest, most = _bounds(episodes, slow)
     if fmean(returns) < target:
         return False
     rounds, interval = len(returns) // episodes, confidence_interval(returns)

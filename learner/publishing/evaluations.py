@@ -45,7 +45,8 @@ class Evaluations:
         self._seats = job.agent.task.seats  # a run's steps count each agent's
         self.open_version: str | None = None
         self._polls, self._opened = Timer(0.02), 0
-        self._next_time, self._spare_steps, self._steps_seen = 0.0, 0.0, first.env_steps
+        self._rounds = 1
+        self._opened_at, self._spare_steps, self._steps_seen = 0.0, 0.0, first.env_steps
         self._latest: Score | None = None
 
     def earn(self, env_steps: int, promising: bool) -> None:
@@ -53,21 +54,26 @@ class Evaluations:
         self._spare_steps += share * (env_steps - self._steps_seen)
         self._steps_seen = env_steps
 
-    def open(self, weights: Weights, fresh: bool = False, controller: bool = False) -> None:
-        """It replaces one that is open."""
-        self._opened += 1
+    def open(
+        self, weights: Weights, fresh: bool = False, controller: bool = False, rounds: int = 1
+    ) -> None:
+        """It replaces one that is open. Several `rounds` are for as many actors, side by side."""
+        self._opened, self._opened_at, self._rounds = self._opened + 1, time.monotonic(), rounds
         self.open_version = version = f"{weights.version}-{self._opened}"
         own = {"version": version, "fresh": fresh, "controller": controller}
         pinned = Pinned.model_validate(dict(weights) | own)
         opened: Values = {"evaluation": pinned.encode(), "evaluation:version": version}
+        if rounds > 1:
+            opened["evaluation:rounds"] = str(rounds)
         self._lease.write(dict.fromkeys(OPENED, "") | opened)
 
     def collect(self) -> Score | None:
         """The open one's score, if it is complete. That closes it, and so does a faulty score."""
         if self.open_version is None or not self._polls.due():
             return None
+        episodes = self._settings.episodes
         try:
-            score = collect_score(self._broker, self.open_version, self._settings.episodes)
+            score = collect_score(self._broker, self.open_version, episodes, self._rounds)
         except BadMessage as error:
             log.warning("Refused an evaluation's score: %s.", error)
             self.close()
@@ -75,7 +81,6 @@ class Evaluations:
         if score:
             self.close()
             self._latest = score
-            self._next_time = time.monotonic() + score.seconds * (1 / self._settings.share - 1)
             self._spare_steps -= sum(score.steps) * self._seats
         return score
 
@@ -87,7 +92,7 @@ class Evaluations:
         """Of one that has all the copies to itself."""
         latest = self._latest
         if not self._config.env.isolate:
-            return latest.seconds if latest else 0.0
+            return latest.seconds / len(latest.returns) * self._settings.episodes if latest else 0.0
         copies = max(1, sum(len(actor.exploration) for actor in status.fleet))
         each = copies * status.train_seconds / max(1, status.episodes)
         each = latest.seconds / len(latest.returns) if latest else each
@@ -95,9 +100,11 @@ class Evaluations:
 
     def _has_time(self, status: Status | None) -> bool:
         """For cheap envs, where an evaluation takes an actor away from training."""
-        if self._latest is None and status and status.fleet:
-            return first_is_affordable(status, self._settings)
-        return time.monotonic() >= self._next_time
+        fleet = status.fleet if status else []
+        if self._latest is None:
+            return not (status and fleet) or first_is_affordable(status, self._settings)
+        actor_seconds = max(1, len(fleet)) * (time.monotonic() - self._opened_at)
+        return self._latest.seconds <= self._settings.share * actor_seconds
 
     def _has_steps(self, status: Status | None) -> bool:
         """For envs in workers, where it takes some of the copies."""

@@ -12,7 +12,7 @@ from apex_mesh.common.protocol.messages import Score, Weights
 from apex_mesh.common.protocol.status import Status
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.publishing.candidates import Candidate, Report
-from apex_mesh.learner.publishing.confirmation import verdict
+from apex_mesh.learner.publishing.confirmation import rounds_at_once, verdict
 from apex_mesh.learner.publishing.evaluations import Evaluations
 from apex_mesh.learner.publishing.selection import Selection
 
@@ -47,7 +47,7 @@ class Judge:
         elif selection.reached_target:
             pass
         elif contender := selection.contender:
-            self._open(partial(self._take_confirmation, contender), _of(contender, newest), True)
+            self._confirm(contender, newest, len(status.fleet) if status else 1)
         elif newest.updates >= self._next_ranking and evaluations.is_affordable(status):
             if saved and saved.report.source == "selection" and self._outlasted >= SETTLED_AFTER:
                 self._test(saved, newest)
@@ -111,15 +111,19 @@ class Judge:
 
         self._open(take, _of(candidate, newest), fresh=True)
 
-    def _take_confirmation(self, contender: Candidate, score: Score) -> None:
-        self._confirming += score.returns
+    def _confirm(self, contender: Candidate, newest: Weights, actors: int) -> None:
         config, returns = self._config, self._confirming
-        assert config.stop.target_return is not None
-        slow = bool(config.env.isolate)
-        passed = verdict(returns, config.stop.target_return, len(score.returns), slow)
-        if passed is not None:
-            self._selection.note_confirmation(contender, returns, passed)
-            self._confirming = []
+        episodes, slow = config.evaluation.episodes, bool(config.env.isolate)
+
+        def take(score: Score) -> None:
+            returns.extend(score.returns)
+            assert config.stop.target_return is not None
+            if (passed := verdict(returns, config.stop.target_return, episodes, slow)) is not None:
+                self._selection.note_confirmation(contender, returns, passed)
+                self._confirming = []
+
+        rounds = rounds_at_once(len(returns), episodes, slow, actors)
+        self._open(take, _of(contender, newest), fresh=True, rounds=rounds)
 
     def _take_controller(self, score: Score) -> None:
         self.controller = score
@@ -133,9 +137,10 @@ class Judge:
         weights: Weights,
         fresh: bool = False,
         controller: bool = False,
+        rounds: int = 1,
     ) -> None:
         self._take = take
-        self._evaluations.open(weights, fresh, controller)
+        self._evaluations.open(weights, fresh, controller, rounds)
 
     def _collect(self) -> bool:
         if score := self._evaluations.collect():

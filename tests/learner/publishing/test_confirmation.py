@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from apex_mesh.learner.publishing.confirmation import verdict
+from apex_mesh.learner.publishing.confirmation import rounds_at_once, verdict
 
 
 def outcome(rng, failing, slow=False):
@@ -27,3 +27,11 @@ def test_a_clear_case_takes_few_rounds(slow, episodes):
 
 def test_a_narrow_case_ends_too():
     assert [verdict([0.0, 2.0] * 10 * rounds, 1, 20, False) for rounds in (9, 10)] == [None, True]
+
+
+@pytest.mark.parametrize(
+    ("played", "slow", "actors", "rounds"),
+    [(0, False, 0, 1), (0, False, 4, 4), (160, False, 4, 2), (0, False, 99, 10), (0, True, 4, 1)],
+)
+def test_no_more_rounds_are_played_at_once_than_could_be_needed(played, slow, actors, rounds):
+    assert rounds_at_once(played, 20, slow, actors) == rounds

@@ -42,6 +42,27 @@ def test_a_lucky_score_does_not_reach_the_target_nor_block_later_weights(rig):
     assert (learner.finished(), best(rig)) == (True, (4, 13, "evaluation"))
 
 
+def test_each_actor_plays_its_own_round_of_a_confirmation(rig):
+    settings = *EAGER, "stop.target_return=-10", "evaluation.seed=1"
+    learner, actors = rig.learner(*settings, env=LOTTERY), [rig.actor() for _ in range(3)]
+    for actor in actors:
+        actor.step()
+    answer(rig, learner, 0)
+    learner.reporter.look_at_fleet()
+    status = learner.reporter.status("running")
+    learner.publisher.step(status)
+    assert rig.broker.signals().rounds == "3"
+    for actor in actors:
+        actor.runner.rollout.evaluate(rig.broker.signals(), lambda: None)
+    scores = rig.broker.call(
+        lambda client: client.hvals(rig.broker.key("evaluation:rounds:scores"))
+    )
+    returns = {value for score in scores for value in Score.decode(score).returns}
+    wait_until(lambda: learner.publisher.step(status))
+    assert (len(returns), learner.finished()) == (6, True)
+    assert best(rig)[1] == pytest.approx(np.mean(list(returns)), abs=1e-6)
+
+
 def test_weights_that_stay_the_best_are_tested_and_the_test_decides_nothing(rig):
     learner = rig.learner(*EAGER)
     for mean in 9, 1, 1:
