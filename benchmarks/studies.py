@@ -65,9 +65,7 @@ STUDIES = {
         seeds=5,
         fewer_seeds={"rainbow": 3},
     ),
-    "breakout-50": Study(
-        {"MinAtar Breakout": f"{BREAKOUT} --target-return=50"}, plain("apex"), seeds=1
-    ),
+    "breakout-50": Study({"MinAtar Breakout": f"{BREAKOUT} --target-return=50"}, plain("apex")),
     "minatar": Study(
         {game: f"--env=MinAtar/{game}-v1 --max-seconds=180" for game in MINATAR_GAMES},
         plain("apex", PEER),
