@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     labels: dict[str, str]
     score: str = "fresh"
     """The field with the score of the saved policy."""
+    has_target: bool = True
 
     def runs(self) -> list[Result]:
         return Results(HERE / f"results/{self.record}.jsonl").having(**self.labels)
@@ -48,7 +49,7 @@ ENTRIES = {
     "a3c": from_study("Wordle with 1,000 words, to 9", study="wordle", task="1,000 words"),
     "offpolicy-ac": from_study("Pong from RAM, to 3", study="pong"),
     "dhc": Entry("Path finding: success rate", "path_finding", {"system": "dhc"}, "success"),
-    "dpg": from_study("Pendulum, for 8 s", study="pendulum"),
+    "dpg": Entry("Pendulum, for 8 s", "curves", {"study": "pendulum"}, has_target=False),
 }
 
 
@@ -59,7 +60,7 @@ def updated_page() -> str:
         seconds, steps = (median(run[name] for run in runs) for name in ("seconds", "env_steps"))
         missed = (run.get("reached", run.get("reached_target")) is False for run in runs)
         scores = ", ".join(
-            f"{run[entry.score]:.3g}" + " (missed)" * (miss and ", to " in entry.task)
+            f"{run[entry.score]:.3g}" + " (missed)" * (miss and entry.has_target)
             for run, miss in zip(runs, missed, strict=True)
         )
         rows.append(
