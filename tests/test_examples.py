@@ -26,13 +26,18 @@ def as_written(commands, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "courier.py",
-        pytest.param("own_network.py", marks=pytest.mark.long),
-        pytest.param("own_agent.py", marks=pytest.mark.long),
-    ],
+    ("name", "run", "last_words"),
+    [("courier.py", "courier", "runs/courier"), ("building.py", "building", "Wrote curves.png")],
 )
+def test_its_commands_run_in_turn(commands, as_written, name, run, last_words):
+    for line in as_written(name):
+        output = commands.run(*line, *["--max-updates=20"] * ("train" in line))
+    assert read_summary(commands.folder / "runs" / run)["updates"] >= 20
+    assert last_words in output
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["courier.py", "own_network.py", "own_agent.py"])
 def test_the_courier_learns_to_deliver(commands, as_written, name):
     assert courier_success(commands, as_written(name)) > 0.6
 
@@ -62,11 +67,11 @@ def test_the_junction_trains_in_workers_and_is_scored(commands, as_written):
     assert policy.act(np.zeros(21, np.float32)) in range(4)
 
 
+@pytest.mark.long
 def test_the_buildings_policy_beats_its_thermostat_in_a_year_it_never_saw(commands, as_written):
-    train, score, plot = as_written("building.py")
+    train, score, _ = as_written("building.py")
     commands.run(*train, "--max-steps=30000")
     assert "The policy is better." in commands.run(*score)
-    assert "Wrote curves.png" in commands.run(*plot)
 
 
 @pytest.mark.long
