@@ -48,6 +48,37 @@ def test_a_pop_whose_reply_is_lost_loses_nothing(rig, proxy, command):
     assert (popping.result(), through.pop(2, 5)) == ([b"first"], [b"second"])
 
 
+def test_a_pop_that_has_read_its_messages_does_not_take_silence_for_an_answer(
+    rig, proxy, caplog, monkeypatch
+):
+    monkeypatch.setattr(broker, "SOCKET_SECONDS", 0.5)
+    through, proxy.silent_from = broker.Broker(rig.address, Stop()), b"LTRIM"
+    rig.broker.push(b"first")
+    with ThreadPoolExecutor(1) as thread:
+        popping = thread.submit(through.pop, 1, 5)
+        wait_until(lambda: "Waiting for Redis" in caplog.text)
+        asked = proxy.requested
+        wait_until(lambda: popping.done() or proxy.requested > asked)
+        outages, proxy.silent = through.outages, False
+    assert (popping.result(), outages, through.outages) == ([b"first"], 0, 1)
+
+
+def test_a_reply_from_before_an_outage_does_not_end_it(rig, proxy, caplog, monkeypatch):
+    monkeypatch.setattr(broker, "SOCKET_SECONDS", 0.5)
+    through = broker.Broker(rig.address, Stop())
+    with ThreadPoolExecutor(1) as thread:
+
+        def answered_and_then_held_up(client):
+            client.ping()
+            proxy.silent = True
+            thread.submit(through.queue_length)
+            wait_until(lambda: "Waiting for Redis" in caplog.text)
+
+        through.call(answered_and_then_held_up)
+        outages, proxy.silent = through.outages, False
+    assert (outages, through.outages) == (0, 1)
+
+
 def test_all_roles_say_once_that_redis_is_silent_and_then_go_on(rig, proxy, caplog, monkeypatch):
     monkeypatch.setattr(broker, "SOCKET_SECONDS", 0.5)
     learner = rig.learner(opened=False)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,6 +24,8 @@ STEP_SECONDS, CLOSE_SECONDS = 1.0, 60.0
 """What a worker gets to finish its step before that is interrupted, and then to close its env."""
 HURRIED_SECONDS = 2.0
 """What a hung worker gets to close its env, and what the env's processes get after SIGTERM."""
+STACK_SECONDS = 1.0
+"""What a hung worker gets to say where it is. Its owner waits for HURRIED_SECONDS."""
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -48,7 +50,7 @@ def keep(lifeline: Connection, pipe: Connection, work: Callable[[], object]) -> 
     while (ended := os.wait())[0] != worker:
         pass
     reaped.set()
-    _report(lifeline, status := os.waitstatus_to_exitcode(ended[1]), stacks)
+    _report(lifeline, status := os.waitstatus_to_exitcode(ended[1]), _read_stack(stacks, 0))
     _end_descendants()
     os._exit(status != 0)
 
@@ -82,17 +84,22 @@ def _watch(lifeline: Connection, worker: int, stacks: int, reaped: threading.Eve
         send_after(CLOSE_SECONDS, signal.SIGKILL)
     else:
         send_after(0, signal.SIGUSR2)
-        time.sleep(0.02)
-        _report(lifeline, None, stacks)
+        _report(lifeline, None, _read_stack(stacks, STACK_SECONDS))
         send_after(0, signal.SIGTERM)
         send_after(HURRIED_SECONDS, signal.SIGKILL)
 
 
-def _report(lifeline: Connection, status: int | None, stacks: int) -> None:
-    lines = []
-    with suppress(BlockingIOError):
-        lines = os.read(stacks, 2**16).decode(errors="replace").splitlines()
-    frames = (line for line in lines if line.startswith("  File "))
+def _read_stack(stacks: int, seconds: float) -> str:
+    """It comes in many small writes, innermost frame first, and so ends with the keeper's own."""
+    stack, deadline = b"", time.monotonic() + seconds
+    while b" in keep\n" not in stack and wait([stacks], max(0.0, deadline - time.monotonic())):
+        with suppress(BlockingIOError):  # the keeper's other thread has taken it
+            stack += os.read(stacks, 2**16)
+    return stack.decode(errors="replace")
+
+
+def _report(lifeline: Connection, status: int | None, stack: str) -> None:
+    frames = (line for line in stack.splitlines() if line.startswith("  File "))
     own = takewhile(lambda frame: str(Path(__file__).parent) not in frame, frames)
     with suppress(OSError):
         lifeline.send((status, list(own)[::-1]))

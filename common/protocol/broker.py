@@ -144,6 +144,7 @@ class Broker:
         """Run `command`, again and again while Redis is away. It must be safe to repeat."""
         pause = 0.05
         while True:
+            was_down = self._down  # a reply from before another thread's fault proves nothing
             try:
                 result = command(self._client)
             except redis.AuthenticationError as error:
@@ -156,7 +157,7 @@ class Broker:
                 self._wait_out(error, pause)
                 pause = min(2 * pause, 2.0)
             else:
-                if self._down:
+                if was_down and self._down:
                     self._down, self.outages = False, self.outages + 1
                     log.info("Redis at %s answers again.", self.place)
                 return result
@@ -220,14 +221,16 @@ class Broker:
         key, taken = self.key("experience"), list[bytes]()
 
         def take(client: Any) -> None:
-            if not taken:  # or this is a retry, and nobody knows whether they were removed
-                taken.extend(client.lrange(key, 0, most - 1) or self._peek(client, key, seconds))
-                try:
-                    if taken:
-                        client.ltrim(key, len(taken), -1)
-                except redis.ResponseError:  # it says that they were not
-                    taken.clear()
-                    raise
+            if taken:  # this is a retry, and nobody knows whether they were removed
+                client.ping()
+                return
+            taken.extend(client.lrange(key, 0, most - 1) or self._peek(client, key, seconds))
+            try:
+                if taken:
+                    client.ltrim(key, len(taken), -1)
+            except redis.ResponseError:  # it says that they were not
+                taken.clear()
+                raise
 
         self.call(take)
         return taken

@@ -46,6 +46,13 @@ def fail(how, answer):
     if how == "deaf":
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         time.sleep(3600)
+    if how == "starved":  # as on a busy machine, it is slow to get to a signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2, signal.SIGTERM])
+        while not signal.sigpending():
+            time.sleep(0.01)
+        time.sleep(0.1)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        time.sleep(3600)
     if how == "nan reward":
         return answer[0], np.nan, *answer[2:]
     return answer[0] * np.nan, answer[1], how == "nan at the end", *answer[3:]

@@ -14,6 +14,8 @@ class Proxy:
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         self.silent = False
+        self.silent_from = None
+        """The next command with these bytes is the first that the silence swallows."""
         self.drop_reply_to = None
         """The next command with these bytes reaches Redis, and then its connection breaks."""
         self.bytes_per_second = None
@@ -45,6 +47,8 @@ class Proxy:
             while data := client.recv(2**16):
                 if self.drop_reply_to and self.drop_reply_to in data:
                     self.drop_reply_to = doomed.append(True)
+                if self.silent_from and self.silent_from in data:
+                    self.silent, self.silent_from = True, None
                 self.requested += len(data)
                 self._throttle("up", data)
                 if not self.silent:

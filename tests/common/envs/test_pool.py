@@ -46,6 +46,7 @@ def process_ids(folder):
         ("exit", "SystemExit: 3", True),
         ("abort", "(SIGABRT)", False),
         ("hang", "did not answer for 1 s", True),
+        ("starved", "did not answer for 1 s", True),
         ("deaf", "did not answer for 1 s", False),
         ("nan", "showed an observation that is NaN", True),
         ("nan reward", "paid a reward that is NaN", True),
