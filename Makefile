@@ -64,7 +64,7 @@ browser:
 	@command -v chromium >/dev/null || command -v google-chrome >/dev/null \
 		|| scripts/install-package chromium chromium
 
-$(VENV)/visdom-assets: scripts/visdom-assets | $(VENV)/.core
+$(VENV)/visdom-assets: scripts/visdom-assets
 	@command -v npm >/dev/null || scripts/install-package npm npm
 	scripts/visdom-assets $@.part
 	@rm -rf $@ && mv $@.part $@

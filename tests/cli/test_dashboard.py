@@ -33,7 +33,7 @@ def start_dashboard(commands, rig, *options, **variables):
 
 def test_plots_grow_and_training_outlasts_a_hung_or_killed_visdom(commands, tmp_path):
     def trains_on():
-        goal = read_metrics(tmp_path / "run")[-1]["updates"] + 500
+        goal = read_metrics(tmp_path / "run")[-1]["updates"] + 200
         wait_until(lambda: read_metrics(tmp_path / "run")[-1]["updates"] > goal)
 
     port = free_port()

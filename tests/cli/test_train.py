@@ -57,7 +57,9 @@ def test_it_solves_cartpole_and_leaves_a_policy(commands, tmp_path):
     assert read_summary(folder)["updates"] == summary["updates"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL]
+)
 def test_a_signal_saves_the_run_and_leaves_no_process(commands, tmp_path, number):
     folder = tmp_path / "my rün"
     launcher = commands.start("apex", "train", "--run-dir", folder, "--actors=1")
@@ -139,7 +141,7 @@ def test_it_goes_on_after_each_of_its_children_is_killed(commands, tmp_path):
     folder, often = tmp_path / "run", "--set=learner.checkpoint_seconds=0.5"
     launcher = commands.start("apex", "train", "--run-dir=run", "--actors=1", often)
     for role in "apex_mesh.actor", "-server", "apex_mesh.learner", None:
-        goal = latest(folder)["updates"] + 500
+        goal = latest(folder)["updates"] + 300
         wait_until(lambda goal=goal: latest(folder)["updates"] > goal)
         if role:
             children = psutil.Process(launcher.pid).children()

@@ -121,8 +121,8 @@ def every_window(agent, message):
 
 
 def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        assert (waited := time.monotonic() - started) < seconds, "the condition never held"
+        time.sleep(0.02 if waited < 1 else 0.1)  # asking takes cores from what is waited for
     return result

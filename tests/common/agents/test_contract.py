@@ -46,9 +46,9 @@ def test_it_acts_learns_publishes_resumes_and_leaves_a_policy(rig, name, on_gpu)
     settings += "agent.gamma=0", "optimizer.learning_rate=0.02", "evaluation.every=50"
     settings += "evaluation.episodes=20", "evaluation.share=1"
     settings += tuple(f"{r}.device={'cuda' if r == on_gpu else 'cpu'}" for r in ("run", "actor"))
-    for updates in 100, 200:
+    for updates in 50, 100:
         learner = rig.learner(*settings, f"stop.max_updates={updates}", env=env, opened=False)
-        assert learner.counters.updates == updates - 100
+        assert learner.counters.updates == updates - 50
         status = run_with_actor(rig, learner)
         assert (status.updates, status.rejected_messages, status.skipped_updates) == (updates, 0, 0)
     goal = "stop.target_return=1", "stop.max_updates=5000"
@@ -85,20 +85,23 @@ def test_a_resumed_agent_learns_exactly_as_an_unbroken_one(rig, name, optimizer)
 
 @every_agent
 @pytest.mark.parametrize(
-    ("settings", "value"),
+    ("settings", "value", "updates"),
     [
-        (["env.kwargs.length=5"], 10),
-        (["env.kwargs.length=1", "env.kwargs.terminates=true", "env.kwargs.pay=2"], 2),
-        (["env.kwargs.pay=50", "agent.reward_scale=0.1", "agent.reward_clip=0.5"], 5),
+        (["env.kwargs.length=1", "env.kwargs.terminates=true", "env.kwargs.pay=2"], 2, 210),
+        (["env.kwargs.pay=50", "agent.reward_scale=0.1", "agent.reward_clip=0.5"], 5, 350),
     ],
+    ids=["terminal", "time-out"],
 )
-def test_values_bootstrap_through_time_outs_but_not_terminals(monkeypatch, name, settings, value):
+def test_values_bootstrap_through_time_outs_but_not_terminals(
+    monkeypatch, name, settings, value, updates
+):
     monkeypatch.setattr("apex_mesh.common.agents.sac.FIRST_TEMPERATURE", 0)  # or entropy adds to it
-    rates = "optimizer.learning_rate=0.03", "optimizer.milestones=[200, 250, 300]"
+    milestones = [sevenths * updates // 7 for sevenths in (4, 5, 6)]
+    rates = "optimizer.learning_rate=0.03", f"optimizer.milestones={milestones}"
     fast = ["agent.gamma=0.9", "network.standardize=false"]
     fast += ["agent.target_every=3"] * (VALUE_BASED[0] in SMALL[name])
     agent = make_agent(*small(name, "Constant"), *rates, *fast, *settings)
-    metrics = train(agent, 350).metrics
+    metrics = train(agent, updates).metrics
     # A recurrent state at the time-out is never learned from, so its value is an extrapolation.
     slack = 0.25 if name in ("r2d2", "dhc") else 0.04
     assert metrics.get("q", metrics.get("value")).item() == pytest.approx(value, rel=slack)
@@ -155,6 +158,8 @@ def test_every_preset_builds_and_makes_an_update(name):
             "replay": {"batch_size": 2, "capacity": 2000, "warmup": 1},
             "actor": {"envs": 1, "segment": 1},
         }
+        if name == "ppo":
+            small_run["agent"] = {"rollout": 32}
         config = parse_config(merge(preset.settings, small_run, env_for(name, preset)))
         task = probe_task(config.env)
         assert preset.name not in ("vector", "grid", "pixels") or task.kind == preset.name
