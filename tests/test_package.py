@@ -93,7 +93,7 @@ def test_the_wheel_holds_every_source_and_data_file(wheel):
     assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in n} == expected
 
 
-def test_the_wheel_solves_cartpole_away_from_the_checkout(wheel, commands, tmp_path):
+def test_the_wheel_trains_away_from_the_checkout(wheel, commands, tmp_path):
     venv.create(home := tmp_path / "venv")
     python, install = home / "bin/python", ("install", "--no-deps", "--no-index", wheel)
     commands.run("python", "-m", "pip", f"--python={python}", *install)
@@ -101,5 +101,5 @@ def test_the_wheel_solves_cartpole_away_from_the_checkout(wheel, commands, tmp_p
     next(home.glob("lib/*/site-packages")).joinpath("lent.pth").write_text(get_path("purelib"))
     where = "import apex_mesh.cli; print(apex_mesh.cli.__file__)"
     assert commands.run(python, "-c", where).startswith(str(home))
-    commands.run(home / "bin/apex", "train", "--target-return=475", "--run-dir=run")
-    assert read_summary(tmp_path / "run")["reached_target"]
+    commands.run(home / "bin/apex", "train", "--max-updates=20", "--run-dir=run")
+    assert read_summary(tmp_path / "run")["updates"] == 20

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
 from support.commands import read_metrics, read_summary
 from support.examples import commands_in, corridor_policy, courier_success
-from support.parts import make_agent
+from support.parts import make_agent, wait_until
 from support.rig import run_with_actor
 
 RELEASED = Path(__file__).parent / "released"
@@ -70,6 +71,15 @@ def as_released(commands, tmp_path):
 
 
 def test_a_script_with_its_own_network_runs_unchanged(commands, as_released):
+    (line,) = as_released("own_network.py")
+    script, folder = commands.start(*line), commands.folder / "runs/bearings"
+    wait_until(lambda: any(row["updates"] for row in read_metrics(folder)))
+    script.send_signal(signal.SIGINT)
+    assert (script.wait(60), "Its first move is" in script.output()) == (0, True)
+
+
+@pytest.mark.long
+def test_a_script_with_its_own_network_still_learns(commands, as_released):
     assert courier_success(commands, as_released("own_network.py")) > 0.6
 
 

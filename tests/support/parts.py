@@ -123,6 +123,7 @@ def every_window(agent, message):
 def wait_until(condition, seconds=90):
     started = time.monotonic()
     while not (result := condition()):
-        assert (waited := time.monotonic() - started) < seconds, "the condition never held"
+        waited = time.monotonic() - started
+        assert waited < seconds, "the condition never held"
         time.sleep(0.02 if waited < 1 else 0.1)  # asking takes cores from what is waited for
     return result

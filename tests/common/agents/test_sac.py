@@ -11,6 +11,7 @@ from support.parts import collect, filled_replay, in_buffer, learn, make_agent, 
 
 SAC = "agent.name=sac", "network.hidden=[32]", "agent.critic_hidden=[32]", "replay.batch_size=64"
 QUICK = "optimizer.learning_rate=0.01", "optimizer.milestones=[300, 400]", "replay.alpha=0"
+MASKABLE = "Thermostat", "Channels", "Switches"
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +22,11 @@ def _cool_start(monkeypatch):
 
 @pytest.mark.parametrize(
     ("env", "masked"),
-    [*product(["Thermostat", "Channels", "Switches"], [False, True]), ("Valves", False)],
+    [
+        *((env, True) for env in MASKABLE),
+        *(pytest.param(env, False, marks=pytest.mark.long) for env in MASKABLE),
+        ("Valves", False),
+    ],
 )
 def test_it_finds_the_known_best_action(env, masked):
     settings = *SAC, *QUICK, "agent.entropy_updates=100", f"env.kwargs.masked={masked}"
