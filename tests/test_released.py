@@ -2,11 +2,11 @@
 
 import json
 import shutil
-import signal
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -74,7 +74,8 @@ def test_a_script_with_its_own_network_runs_unchanged(commands, as_released):
     (line,) = as_released("own_network.py")
     script, folder = commands.start(*line), commands.folder / "runs/bearings"
     wait_until(lambda: any(row["updates"] for row in read_metrics(folder)))
-    script.send_signal(signal.SIGINT)
+    children = psutil.Process(script.pid).children()
+    next(child for child in children if "apex_mesh.cli" in child.cmdline()).terminate()
     assert (script.wait(60), "Its first move is" in script.output()) == (0, True)
 
 
