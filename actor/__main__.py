@@ -1,6 +1,5 @@
 """`apex-actor`."""
 
-import faulthandler
 import logging
 import os
 import sys
@@ -33,14 +32,12 @@ log = logging.getLogger("apex_mesh.actor")
 )
 @local_option
 @suspended_option
-@click.option("--after-failure", is_flag=True, hidden=True, help="An env has ended the last one.")
 @click.option("--one-run", is_flag=True, hidden=True, help="Exit if the run has finished already.")
 def main(
     address: Address,
     imports: tuple[str, ...],
     envs: int | None,
     local: bool,
-    after_failure: bool,
     one_run: bool,
     suspended_status: int,
 ) -> None:
@@ -59,13 +56,12 @@ def main(
             log.info("Waiting for the learner of run %r at %s.", address.run, broker.place)
 
         with loading():
-            from apex_mesh.common.envs.worker import start_fork_server
+            from apex_mesh.common.workers.worker import start_fork_server
 
             start_fork_server()
             import torch
 
             from apex_mesh.actor.loop import Actor
-            from apex_mesh.actor.rescue import stand_by
             from apex_mesh.common.base.modules import import_module
             from apex_mesh.common.envs.failures import BrokenEnv
 
@@ -73,9 +69,7 @@ def main(
         for module in () if local else imports:  # there the learner reports a faulty one
             import_module(module)
         old_mark = None if one_run else signals.finished
-        actor = Actor(broker, stop, imports, old_mark, envs, after_failure, local)
-        faulthandler.enable(all_threads=False)  # if an env crashes this process, it says where
-        stand_by(actor.watchdog, stop)
+        actor = Actor(broker, stop, imports, old_mark, envs, local)
         try:
             actor.run()
         except (BrokenEnv, ConfigError) as error:

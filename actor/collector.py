@@ -7,17 +7,20 @@ import numpy as np
 
 from apex_mesh.actor.levels import LevelSampler
 from apex_mesh.actor.segments import SegmentWriter
+from apex_mesh.common.envs.batch import Notes
 from apex_mesh.common.envs.curriculum import Results
-from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.envs.pool import WorkerPool
-from apex_mesh.common.envs.tally import RECENT_EPISODES, Tally
+from apex_mesh.common.envs.info_totals import InfoTotals
+from apex_mesh.common.protocol.status import RECENT_EPISODES
 from apex_mesh.common.protocol.wire import Array, Arrays
-from apex_mesh.common.rl.acting import Acting, Copies
+from apex_mesh.common.rl.acting import Acting
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.rl.rewards import in_unit
+from apex_mesh.common.workers.pool import Pool
 
 LINGER_SECONDS = 0.1
 """How long a full segment waits for others to share its message."""
+FAILURE_STEPS = 20
+"""A step that makes the simulator fail costs this many times the mean size of a reward."""
 
 
 class Collected(NamedTuple):
@@ -27,10 +30,9 @@ class Collected(NamedTuple):
     windows: Arrays
     gradients: Arrays
     returns: list[float]
-    greedy_returns: list[float]
     successes: list[bool]
     results: Results
-    tallies: list[Tally]
+    info_totals: list[InfoTotals]
 
 
 def ladder_positions(rank: int, actors: int, envs: int) -> Array:
@@ -44,12 +46,10 @@ def ladder_positions(rank: int, actors: int, envs: int) -> Array:
 class Collector:
     """Owns the training episodes: their states, returns and rows. The acting thread calls it."""
 
-    def __init__(
-        self, agent: Agent[Any], envs: EnvBatch | WorkerPool, rng: np.random.Generator
-    ) -> None:
-        """It writes the envs' `levels` and reads their episodes' ends, but never steps them."""
+    def __init__(self, agent: Agent[Any], envs: Pool, rng: np.random.Generator) -> None:
+        """It writes the envs' `levels`, but never steps them."""
         self._agent, self._envs, self._layout = agent, envs, agent.layout()
-        self._acting = Acting(agent, envs.size)
+        self._acting = Acting(agent, envs.size, may_part=not envs.together)
         self._writer = SegmentWriter(self._layout, envs.size * self._acting.seats_each)
         levels, curriculum = agent.task.levels, agent.config.curriculum
         self.level_sampler: LevelSampler | None = None
@@ -57,9 +57,10 @@ class Collector:
             self.level_sampler = LevelSampler(levels, curriculum.review, envs.levels, rng)
         self._totals = np.zeros(envs.size)
         self._returns: list[float] = []
-        self._greedy_returns: list[float] = []
         self._successes: list[bool] = []
-        self._tallies: list[Tally] = []
+        self._info_totals: list[InfoTotals] = []
+        self._rewards, self._steps = 0.0, 0
+        """The sum of the rewards' sizes so far, and their number."""
         self._due: float | None = None
         self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
@@ -72,14 +73,26 @@ class Collector:
         middle = np.array([min(0.5, actors * self._envs.size - 1)], float)
         self._greedy = exploration <= self._agent.exploration(middle, env_steps)
 
-    def act(self, copies: Copies, step: Arrays) -> Array:
+    def act(self, copies: Array, step: Arrays, notes: dict[int, Notes]) -> Array:
         """Record the rows that have come from `copies`, and return their next actions."""
         self._totals[copies] += step["reward"]
+        self._rewards += float(np.abs(step["reward"]).sum())
+        self._steps += len(copies)
         if step["last"].any():
-            self._end_episodes(np.arange(self._envs.size)[copies][step["last"]])
+            self._end_episodes(copies[step["last"]], notes)
         actions, seats, rows = self._acting.choose(copies, step, self.context)
         self._writer.append(seats, rows)
         return actions
+
+    def penalise(self, copy: int) -> None:
+        """The newest action of a copy has made the simulator fail, or so it seems.
+
+        It is recorded as leading back to the same state, at a cost. So it is worse than any action
+        that works, whatever the sign of the rewards, and a failure by chance ends no value.
+        """
+        cost, each = FAILURE_STEPS * self._rewards / max(1, self._steps), self._acting.seats_each
+        for seat in range(each):
+            self._writer.repeat(copy * each + seat, -cost)
 
     def pause(self, copy: int) -> None:
         """A copy leaves training for now. An episode under way is truncated, and never scored."""
@@ -101,15 +114,15 @@ class Collector:
         self._due = None
         return self._collected(self._writer.take(self._layout.envs))
 
-    def _end_episodes(self, ended: Array) -> None:
-        greedy, successes = ended[self._greedy[ended]], self._envs.successes
+    def _end_episodes(self, ended: Array, notes: dict[int, Notes]) -> None:
+        said = {env: notes.get(env) or Notes() for env in ended.tolist()}
         self._returns += self._totals[ended].tolist()
-        self._greedy_returns += self._totals[greedy].tolist()
         self._totals[ended] = 0
-        self._successes += [s for env in ended.tolist() if (s := successes[env]) is not None]
-        self._tallies += [self._envs.tallies[env] for env in ended.tolist()]
+        self._successes += [own.success for own in said.values() if own.success is not None]
+        self._info_totals += [own.info_totals for own in said.values()]
         if self.level_sampler:
-            self.level_sampler.note({env: bool(successes[env]) for env in greedy.tolist()})
+            greedy = ended[self._greedy[ended]].tolist()
+            self.level_sampler.note({env: bool(said[env].success) for env in greedy})
             self.level_sampler.draw(ended.tolist())
 
     def _collected(self, segments: Arrays) -> Collected:
@@ -117,8 +130,7 @@ class Collector:
         prepared = self._agent.prepare(in_unit(segments, self.reward_unit))
         rows = {name: segments[name].astype(column.dtype, copy=False) for name, column in columns}
         windows, gradients = ({}, prepared) if self._layout.gradients else (prepared, {})
-        episodes = self._returns, self._greedy_returns, self._successes
-        self._returns, self._greedy_returns, self._successes = [], [], []
         results = self.level_sampler.take_results() if self.level_sampler else {}
-        tallies, self._tallies = self._tallies[-RECENT_EPISODES:], []
-        return Collected(rows, windows, gradients, *episodes, results, tallies)
+        episodes = self._returns, self._successes, results, self._info_totals[-RECENT_EPISODES:]
+        self._returns, self._successes, self._info_totals = [], [], []
+        return Collected(rows, windows, gradients, *episodes)

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from apex_mesh.common.envs.curriculum import Levels, Results, frontier, unlocked
+from apex_mesh.common.envs.curriculum import Results, frontier, unlocked
+from apex_mesh.common.spaces.task import Levels
 
 
 class LevelSampler:

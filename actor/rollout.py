@@ -1,79 +1,67 @@
-"""What the actor loop asks of its envs, however they are stepped."""
+"""Keeps the training copies going. One that resets, stalls or is replaced holds up no other."""
 
-import logging
 from collections.abc import Callable
-from copy import deepcopy
-from typing import Any, Protocol
 
 import numpy as np
 
+from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
-from apex_mesh.common.protocol.broker import Broker, Signals
-from apex_mesh.common.protocol.messages import Pinned
-from apex_mesh.common.protocol.wire import BadMessage
-from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.runs.spec import load_published
-
-log = logging.getLogger(__name__)
+from apex_mesh.common.envs.batch import Start
+from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.workers.pool import Pool
 
 
-class PinnedPolicy:
-    """Owns a second agent, with the weights under evaluation. The acting thread calls it."""
+class Rollout:
+    """Owns which copies are in a training episode. The acting thread calls it, and the heartbeat
+    thread reads `idle`.
+    """
 
-    def __init__(self, broker: Broker, agent: Agent[Any]) -> None:
-        self._broker, self.agent = broker, deepcopy(agent)
-        self._loaded: Pinned | None = None
-        self._refused: str | None = None
-
-    def refuses(self, version: str) -> bool:
-        return version == self._refused
-
-    def load(self, version: str) -> bool:
-        """Returns whether the agent has that version now."""
-        if not (self._has(version) or self.refuses(version)) and (
-            blob := self._broker.get("evaluation")
-        ):
-            try:
-                self._loaded = load_published(self.agent, Pinned, blob)
-            except BadMessage as error:
-                self._refused = version
-                log.warning("Refused the weights to evaluate: %s.", error)
-        return self._has(version)
-
-    @property
-    def controller(self) -> str | None:
-        """The one that is to play in the agent's place."""
-        return (
-            self.agent.config.run.controller if self._loaded and self._loaded.controller else None
-        )
-
-    def seed(self, episode: int, rng: np.random.Generator) -> int:
-        fixed = self.agent.config.evaluation.seed
-        if fixed is None or (self._loaded and self._loaded.fresh):
-            return int(rng.integers(2**30))
-        return fixed + episode
-
-    def _has(self, version: str) -> bool:
-        return self._loaded is not None and self._loaded.version == version
-
-
-class Rollout(Protocol):
-    """Owns all of an actor's envs. Only `beat` and `idle` are for the heartbeat thread."""
-
-    size: int
-    collector: Collector
+    def __init__(
+        self, pool: Pool, collector: Collector, allowance: Allowance, rng: np.random.Generator
+    ) -> None:
+        self._pool, self._collector, self._allowance, self._rng = pool, collector, allowance, rng
+        self.training = np.zeros(pool.size, bool)
 
     @property
     def idle(self) -> bool:
-        """Whether each of its envs hangs, or was stopped by the allowance."""
+        """Whether each copy hangs, or was stopped by the allowance."""
+        training = np.flatnonzero(self.training).tolist()
+        return self._allowance.refused and self._pool.overdue.issuperset(training)
 
-    def step(self) -> int:
-        """Give some envs their next actions. Returns how many of those were for training."""
+    def step(self, wait: float, lend: Callable[[Array, Array], list[int]]) -> int:
+        """Returns how many copies got an action. `lend` may take some, given their `last` flags."""
+        pool, collector = self._pool, self._collector
+        copies, rows, notes, failed = pool.receive(wait)
+        for copy, by_itself in failed.items():
+            if by_itself and self.training[copy]:
+                collector.penalise(copy)
+            self.pause(copy)
+        actions = collector.act(copies, rows, notes) if len(copies) else pool.task.blank_actions(0)
+        for copy in lend(copies, rows["last"]):
+            self.pause(copy)
+        if not self._allowance.unlimited:
+            stays = self.training[copies]
+            for copy in copies[stays][~self._allowance.permit(rows["last"][stays])].tolist():
+                self.pause(copy)
+        if not self.training.all():
+            stays = self.training[copies]
+            copies, actions = copies[stays], actions[stays]
+            self._start_episodes()
+        pool.send(copies, actions)
+        return len(copies)
 
-    def evaluate(self, signals: Signals, check_stop: Callable[[], object]) -> None:
-        """Help with the evaluation that is open, if any."""
+    def pause(self, copy: int) -> None:
+        """An episode under way is truncated, and never scored."""
+        self._collector.pause(copy)
+        self.training[copy] = False
 
-    def beat(self) -> bool:
-        """Keep any claim alive, and return whether an env hangs."""
-
-    def close(self) -> None: ...
+    def _start_episodes(self) -> None:
+        """Copies that share a process may be a vector env's, so they start again together."""
+        resting = np.array([copy for copy in self._pool.copies if not self.training[copy]], int)
+        if len(resting) and not (self._pool.together and self.training.any()):
+            starting = resting[self._allowance.permit(np.ones(len(resting), bool))].tolist()
+            if self._collector.level_sampler:
+                self._collector.level_sampler.draw(starting)
+            for copy in starting:
+                self._pool.start(copy, Start(int(self._rng.integers(2**30))))
+                self.training[copy] = True

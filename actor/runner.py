@@ -8,58 +8,53 @@ import numpy as np
 import torch
 
 from apex_mesh.actor.allowance import Allowance
+from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.downloads import Downloads
-from apex_mesh.actor.lockstep import Lockstep
-from apex_mesh.actor.ready_first import ReadyFirst
+from apex_mesh.actor.evaluator import Evaluator
 from apex_mesh.actor.rollout import Rollout
-from apex_mesh.actor.watchdog import Watchdog
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.restarts import Restarts
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.envs.lookup import is_known
+from apex_mesh.common.episodes.play import WAIT_SECONDS
 from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.messages import Experience, RunSpec, Weights
 from apex_mesh.common.protocol.weights import weights_bytes
 from apex_mesh.common.protocol.wire import BadMessage, Blob
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
+from apex_mesh.common.workers.pool import Pool
+from apex_mesh.common.workers.timeouts import Timeouts
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
-    """Owns the agent and the rollout of one run. The acting thread calls it, and the heartbeat
+    """Owns the agent and the copies of one run. The acting thread calls it, and the heartbeat
     thread reads its figures and calls `set_rank`.
     """
 
     def __init__(
-        self,
-        broker: Broker,
-        actor: str,
-        spec: RunSpec,
-        agent: Agent[Any],
-        config: Config[Any],
-        watchdog: Watchdog,
-        restarts: Restarts,
+        self, broker: Broker, actor: str, spec: RunSpec, agent: Agent[Any], config: Config[Any]
     ) -> None:
         self._broker, self._actor, self.spec, self.config = broker, actor, spec, config
         self.agent = agent.to(choose_device(config.actor.device))
-        rng = np.random.default_rng([config.run.seed, *actor.encode(), restarts.count])
+        rng = np.random.default_rng([config.run.seed, *actor.encode()])
         torch.manual_seed(int(rng.integers(2**63)))
-        steps_each = 1 if config.env.isolate else spec.layout.segment_steps
-        self.allowance = allowance = Allowance(broker, config.actor.envs, steps_each)
-        self.rollout: Rollout = (
-            ReadyFirst(broker, actor, agent, config, rng, allowance, restarts)
-            if config.env.isolate
-            else Lockstep(broker, actor, agent, config, rng, allowance, watchdog)
-        )
-        self.collector = self.rollout.collector
+        env, size = config.env, config.actor.envs
+        self.pool = pool = Pool(env, agent.task, size, Timeouts(config.actor.hung_seconds))
+        pool.fill(make_batch(env, agent.task, size) if is_known(env) and not env.isolate else None)
+        self.allowance = Allowance(broker, size, spec.layout.segment_steps if pool.together else 1)
+        self.collector = Collector(agent, pool, rng)
+        self.rollout = Rollout(pool, self.collector, self.allowance, rng)
+        self.evaluator = Evaluator(broker, actor, agent, config, pool)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)
         self._downloads = Downloads(broker, weights_bytes(agent.policy))
         self._version: str | None = None
         self._updates: int | None = None
-        self._steps_on_weights = self._published_steps = self.steps = 0
+        self._steps_on_weights = self._published_steps = self._restarts_sent = 0
 
     @property
     def has_weights(self) -> bool:
@@ -67,7 +62,7 @@ class Runner:
 
     def follow_weights(self, signals: Signals, actors: int) -> bool:
         """Returns whether to act. Where old steps would be dropped, it waits for its turn."""
-        fewest_steps = self.config.actor.weights_every * self.rollout.size
+        fewest_steps = self.config.actor.weights_every * self.pool.size
         too_soon = self.has_weights and self._steps_on_weights < fewest_steps
         if signals.weights in (None, self._version) or too_soon:
             return self.has_weights
@@ -80,7 +75,8 @@ class Runner:
 
     def close(self) -> None:
         self._downloads.close()
-        self.rollout.close()
+        self.evaluator.close()
+        self.pool.close()
 
     def _load(self, blob: Blob) -> None:
         try:
@@ -101,16 +97,27 @@ class Runner:
         since = self._steps_on_weights * actors
         self.collector.explore(rank, actors, self._published_steps + since, self._updates or 0)
 
-    def step(self) -> int:
-        """Returns the number of training steps."""
-        self._steps_on_weights += (steps := self.rollout.step())
-        self.steps += steps
+    def follow(self, signals: Signals) -> None:
+        self.allowance.follow(signals)
+        self.evaluator.follow(signals, ~self.rollout.training)
+
+    def step(self, may_collect: bool) -> int:
+        """Returns the number of training steps. Cheap copies rest while others are scored."""
+        evaluator, busy = self.evaluator, self.evaluator.busy
+        if busy:
+            evaluator.step([self.pool] * may_collect)
+        if not may_collect or (busy and not evaluator.borrows):
+            return 0
+        steps = self.rollout.step(0 if busy else WAIT_SECONDS, evaluator.borrow)
+        self._steps_on_weights += steps
         return steps
 
-    def message(self, serial: int, env_restarts: int) -> Experience | None:
+    def message(self, serial: int) -> Experience | None:
         if (collected := self.collector.take()) is None:
             return None
         self.recent_returns.extend(collected.returns)
+        restarts = sum(pool.restarts.count for pool in (self.pool, self.evaluator.pool) if pool)
+        env_restarts, self._restarts_sent = restarts - self._restarts_sent, restarts
         # Not validated here: the learner does that, and counts what it refuses.
         return Experience.model_construct(
             plan=self.spec.id,

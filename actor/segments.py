@@ -38,6 +38,18 @@ class SegmentWriter:
         if (times if isinstance(times, int) else times.max()) + 1 == self._rows:
             self._finish(np.flatnonzero(self._filled == self._rows))
 
+    def repeat(self, copy: int, reward: float) -> None:
+        """End a copy's episode, if one is under way, with its newest row again and this reward."""
+        row = {
+            n: column[copy, self._filled[copy] - 1, None].copy()
+            for n, column in self._columns.items()
+        }
+        if row and not row["last"].item():
+            row["first"][:], row["terminal"][:], row["last"][:] = False, False, True
+            for name in row.keys() & {"reward", "rewards"}:
+                row[name][:] = reward
+            self.append(np.array([copy]), row)
+
     def truncate(self, copy: int) -> None:
         """End a copy's episode at its newest row, and add blank rows until no step is held back."""
         if not self._columns:

@@ -23,7 +23,7 @@ MARK = "BRITTLE_RUN"
 
 def run(task: str, seed: int) -> Result:
     os.environ[MARK] = mark = secrets.token_hex(8)  # all that the run starts inherit it
-    result, left = run_ours(RACES[task], seed, to_the_end=False), 0
+    result, left = run_ours(RACES[task], seed), 0
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             left += process.environ().get(MARK) == mark

@@ -43,7 +43,7 @@ def brittle_rod(delayed: bool = True) -> Env:
 
 
 RACES = {
-    make.__name__: Race(make, known, STEP_SECONDS, target, cap=120, our_seconds=120, copies=COPIES)
+    make.__name__: Race(make, known, STEP_SECONDS, target, cap=120, our_seconds=40, copies=COPIES)
     for known, target, makers in [
         ("CartPole-v1", 475, (pole, brittle_pole)),
         ("Pendulum-v1", -200, (rod, brittle_rod)),

@@ -13,10 +13,10 @@ HERE = Path(__file__).resolve().parent
 Result = dict[str, Any]
 
 
-def python(*arguments: object) -> str:
+def python(*arguments: object, environment: dict[str, str] | None = None) -> str:
     command = [sys.executable, *map(str, arguments)]
     # In this folder, so that `--env` finds the tasks that are defined here.
-    return subprocess.run(command, cwd=HERE, check=True, text=True, stdout=subprocess.PIPE).stdout
+    return subprocess.check_output(command, cwd=HERE, env=environment, text=True)
 
 
 def read_lines(path: Path) -> list[Result]:
@@ -24,10 +24,12 @@ def read_lines(path: Path) -> list[Result]:
 
 
 @contextmanager
-def trained(*options: object) -> Iterator[Path]:
+def trained(*options: object, environment: dict[str, str] | None = None) -> Iterator[Path]:
     """The folder of a finished `apex train`."""
     with tempfile.TemporaryDirectory() as folder:
-        python("-m", "apex_mesh.cli", "train", f"--run-dir={folder}", *options)
+        python(
+            "-m", "apex_mesh.cli", "train", f"--run-dir={folder}", *options, environment=environment
+        )
         yield Path(folder)
 
 
@@ -76,6 +78,6 @@ class Results:
     def ensure(self, measure: Callable[[], Result], **labels: object) -> None:
         """Measure and save, unless a result with these labels is there."""
         if not self.having(**labels):
-            self._rows.append(labels | measure())
+            self._rows.append(row := labels | measure())
             with self._path.open("a") as file:
-                print(json.dumps(self._rows[-1]), file=file)
+                print(json.dumps(row), file=file)

@@ -15,7 +15,7 @@ from harness import Result, Results, evaluate, learning_curve, markdown, read_su
 from matplotlib.figure import Figure
 from PIL import Image
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from apex_mesh.common.tasks.path_finding.env import PathFinding
 from apex_mesh.common.tasks.path_finding.rules import SIGHT
 

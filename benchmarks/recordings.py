@@ -9,10 +9,12 @@ import msgpack
 import numpy as np
 
 from apex_mesh.actor.collector import Collector
-from apex_mesh.common.envs.pool_batch import make_batch
+from apex_mesh.common.envs.batch import Start
 from apex_mesh.common.protocol.messages import Experience
-from apex_mesh.common.rl.acting import ALL
-from apex_mesh.learner.job import Job, prepare_job
+from apex_mesh.common.workers.pool import Pool
+from apex_mesh.common.workers.timeouts import Timeouts
+from apex_mesh.learner.configuration import survey
+from apex_mesh.learner.job import Job, make_job
 from apex_mesh.learner.options import Request
 
 STEPS = 32_768
@@ -29,18 +31,23 @@ RANDOM_PLAY = "agent.epsilon=1", "network.convolutions=[]", "network.hidden=[1]"
 
 
 def job_for(task: str, *settings: str) -> Job:
-    return prepare_job(Request(assignments=TASKS[task] + settings), "recording")
+    return make_job(survey(Request(assignments=TASKS[task] + settings), "recording"))
 
 
 def recording(task: str, folder: Path) -> list[Experience]:
     path = folder / f"{task}.recording"
     if not path.exists():
         agent = job_for(task, *RANDOM_PLAY, "network.standardize=false").agent
-        with closing(make_batch(agent.config.env, agent.task, agent.config.actor.envs)) as envs:
-            collector, step = Collector(agent, envs, np.random.default_rng(0)), envs.reset(0)
+        size = agent.config.actor.envs
+        with closing(Pool(agent.config.env, agent.task, size, Timeouts(None)).fill()) as pool:
+            collector = Collector(agent, pool, np.random.default_rng(0))
             header, blobs = {"plan": "-", "actor": "-", "serial": 0, "updates": 0}, []
+            for copy in pool.copies:
+                pool.start(copy, Start(copy))
             while len(blobs) < STEPS // 1024:
-                step = envs.step(collector.act(ALL, step))
+                copies, rows, notes, _ = pool.receive(1)
+                actions = collector.act(copies, rows, notes) if len(copies) else np.zeros(0)
+                pool.send(copies, actions)
                 if content := collector.take():
                     blobs.append(Experience(**header, **content._asdict()).encode())
         path.write_bytes(msgpack.packb(blobs))

@@ -24,7 +24,7 @@ from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.spec import load_published
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.lease import Lease
-from apex_mesh.learner.publishing.publisher import Publisher, params
+from apex_mesh.learner.publishing import Publisher, params
 from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.learner.training.batches import BatchLoader
 from apex_mesh.replay.rate_limited import RateLimitedReplay
@@ -132,13 +132,7 @@ def publishing(task: str, folder: Path) -> Result:
     agent = job.agent
     with private_redis() as (_, url):
         broker = Broker(Address(url), Stop())
-        publisher = Publisher(
-            job,
-            broker,
-            lease := Lease(broker),
-            counters := Counters(),
-            Intake(job, broker, counters, {}, RecentEpisodes()),
-        )
+        publisher = Publisher(job, broker, lease := Lease(broker), Counters())
         snapshot = publisher.copy(Counters())
 
         def save() -> None:

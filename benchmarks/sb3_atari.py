@@ -16,7 +16,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.make import make_copy
 
 EPISODES = 10
 SCORE_SECONDS = 300
@@ -34,7 +34,7 @@ ZOO: dict[str, Any] = {
 
 
 def pong() -> gym.Env[Any, Any]:
-    game = make_env(EnvSettings(id="ALE/Pong-v5", sticky_actions=0))
+    game = make_copy(EnvSettings(id="ALE/Pong-v5", sticky_actions=0))
     return Monitor(gym.wrappers.FrameStackObservation(game, 4))
 
 

@@ -25,8 +25,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from apex_mesh import evaluate
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.make import make_env, make_own
-from apex_mesh.common.envs.parallel import OneAgent
+from apex_mesh.common.envs.make import as_single_env, make_copy, make_own
+from apex_mesh.common.envs.parallel import is_parallel_env
 
 SYSTEMS = "apex-mesh", "random", "sb3-ppo", "sb3-dqn", "sb3-sac"
 FIRST_EPISODE, SUPERSUIT_COPIES = 1000, 8
@@ -83,17 +83,28 @@ def peer(system: str, simulator: Simulator, seed: int) -> Result:
         with closing(training_env(settings)) as env:
             model = getattr(stable_baselines3, system[4:].upper())("MlpPolicy", env, device="cpu")
             model.learn(_horizon(system, env, simulator), Deadline(simulator.seconds))
-    with closing(make_env(settings)) as env:
-        player, total = Player(env, model), 0.0
-        if isinstance(env, OneAgent):
-            env.new_policy = lambda: player
-        for episode in range(simulator.episodes):
-            observation, over = env.reset(seed=FIRST_EPISODE + episode)[0], False
-            while not over:
-                observation, reward, terminal, timeout, _ = env.step(player.act(observation))
-                total, over = total + float(reward), terminal or timeout
+    with closing(make_copy(settings)) as env:
+        player, total = Player(as_single_env(env, settings), model), 0.0
+        for seed in range(FIRST_EPISODE, FIRST_EPISODE + simulator.episodes):
+            total += (team_return if is_parallel_env(env) else own_return)(env, player, seed)
     steps = model.num_timesteps if model else 0
     return {"env_steps": steps, "score": round(total / simulator.episodes, 3)}
+
+
+def own_return(env: Any, player: Player, seed: int) -> float:
+    observation, total, over = env.reset(seed=seed)[0], 0.0, False
+    while not over:
+        observation, reward, terminal, timeout, _ = env.step(player.act(observation))
+        total, over = total + float(reward), terminal or timeout
+    return total
+
+
+def team_return(env: Any, player: Player, seed: int) -> float:
+    seen, total = env.reset(seed=seed)[0], 0.0
+    while env.agents:
+        seen, rewards, *_ = env.step({agent: player.act(seen[agent]) for agent in env.agents})
+        total += float(sum(rewards.values()))
+    return total
 
 
 def _horizon(system: str, env: Any, simulator: Simulator) -> int:

@@ -19,8 +19,14 @@ def next_snapshot(seconds: float) -> float:
 
 
 def outcome(curve: Curve, target: float, cap: float, env_steps: int) -> dict[str, Any]:
-    """The first snapshot at the target, or else the cap and all the `env_steps` made by then."""
-    hit = next((point for point in curve if point[2] >= target), None)
+    """The snapshot from which the score holds, or else the cap and all the `env_steps` by then.
+
+    It holds if no two snapshots in a row miss it afterwards, as one may do by chance. A peer stops
+    at its first hit, which therefore counts.
+    """
+    hits = [point[2] >= target for point in curve]
+    lapses = [place for place in range(1, len(hits)) if not (hits[place - 1] or hits[place])]
+    hit = next((point for point in curve[max(lapses, default=0) :] if point[2] >= target), None)
     return {
         "seconds": hit[0] if hit else cap,
         "env_steps": hit[1] if hit else env_steps,

@@ -5,9 +5,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from apex_mesh import evaluate
 POLICY = Path("checkpoints/best.policy")
 POLL_SECONDS = 0.05
 FINAL_EPISODES = 100
+SCORING = Lock()
+"""Starting workers is not for several threads at once."""
 
 
 class Snapshot(NamedTuple):
@@ -34,7 +37,7 @@ def first_step(starts: Path) -> float:
 
 
 def snapshots_of(
-    race: Race, seed: int, folder: Path, starts: Path
+    race: Race, seed: int, folder: Path, starts: Path, environment: Mapping[str, str]
 ) -> Generator[Snapshot, None, None]:
     """Run `apex train`, and give its saved policy whenever that has changed and one is due.
 
@@ -45,7 +48,7 @@ def snapshots_of(
     command += [f"--envs={race.copies}", f"--seed={seed}", f"--run-dir={folder}"]
     command += [f"--max-seconds={race.our_seconds}"]
     command += [f"--controller={race.controller}"] if race.controller else []
-    environment = os.environ | {STARTS_VARIABLE: str(starts)}
+    environment = {**environment} | {STARTS_VARIABLE: str(starts)}
     due, running, latest = 0.0, True, b""
     with subprocess.Popen(command, cwd=HERE, env=environment, stdout=subprocess.DEVNULL) as run:
         try:
@@ -68,7 +71,7 @@ def snapshots_of(
 
 
 def score(policy: bytes, episodes: int, seed: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
+    with SCORING, tempfile.TemporaryDirectory() as folder:
         (folder / POLICY).parent.mkdir()
         (folder / POLICY).write_bytes(policy)
         settings = {"env.kwargs.delayed": False, "env.isolate": False, "evaluation.envs": EPISODES}
@@ -76,21 +79,21 @@ def score(policy: bytes, episodes: int, seed: int) -> float:
     return round(float(answer["mean_return"]), 2)
 
 
-def run_ours(race: Race, seed: int, to_the_end: bool = True) -> Result:
+def run_ours(
+    race: Race, seed: int, environment: Mapping[str, str] = os.environ, to_the_end: bool = True
+) -> Result:
     """Unless it is run `to_the_end`, snapshots are scored as they come, and a hit ends the run."""
     seeds, scored, extra = np.random.default_rng(seed), [], {}
     with tempfile.TemporaryDirectory() as scratch:
         folder, starts = Path(scratch, "run"), Path(scratch, "starts")
         starts.touch()
-        with closing(snapshots_of(race, seed, folder, starts)) as live:
-            snapshots = list(live) if to_the_end else live
-            for taken, policy in snapshots:
+        with closing(snapshots_of(race, seed, folder, starts, environment)) as live:
+            for taken, policy in list(live) if to_the_end else live:
                 scored.append((taken, mean := score(policy, EPISODES, int(seeds.integers(2**30)))))
-                if mean >= race.target:
+                if mean >= race.target and not to_the_end:
                     break
         if to_the_end:
-            final = snapshots[-1].policy
-            extra["fresh_return"] = score(final, FINAL_EPISODES, int(seeds.integers(2**30)))
+            extra["fresh_return"] = score(policy, FINAL_EPISODES, int(seeds.integers(2**30)))
         if not starts.read_text():
             raise RuntimeError("No copy noted its first step, so the clock has no start.")
         start, summary = first_step(starts), read_summary(folder)
@@ -101,4 +104,6 @@ def run_ours(race: Race, seed: int, to_the_end: bool = True) -> Result:
         [round(taken - start, 2), round(np.interp(taken - start, *progress)), mean]
         for taken, mean in scored
     ]
-    return outcome(curve, race.target, race.our_seconds, summary["env_steps"]) | extra
+    return outcome(curve, race.target, race.our_seconds, summary["env_steps"]) | {
+        "fresh_return": final
+    }

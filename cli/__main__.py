@@ -209,7 +209,9 @@ def compare(run_dirs: tuple[Path, ...], output: Path | None, as_json: bool) -> N
     from apex_mesh.cli.compare.groups import describe, group_runs
     from apex_mesh.common.runs.folder import runs_under
 
-    groups = group_runs([run for path in run_dirs for run in runs_under(path)])
+    with redirect_stdout(sys.stderr):  # it may have to play an env
+        del sys.argv[1:]
+        groups = group_runs([run for path in run_dirs for run in runs_under(path)])
     data = {"groups": [group.to_data() for group in groups]}
     click.echo(json.dumps(data) if as_json else describe(groups))
     if output or find_spec("matplotlib"):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import chdir, closing
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -12,21 +12,17 @@ from apex_mesh.cli.video import film
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.modules import import_name
-from apex_mesh.common.base.settings import EnvSettings, EvaluationSettings
+from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.common.base.tables import Tables, merge, nest
-from apex_mesh.common.envs.batch import LoopBatch
-from apex_mesh.common.envs.controller import find_controller
-from apex_mesh.common.envs.failures import EnvFailure, failures_of
-from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.pool_batch import make_batch
-from apex_mesh.common.envs.tally import info_figures
-from apex_mesh.common.envs.trajectories import Recorder
+from apex_mesh.common.episodes.controller import UsersRule, find_controller
+from apex_mesh.common.episodes.play import play_all, scoring_pool
+from apex_mesh.common.episodes.statistics import Episodes, leads, returns_of, score, step_limit
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.policy import load_agent
-from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.datasets import new_dataset, write_dataset
-from apex_mesh.common.runs.episodes import Episodes, play_episodes
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.records import read_summary
+from apex_mesh.common.runs.sizing import scoring_copies
 from apex_mesh.common.runs.validation import parse_config
 
 
@@ -42,45 +38,37 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run's saved policy, and return what `apex eval --json` prints.
 
-    `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own. A `controller` plays
-    the same episodes. `record` names a new Minari dataset for the policy's.
+    `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own. A `controller`, or else
+    the run's own, plays the same episodes. `record` names a new Minari dataset for the policy's.
     """
     if episodes < 1 or (seed or 0) < 0:
         raise ConfigError(f"episodes must be 1 or more and seed 0 or more, not {episodes}, {seed}.")
     changes = merge(*(nest(key, value) for key, value in (settings or {}).items()))
     saved = (run := RunFolder(Path(run_dir))).policy(weights)
-    if (summary := read_summary(run.summary)) and summary.env_restarts:  # it may crash or hang
-        isolated = merge(saved.config, nest("env.isolate", True))
-        saved = saved.model_copy(update={"config": isolated})
     agent = load_agent(saved, _held_out(saved, changes))
+    config, task, summary = agent.config, agent.task, read_summary(run.summary)
     if seed is None:
         seed = unused_seed(EvaluationSettings(**saved.config["evaluation"]), episodes)
     rule = import_name(controller, sys.path) if callable(controller) else controller
-    if rule:
+    if rule := rule or config.run.controller:
         find_controller(rule)  # before the policy's episodes are paid for
+    usual_steps = summary.env_steps / summary.episodes if summary and summary.episodes else 0
+    cut_at, seeds = step_limit(config.evaluation, task, usual_steps), range(seed, seed + episodes)
     if video:
-        path = Path(video).absolute()
-        with chdir(Path.cwd()), failures_of(agent.config.env.id):
-            film(agent, seed, path)
-    if record:
-        folder = new_dataset(str(record), agent.task)
-        played = _record(agent, episodes, seed, str(record))
-    else:
-        played = _play(agent, episodes, seed, None, paired=bool(rule))
-    score = {
-        "env": agent.config.env.id,
-        "weights": weights,
-        "updates": saved.updates,
-        "seed": seed,
-        "mean_return": fmean(played.returns),
-        "interval": confidence_interval(played.returns),
-        "mean_steps": fmean(played.steps),
-        "success_rate": fmean(played.successes) if played.successes else None,
-        "returns": played.returns,
-        "info": info_figures(played.tallies),
-    }
-    score |= {"dataset": str(folder)} if record else {}
-    return score | (_against(played, _play(agent, episodes, seed, rule)) if rule else {})
+        film(agent, seed, cut_at, Path(video).absolute())
+    if record and task.agents:
+        raise ConfigError("A Minari dataset cannot hold the episodes of a PettingZoo env.")
+    dataset = {"dataset": str(new_dataset(str(record), task))} if record else {}
+    recorded = dict[int, Trajectory]() if record else None
+    size = min(episodes, scoring_copies(config, config.actor.envs), config.run.envs or episodes)
+    with closing(scoring_pool(config, task, size, known_rule=not rule)) as pool:
+        ours = play_all(pool, agent, seeds, cut_at, recorded)
+        its = play_all(pool, UsersRule(rule), seeds, cut_at) if rule else []
+    if recorded:
+        write_dataset(str(record), task, [recorded[seed] for seed in sorted(recorded)])
+    result = {"env": config.env.id, "weights": weights, "updates": saved.updates}
+    result |= score(ours, its).model_dump() | {"returns": returns_of(ours, its)}
+    return result | dataset | (_against(ours, its) if rule else {})
 
 
 def unused_seed(selection: EvaluationSettings, episodes: int) -> int:
@@ -94,48 +82,18 @@ def _held_out(saved: SavedPolicy, changes: Tables) -> Tables:
     parse_config(merge(saved.config, changes))
     before, now = (t.get("evaluation", {}).get("kwargs", {}) for t in (saved.config, changes))
     layers = [nest("env.kwargs", kwargs) if kwargs else {} for kwargs in (before, now)]
-    return merge(layers[0], changes, layers[1])
-
-
-def _play(
-    agent: Agent[Any], episodes: int, seed: int, controller: str | None, paired: bool = True
-) -> Episodes:
-    env, task, size = agent.config.env, agent.task, agent.config.evaluation.envs
-    size = min(episodes, max(size, agent.config.actor.envs) if env.isolate else size)
-    size = min(size, agent.config.run.envs or size)
-
-    def play(env: EnvSettings) -> Episodes:
-        limit = agent.config.actor.hung_seconds
-        with (
-            chdir(Path.cwd()),
-            closing(make_batch(env, task, size, controller, paired, limit)) as envs,
-        ):
-            return play_episodes(agent, envs, episodes, seed)
-
-    try:
-        return play(env)
-    except EnvFailure:  # in workers, only the episodes that fail are played again
-        return play(env.model_copy(update={"isolate": True}))
-
-
-def _record(agent: Agent[Any], episodes: int, seed: int, dataset: str) -> Episodes:
-    """In one copy, whose own observations are kept."""
-    if agent.task.agents:
-        raise ConfigError("A Minari dataset cannot hold the episodes of a PettingZoo env.")
-    settings = agent.config.env
-    with chdir(Path.cwd()), failures_of(settings.id), closing(Recorder(make_env(settings))) as env:
-        played = play_episodes(agent, LoopBatch([env], agent.task), episodes, seed)
-    write_dataset(dataset, agent.task, env.trajectories)
-    return played
+    merged = merge(layers[0], changes, layers[1])
+    held_out = merged.get("env", {}).get("kwargs", {})
+    return merge(merged, nest("evaluation.kwargs", held_out)) if held_out else merged
 
 
 def _against(policy: Episodes, controller: Episodes) -> dict[str, Any]:
-    """Differences episode by episode, in which what the two episodes share cancels out."""
-    gains = [ours - its for ours, its in zip(policy.returns, controller.returns, strict=True)]
+    gains, its = leads(policy, controller), score(controller, policy)
     return {
-        "controller_return": fmean(controller.returns),
-        "controller_returns": controller.returns,
-        "controller_info": info_figures(controller.tallies),
+        "controller_return": its.mean_return,
+        "controller_returns": returns_of(controller, policy),
+        "controller_info": its.info,
+        "controller_score": its.model_dump(),
         "difference": fmean(gains),
         "difference_interval": confidence_interval(gains),
     }

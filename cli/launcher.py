@@ -54,7 +54,7 @@ def launch(
         def start_learner() -> Child:
             options = ["--local", f"--config={config}", f"--resolved={resolved}"]
             options += [f"--run-dir={request.run_dir}"] if request.run_dir else []
-            options += ["--no-progress"] * console.is_terminal + ["--listening"] * bool(listener)
+            options += ["--no-progress"] * console.is_terminal
             return start("learner", *options, grace=SAVE_SECONDS)
 
         others = stack.enter_context(ExitStack())  # they stop after the learner

@@ -22,7 +22,6 @@ from apex_mesh.common.base.tables import merge, nest, read_toml, write_toml
 from apex_mesh.common.runs.validation import default_folder
 from apex_mesh.learner.options import FLAGS
 
-__all__ = ["train"]
 _INSIDE_A_RUN = "_APEX_MESH_IN_TRAIN"
 
 

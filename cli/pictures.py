@@ -6,7 +6,7 @@ from typing import Any
 from apex_mesh.common.base.errors import ConfigError, import_extra
 
 AXES = {"env_steps": "Env steps", "train_seconds": "Seconds"}
-CONTROLLER_STYLE = {"linestyle": "--", "linewidth": 1}
+CONTROLLER_STYLE = {"linestyle": "--", "linewidth": 1, "drawstyle": "steps-post"}
 
 
 def new_picture(command: str, height: float) -> Any:

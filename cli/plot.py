@@ -21,10 +21,15 @@ def plot_runs(folders: Sequence[RunFolder], output: Path) -> None:
     heights = [RETURN_HEIGHT] + [INFO_HEIGHT] * len(names)
     picture = new_picture("apex plot", sum(heights))
     grid = picture.add_gridspec(len(heights), 1, height_ratios=heights)
+    cut = "_per_step" * any(history and bool(history[-1].cut_at) for history in histories.values())
     panels = grid[0].subgridspec(1, len(AXES)).subplots(sharey=True)
     for axes, x in zip(panels, AXES, strict=True):
-        lines, rules = _draw(axes, runs, x, "{}_return")
-    panels[0].set_ylabel("Return: evaluation, and training (pale)")
+        lines, rules = _draw(axes, runs, x, "{}_return" + cut)
+    panels[0].set_ylabel(
+        "Return per step, as episodes were cut"
+        if cut
+        else "Return: evaluation, and training (pale)"
+    )
     for row, name in enumerate(names, start=1):
         kinds = "sum", "mean", "last"
         for axes, kind in zip(grid[row].subgridspec(1, 3).subplots(), kinds, strict=True):
@@ -45,7 +50,7 @@ def _draw(axes: Any, runs: list[Figures], x: str, pattern: str) -> tuple[list[An
         where, colour = [row[x] for row in run], f"C{number}"
         lines += axes.plot(where, scores, color=colour, drawstyle="steps-post", linewidth=2)
         axes.plot(where, train, color=colour, alpha=0.3)
-        if controller and controller[-1] is not None:
-            rules.append(axes.axhline(controller[-1], color=colour, **CONTROLLER_STYLE))
+        if any(value is not None for value in controller):
+            rules += axes.plot(where, controller, color=colour, **CONTROLLER_STYLE)
     axes.set_xlabel(AXES[x])
     return lines, rules

@@ -2,20 +2,24 @@
 
 from typing import Any
 
-from apex_mesh.common.protocol.status import figure, span
+from apex_mesh.common.protocol.status import Score, figure, verdict
 
 
-def describe(score: dict[str, Any]) -> str:
-    returns, interval, success = score["returns"], score["interval"], score["success_rate"]
-    parts = [f"{score['env']}: mean return {score['mean_return']:.5g}"]
-    if interval:
-        parts.append("95% confidence interval {:.5g} to {:.5g}".format(*interval))
+def describe(result: dict[str, Any]) -> str:
+    players, returns = {"Policy": (ours := Score(**result))}, result["returns"]
+    parts = [f"{result['env']}: mean return {ours}"]
+    if ours.interval and not ours.cut_at:
+        parts.append("95% confidence interval {:.5g} to {:.5g}".format(*ours.interval))
         parts.append(f"{len(returns)} episodes from {min(returns):.5g} to {max(returns):.5g}")
-    parts.append(f"{score['mean_steps']:.4g} steps each")
-    lines = [", ".join(parts + ([] if success is None else [f"{success:.1%} successful"]))]
-    if score["info"] or "controller_return" in score:
-        lines += ["", *aligned(_rows(score))]
-    return "\n".join(lines + (["", _verdict(score)] if "controller_return" in score else []))
+    parts.append(f"{ours.mean_steps:,.5g} steps each")
+    parts += [] if ours.success_rate is None else [f"{ours.success_rate:.1%} successful"]
+    last_words = []
+    if "controller_score" in result:
+        players["Controller"] = its = Score(**result["controller_score"])
+        lead = result["difference"], result["difference_interval"]
+        last_words = ["", verdict(*lead, more_failures=ours.failures > its.failures)]
+    table = ["", *aligned(_rows(players))] if ours.info or last_words else []
+    return "\n".join([", ".join(parts), *table, *last_words])
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
@@ -27,23 +31,10 @@ def aligned(rows: list[list[str]]) -> list[str]:
     ]
 
 
-def _rows(score: dict[str, Any]) -> list[list[str]]:
-    players = {"Policy": (score["mean_return"], score["info"])}
-    if "controller_return" in score:
-        players["Controller"] = score["controller_return"], score["controller_info"]
-    returns, infos = zip(*players.values(), strict=True)
-    rows = [["Per episode", *players], ["return", *map(figure, returns)]]
+def _rows(players: dict[str, Score]) -> list[list[str]]:
+    infos = [score.info for score in players.values()]
+    rows = [["Per episode", *players], ["return", *map(str, players.values())]]
     for name in dict.fromkeys(name for info in infos for name in info):
         for kind in "sum", "mean", "last":
             rows.append([f"{name}, {kind}", *(figure(i.get(name, {}).get(kind)) for i in infos)])
     return rows
-
-
-def _verdict(score: dict[str, Any]) -> str:
-    interval = score["difference_interval"]
-    text = f"Policy minus controller, on the same episodes: {figure(score['difference'])}"
-    if interval is None:
-        return f"{text}."
-    winner = "The policy is better" if interval[0] > 0 else "The controller is better"
-    outcome = "That shows no difference" if interval[0] <= 0 <= interval[1] else winner
-    return f"{text}, 95% interval {span(interval)}. {outcome}."

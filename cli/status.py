@@ -8,7 +8,7 @@ from rich.table import Table
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.protocol.status import ActorStatus, Status, figure
+from apex_mesh.common.protocol.status import ActorStatus, Status, figure, span
 
 ADVICE = {
     "learner": "learner-bound: more actors will not help. Try a faster device, a smaller network "
@@ -44,7 +44,7 @@ def describe(status: Status, run: str) -> RenderableType:
         "Speed": f"{status.steps_per_second:,.0f} steps/s, "
         f"{status.updates_per_second:,.1f} updates/s",
         "Return": f"training {figure(status.train_return)}, "
-        f"evaluation {figure(status.eval_return)}, best {status.score()}{_other_returns(status)}",
+        f"evaluation {status.shown('eval')}, best {status.score()}{_other_returns(status)}",
         "Replay": f"{status.replay_size:,} steps in {decimal(status.replay_bytes)}, "
         f"{figure(status.samples_per_insert, '.3g')} samples per insert",
         "Messages": f"{status.queue_length} queued, {status.rejected_messages} refused, "
@@ -52,6 +52,9 @@ def describe(status: Status, run: str) -> RenderableType:
         f"{status.stale_messages} stale",
         "Policy lag": f"{figure(status.weight_lag, ',.1f')} updates",
     }
+    if status.difference is not None:
+        interval = span(status.difference_interval)
+        lines["Lead"] = f"{figure(status.difference)} over the controller, 95% interval {interval}"
     for heading, info in ("Training", status.train_info), ("Evaluation", status.eval_info):
         if info:
             lines[f"{heading} info"] = "\n".join(
@@ -70,7 +73,7 @@ def describe(status: Status, run: str) -> RenderableType:
 
 def _other_returns(status: Status) -> str:
     others = {"final": status.final_return, "controller": status.controller_return}
-    return "".join(f", {name} {figure(v)}" for name, v in others.items() if v is not None)
+    return "".join(f", {name} {status.shown(name)}" for name, v in others.items() if v is not None)
 
 
 def _fleet_table(actors: list[ActorStatus]) -> Table:

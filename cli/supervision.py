@@ -1,7 +1,6 @@
 """Starts a child again when it dies, but not for ever."""
 
 import logging
-import signal
 import time
 from collections.abc import Callable
 
@@ -12,8 +11,6 @@ from apex_mesh.common.base.process import ending
 log = logging.getLogger(__name__)
 MOST_RESTARTS, WITHIN_SECONDS = 3, 3600
 GAVE_UP = "The run has stopped. The same command resumes what was saved."
-FROM_OUTSIDE = 0, -signal.SIGKILL, -signal.SIGTERM
-"""Any other status of an actor may be its env's doing."""
 
 
 class Supervised:
@@ -58,7 +55,7 @@ class LocalFleet:
 
     def __init__(self, start_actor: Callable[..., Child]) -> None:
         self._start_actor = start_actor
-        self.gives_way = self._after_failure = False
+        self.gives_way = False
         self.imports: list[str] = []
         self.actors: list[Supervised] = []
 
@@ -74,11 +71,9 @@ class LocalFleet:
 
     def revive(self, actor: Supervised) -> None:
         """One that has refused the run, or given up on its env, would only do so again."""
-        status = actor.child.exit_status or 0
-        if status == NO_USE_STATUS:
+        if actor.child.exit_status == NO_USE_STATUS:
             actor.close()  # its reason comes first
             raise RunError(GAVE_UP)
-        self._after_failure = status not in FROM_OUTSIDE
         actor.revive()
 
     def close(self) -> None:
@@ -94,7 +89,7 @@ class LocalFleet:
             actor.child.give_way()
 
     def _start(self) -> Child:
-        actor = self._start_actor(*self.imports, *["--after-failure"] * self._after_failure)
+        actor = self._start_actor(*self.imports)
         if self.gives_way:
             actor.give_way()
         return actor

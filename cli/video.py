@@ -1,17 +1,15 @@
 """`apex eval --video`: one episode of a policy, as a GIF or an MP4."""
 
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import chain, islice
+from contextlib import chdir, closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError, import_extra
-from apex_mesh.common.envs.gym_api import Env
-from apex_mesh.common.envs.make import make_drawing_env
-from apex_mesh.common.policy import Policy
+from apex_mesh.common.envs.failures import failures_of
+from apex_mesh.common.episodes.drawn import Drawn
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import writing
@@ -29,34 +27,20 @@ ENCODINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def film(agent: Agent[Any], seed: int, path: Path) -> None:
+def film(agent: Agent[Any], seed: int, cut_at: int, path: Path) -> None:
     if (encoding := ENCODINGS.get(path.suffix.lower())) is None:
         raise ConfigError(f"The name {path.name!r} must end in {' or '.join(ENCODINGS)}.")
     ffmpeg = import_extra("imageio_ffmpeg", "imageio-ffmpeg", "--video")
-    with closing(make_drawing_env(agent.config.env, lambda: Policy(agent))) as env, writing(path):
-        pictures = islice(
-            _pictures(Policy(agent), env, seed), agent.config.evaluation.max_steps + 1
-        )
+    with chdir(Path.cwd()), failures_of(agent.config.env.id), closing(Drawn(agent)) as drawn:
+        pictures = (_as_rgb(drawn.env.render()) for _ in drawn.steps(seed, cut_at))
         height, width = (first := next(pictures)).shape[:2]
-        path.touch()  # ffmpeg would not say why it cannot
-        rate = env.metadata.get("render_fps") or 30
+        with writing(path):
+            path.touch()  # ffmpeg would not say why it cannot
+        rate = drawn.env.metadata.get("render_fps") or 30
         writer = ffmpeg.write_frames(str(path.resolve()), (width, height), fps=rate, **encoding)
-        with closing(writer):
+        with closing(writer), writing(path):
             for picture in chain([None, first], pictures):  # None starts it
                 writer.send(picture)
-
-
-def _pictures(policy: Policy, env: Env, seed: int) -> Iterator[Array]:
-    observation, info = env.reset(seed=seed)
-    reward: Any = 0.0
-    terminal = timeout = False
-    while True:
-        yield _as_rgb(env.render())
-        if terminal or timeout:
-            return
-        observation, reward, terminal, timeout, info = env.step(
-            policy.act(observation, info, reward)
-        )
 
 
 def _as_rgb(rendered: Any) -> Array:

@@ -11,16 +11,15 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import Tables, merge
 from apex_mesh.common.envs.make import make_own
-from apex_mesh.common.envs.masks import MASK, find_mask
-from apex_mesh.common.envs.probe import probe_task
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.spaces.masks import MASK, find_mask
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.workers.examination import examine
 
-__all__ = ["Policy", "load_policy"]
 NO_MASK = (
     "This policy was trained with action masks and got none, so it may act illegally. Pass the "
     "env's info, or action_masks=env.action_masks()."
@@ -80,7 +79,7 @@ def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
     config = parse_config(merge(saved.config, changes))
     task = TaskSpec.from_data(saved.task)
     if "env" in changes:
-        task = probe_task(config.env).as_trained(task)
+        task = examine(config.env).task.as_trained(task)
     agent = agent_class(config.agent.name)(config, task)
     try:
         load_weights(agent.policy, saved.state_dict)

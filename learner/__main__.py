@@ -23,7 +23,6 @@ log = logging.getLogger("apex_mesh.learner")
 @redis_options
 @request_options(*training_options)
 @local_option
-@click.option("--listening", is_flag=True, hidden=True, help="`apex train` lets others join.")
 @click.option("--no-progress", is_flag=True, hidden=True, help="`apex train` draws it instead.")
 @resolved_option
 @suspended_option
@@ -31,7 +30,6 @@ def main(
     address: Address,
     request: Request,
     local: bool,
-    listening: bool,
     no_progress: bool,
     resolved: Path | None,
     suspended_status: int,
@@ -42,7 +40,7 @@ def main(
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.getLogger("apex_mesh.progress").disabled = no_progress
     with suppress(Stopped):
-        if _learn(address, replace(request, local=local, listening=listening), resolved, stop):
+        if _learn(address, replace(request, local=local), resolved, stop):
             return
     sys.exit(suspended_status)
 
@@ -50,11 +48,11 @@ def main(
 def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop) -> bool:
     """Returns whether the run has finished."""
     with loading():
-        from apex_mesh.common.envs.probe import probe
+        from apex_mesh.common.workers.examination import examine
         from apex_mesh.learner.configuration import survey
 
         load_torch = partial(import_module, "torch")
-        found = survey(request, address.run, partial(probe, stop=stop, meanwhile=load_torch))
+        found = survey(request, address.run, partial(examine, stop=stop, meanwhile=load_torch))
         import torch
 
         from apex_mesh.common.protocol.broker import Broker

@@ -5,7 +5,7 @@ and the user's own settings. `survey` needs no torch, so it can run while torch 
 """
 
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +16,12 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings
+from apex_mesh.common.base.sources import differing
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
 from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
-from apex_mesh.common.envs.probe import Findings, probe, probe_task
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, as_stored
 from apex_mesh.common.runs.presets import automatic_agent, automatic_preset, named_preset
+from apex_mesh.common.runs.records import read_starts
 from apex_mesh.common.runs.sizing import (
     LEISURELY_SPEED,
     copies_per_actor,
@@ -38,6 +38,8 @@ from apex_mesh.common.runs.validation import (
     parse_identity,
     with_changes,
 )
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.workers.examination import Findings, examine
 from apex_mesh.learner.options import Request
 
 FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
@@ -47,9 +49,7 @@ MEASURED = (
     *("actor.envs", "actor.segment", "replay.warmup", "agent.critic_hidden"),
     *("evaluation.episodes", "evaluation.envs"),
 )
-PAIRED_SEED = 10**6
-"""With a controller, evaluations all play its episodes. `apex eval` starts far below."""
-Probe = Callable[[EnvSettings, bool, float | None], Findings]
+Examine = Callable[[EnvSettings, bool, float | None, Collection[str]], Findings]
 
 
 class Survey(NamedTuple):
@@ -61,10 +61,11 @@ class Survey(NamedTuple):
     saved: Tables | None
     """The settings of the run that is being resumed."""
     findings: Findings
-    listening: bool
+    edited: list[str]
+    """The env's modules that have changed since that run was last started."""
 
 
-def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = True) -> Survey:
+def survey(request: Request, run_name: str, meet: Examine = examine, resume: bool = True) -> Survey:
     asked = request.tables()
     asked = merge(asked, nest("env.kwargs", with_files_read(parse_identity(asked).env).kwargs))
     folder = RunFolder(request.run_dir or default_folder(asked, run_name))
@@ -77,23 +78,25 @@ def survey(request: Request, run_name: str, meet: Probe = probe, resume: bool = 
         asked = merge(nest("agent.name", agent), asked)
         folder = RunFolder(request.run_dir or default_folder(asked, run_name))  # it names the agent
         if not (resume and folder.in_use):
-            return Survey(asked, request.local, folder, None, findings, request.listening)
+            return Survey(asked, request.local, folder, None, findings, [])
     saved = as_stored(read_toml(folder.config))
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
+    saved.get("replay", {}).pop("keep_after_edit", None)
     before, now = parse_identity(saved), parse_identity(merge(saved, asked))
     _refuse_changes(folder, before, now)  # before any other env is made
-    findings = _findings(meet, now.env, saved, False)
-    return Survey(asked, request.local, folder, saved, findings, request.listening)
+    code = starts[-1].code if (starts := read_starts(folder)) else {}
+    findings = _findings(meet, now.env, saved, False, list(code))
+    return Survey(asked, request.local, folder, saved, findings, differing(code, findings.code))
 
 
-def _findings(meet: Probe, env: EnvSettings, tables: Tables, measure: bool) -> Findings:
-    modules = modules_named(tables)
-    if module_of(env.id) or env.id in gym.registry or not modules:
-        return meet(env, measure, parse_identity(tables, "actor").actor.hung_seconds)
-    for module in modules:  # the agent's may register this id, which no worker would know
-        import_module(module)
-    return Findings(probe_task(env))
+def _findings(
+    meet: Examine, env: EnvSettings, tables: Tables, measure: bool, modules: Collection[str] = ()
+) -> Findings:
+    if not (module_of(env.id) or env.id in gym.registry):
+        for module in modules_named(tables):  # the agent's may register this id
+            import_module(module)
+    return meet(env, measure, parse_identity(tables, "actor").actor.hung_seconds, modules)
 
 
 def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
@@ -102,8 +105,6 @@ def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
         asked = merge(nest("replay.max_samples_per_insert", 0), asked)
     found = found._replace(asked=asked)
     config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
-    if config.run.controller and config.evaluation.seed is None:
-        config = with_changes(config, nest("evaluation.seed", PAIRED_SEED))
     return _within_envs(config, found), task
 
 
@@ -117,7 +118,7 @@ def actors_of(config: Config[Any], local: bool) -> int:
 
 
 def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
-    identity, (task, profile, needs_a_process) = parse_identity(found.asked), found.findings
+    identity, (task, _, profile, needs_a_process) = parse_identity(found.asked), found.findings
     agent, env = identity.agent.name, identity.env
     require_handled(agent, env.id, task)
     source = RunFolder(Path(path)).best_policy() if (path := identity.run.init_from) else None
@@ -129,7 +130,7 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     slow = bool(profile and profile.slow)
     always = nest("env.isolate", not task.vector_size and bool(needs_a_process or slow))
     if task.vector_size > 1:  # it could not be told its size
-        always["actor"] = {"envs": task.vector_size}
+        always |= {"actor": {"envs": task.vector_size}, "evaluation": {"envs": 1}}
     shapes = _shapes_of(source, agent) if source else {}
 
     def with_choices(chosen: Tables) -> Config[Any]:
@@ -139,7 +140,7 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
 
     config = with_choices({})
     if config.env.kwargs != env.kwargs:  # the preset has changed the env
-        task = probe_task(config.env)
+        task = examine(config.env).task
     from apex_mesh.common.base.devices import choose_device  # it loads torch
 
     chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}

@@ -2,15 +2,19 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Iterable
+from contextlib import closing
 from math import inf
 from typing import Any, Literal
 
 import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.process import Stop
-from apex_mesh.common.envs.demonstrator import MOST_STEPS, Budget, demonstrate
+from apex_mesh.common.base.process import Stop, Stopped
+from apex_mesh.common.episodes.controller import UsersRule
+from apex_mesh.common.episodes.play import play
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message, joined
@@ -18,8 +22,11 @@ from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.rl.rewards import count_rewards
 from apex_mesh.common.runs.datasets import read_dataset
 from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.workers.pool import Pool
+from apex_mesh.common.workers.timeouts import Timeouts
 
 log = logging.getLogger(__name__)
+WANTED_STEPS, WANTED_EPISODES, MOST_STEPS = 2000, 8, 20_000
 CONTROLLER_SHARE = 0.1
 """The most that the controller spends of each of the run's limits."""
 Kind = Literal["controller", "dataset"]
@@ -56,12 +63,8 @@ class HeadStart:
     """Saves new demonstrations, and counts them. It is used before any thread starts."""
 
     def __init__(self, agent: Agent[Any], folder: RunFolder, counters: Counters) -> None:
-        self._agent, self._config, self._folder, self._counters = (
-            agent,
-            agent.config,
-            folder,
-            counters,
-        )
+        self._agent, self._folder, self._counters = agent, folder, counters
+        self._config = agent.config
 
     def gather(self, dataset: Demonstrations | None, stop: Stop) -> list[Arrays]:
         """The rows from each source."""
@@ -78,9 +81,7 @@ class HeadStart:
             return kept
         log.info("The controller plays some episodes to learn from.")
         started = time.monotonic()
-        seed = int(np.random.default_rng(config.run.seed).integers(2**29, 2**30))
-        episodes = demonstrate(config, name, agent.task, self._budget(), seed, stop)
-        if not episodes:
+        if not (episodes := [each.rows(agent.task) for each in self._play(name, stop)]):
             return None
         played = _checked(agent, name, episodes)
         counters.env_steps += played.steps
@@ -88,17 +89,39 @@ class HeadStart:
         counters.train_seconds += time.monotonic() - started
         return self._keep("controller", played)
 
-    def _budget(self) -> Budget:
-        stop, counters = self._config.stop, self._counters
+    def _play(self, controller: str, stop: Stop) -> list[Trajectory]:
+        """Whole episodes until there are enough, or the controller has spent its share."""
+        config, limits, counters = self._config, self._config.stop, self._counters
 
         def share(limit: float | None, used: float) -> float:
             return inf if limit is None else CONTROLLER_SHARE * max(0, limit - used)
 
-        return Budget(
-            steps=int(min(MOST_STEPS, share(stop.max_steps, counters.env_steps))),
-            episodes=int(min(MOST_STEPS, share(stop.max_episodes, counters.episodes))),
-            seconds=share(stop.max_seconds, counters.train_seconds),
-        )
+        most_steps = min(MOST_STEPS, share(limits.max_steps, counters.env_steps))
+        most_episodes = min(MOST_STEPS, share(limits.max_episodes, counters.episodes))
+        deadline = time.monotonic() + share(limits.max_seconds, counters.train_seconds)
+        most = config.actor.envs if config.env.isolate else 1
+        if not (size := int(min(most, WANTED_EPISODES, most_steps, most_episodes))):
+            return []
+        first = int(np.random.default_rng(config.run.seed).integers(2**29, 2**30))
+        seeds, recorded = deque(range(first, first + size)), dict[int, Trajectory]()
+        pool = Pool(config.env, self._agent.task, size, Timeouts(config.actor.hung_seconds), True)
+        begun, steps, failures = size, 0, 0
+
+        def spent() -> bool:
+            under_way = int(pool.episode_steps.sum())
+            return steps + under_way + size > most_steps or time.monotonic() > deadline
+
+        with closing(pool.fill()):
+            for ended in play(pool, UsersRule(controller), seeds, MOST_STEPS, recorded, spent):
+                if stop.requested:
+                    raise Stopped
+                for episode in ended:
+                    steps, failures = steps + episode.steps, failures + (episode.ending == "failed")
+                    wanted = steps < WANTED_STEPS or begun < WANTED_EPISODES
+                    allowed = begun + 1 <= most_episodes and failures < WANTED_EPISODES
+                    if wanted and allowed and not spent():
+                        seeds.append(first + (begun := begun + 1))
+        return list(recorded.values())
 
     def _keep(self, kind: Kind, new: Demonstrations) -> Demonstrations:
         if not _kept(self._folder, kind, new.source):

@@ -2,14 +2,14 @@
 
 import logging
 from collections import deque
+from statistics import median
 
 from apex_mesh.common.base.errors import diverged
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.curriculum import CurriculumTracker
-from apex_mesh.common.envs.tally import RECENT_EPISODES
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience
-from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.protocol.status import RECENT_EPISODES, Counters
 from apex_mesh.common.protocol.wire import BadMessage, NotFinite
 from apex_mesh.common.rl.rewards import count_rewards
 from apex_mesh.learner.job import Job
@@ -53,9 +53,7 @@ class Intake:
         self.has_begun = False
         """Whether any message for this run has come, even a faulty one."""
         self.recent_returns = deque(recent.returns, RECENT_EPISODES)
-        self.recent_tallies = deque(recent.tallies, RECENT_EPISODES)
-        self.new_greedy_returns: deque[float] = deque(maxlen=100)
-        """Of the envs that explore least. The publisher takes them out."""
+        self.recent_info = deque(recent.info_totals, RECENT_EPISODES)
         self.recent_successes = deque(recent.successes, 200)
         self.weight_lags: dict[str, int] = {}
         """For each actor, how many updates old the weights of its latest message were."""
@@ -80,7 +78,7 @@ class Intake:
         return RecentEpisodes(
             returns=list(self.recent_returns),
             successes=list(self.recent_successes),
-            tallies=list(self.recent_tallies),
+            info_totals=list(self.recent_info),
         )
 
     def _count_experience(self, message: Experience) -> None:
@@ -93,9 +91,10 @@ class Intake:
         counters.env_restarts += message.env_restarts
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
-        self.recent_tallies.extend(message.tallies)
-        greedy = message.greedy_returns
-        self.new_greedy_returns.extend(message.returns if greedy is None else greedy)
+        if message.returns:
+            loss = median(self.recent_returns) - min(message.returns)
+            counters.largest_loss = max(counters.largest_loss, loss)
+        self.recent_info.extend(message.info_totals)
         self.recent_successes.extend(message.successes)
         self.weight_lags[message.actor] = max(0, counters.updates - message.updates)
         if len(self.weight_lags) > len(self.drain.serials):

@@ -1,5 +1,6 @@
 """Resolves a request into a job, and refuses one that could not run. Nothing is written here."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -11,11 +12,14 @@ from rich.filesize import decimal
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.devices import choose_device
-from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.machine import machine_bytes
 from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.sources import Digests
 from apex_mesh.common.base.tables import Tables
-from apex_mesh.common.envs.trial import try_evaluation_env
+from apex_mesh.common.envs.batch import RandomController
+from apex_mesh.common.episodes.controller import UsersRule
+from apex_mesh.common.episodes.play import play_all, scoring_pool
 from apex_mesh.common.protocol.layout import Layout, Rounds
 from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.transfers import LARGE_BYTES
@@ -24,9 +28,9 @@ from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.spec import make_spec
-from apex_mesh.learner.configuration import Survey, configure, measured_settings, survey
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.learner.configuration import Survey, configure, measured_settings
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
-from apex_mesh.learner.options import Request
 from apex_mesh.learner.tracking.process import require_installed
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag
@@ -46,11 +50,14 @@ class Job:
     measured: list[str]
     """The names of those that follow from timing the env."""
     dataset: Demonstrations | None
-    listening: bool
+    code: Digests
+    """Of the user's modules that the env imports."""
+    edited: list[str]
+    """Those of them that have changed since the run was last started."""
 
     @cached_property
     def spec(self) -> RunSpec:
-        return make_spec(self.agent, same_code=self.listening)
+        return make_spec(self.agent, self.code)
 
     @cached_property
     def prefetch(self) -> int:
@@ -62,10 +69,6 @@ class Job:
     @cached_property
     def has_large_weights(self) -> bool:
         return weights_bytes(self.agent.policy) >= LARGE_BYTES
-
-
-def prepare_job(request: Request, run_name: str) -> Job:
-    return make_job(survey(request, run_name))
 
 
 def make_job(found: Survey) -> Job:
@@ -81,10 +84,20 @@ def make_job(found: Survey) -> Job:
     if config.run.init_from and not folder.checkpoint_paths():
         _take_first_weights(agent, RunFolder(Path(config.run.init_from)))
     if config.evaluation.kwargs or config.run.controller:
-        try_evaluation_env(config, task)
+        _try_scoring(config, task)
     dataset = from_dataset(agent, folder)
     measured = measured_settings(found)
-    return Job(config, agent, folder, device, found.asked, measured, dataset, found.listening)
+    return Job(
+        config,
+        agent,
+        folder,
+        device,
+        found.asked,
+        measured,
+        dataset,
+        found.findings.code,
+        found.edited,
+    )
 
 
 def _check_sizes(config: Config[Any], layout: Layout) -> None:
@@ -125,6 +138,19 @@ def _check_rounds(config: Config[Any], layout: Layout, rounds: Rounds) -> None:
     needed = ROUNDS_HELD * rounds.windows * layout.window.length * row_bytes
     if needed > machine_bytes():
         raise ConfigError(f"Rounds would take {decimal(needed)} of memory. Lower agent.rollout.")
+
+
+def _try_scoring(config: Config[Any], task: TaskSpec) -> None:
+    """One step with `evaluation.kwargs` and the controller, so that a mistake shows at once."""
+    name = config.run.controller
+    try:
+        with closing(scoring_pool(config, task, 1, known_rule=not name)) as pool:
+            play_all(pool, UsersRule(name) if name else RandomController, range(3), cut_at=1)
+    except (ConfigError, RunError) as error:
+        used = ["evaluation.kwargs"] * bool(config.evaluation.kwargs) + ["the controller"] * bool(
+            name
+        )
+        raise ConfigError(f"Cannot evaluate with {' and '.join(used)}. {error.message}") from None
 
 
 def _take_first_weights(agent: Agent[Any], source: RunFolder) -> None:

@@ -12,7 +12,7 @@ Values = dict[Key, bytes | str]
 """What to set each key to. An empty value deletes its key."""
 _ONLY_OURS: tuple[Key, ...] = (
     *("plan", "plan:id", "params", "params:version"),
-    *("evaluation", "evaluation:version", "evaluation:rounds", "closing"),
+    *("evaluation", "evaluation:version", "closing"),
 )
 """Actors never change these, so writing them again undoes nothing."""
 

@@ -11,8 +11,8 @@ from apex_mesh.learner.lease import Lease, Values
 
 STALL_SECONDS = 2.0
 """Longer than an actor's last message and its next heartbeat take to show in a status."""
-GRACE_SECONDS, CHEAP_CLOSING_SECONDS = 3.0, 10.0
-"""What the last scores may take in any case. A time limit is overrun by the first at most."""
+GRACE_SECONDS, CLOSING_SECONDS = 3.0, 30.0
+"""What the last scores may overrun a time limit by, and what they may take without one."""
 
 
 class Limits:
@@ -70,8 +70,9 @@ class Limits:
 
     def closing_seconds(self) -> float:
         config, spent = self._job.config, self._counters.train_seconds
-        least = GRACE_SECONDS if config.env.isolate else CHEAP_CLOSING_SECONDS
-        seconds = max(least, config.evaluation.share * spent, self._held_back + GRACE_SECONDS)
+        seconds = max(
+            CLOSING_SECONDS, config.evaluation.share * spent, self._held_back + GRACE_SECONDS
+        )
         if self._stop.max_seconds is None:
             return seconds
         return min(seconds, max(0, self._stop.max_seconds - spent) + GRACE_SECONDS)

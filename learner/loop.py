@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from math import inf
+from typing import Any
 
 import tomli_w
 
@@ -15,18 +16,20 @@ from apex_mesh.common.base.tables import read_toml
 from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.protocol.status import State, Status
 from apex_mesh.common.protocol.wire import joined
-from apex_mesh.common.runs.folder import write_atomically
+from apex_mesh.common.runs.folder import as_stored, write_atomically
 from apex_mesh.common.runs.records import read_summary
 from apex_mesh.learner import cuda
 from apex_mesh.learner.demonstrations import HeadStart
+from apex_mesh.learner.evaluation.evaluator import Evaluator
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
 from apex_mesh.learner.limits import Limits
-from apex_mesh.learner.publishing.publisher import Publisher
+from apex_mesh.learner.publishing import Publisher
 from apex_mesh.learner.reporting.reporter import Reporter
 from apex_mesh.learner.reporting.status import Monitor
-from apex_mesh.learner.saving.checkpoints import restore
+from apex_mesh.learner.saving.checkpoints import Checkpoint, restore
+from apex_mesh.learner.saving.edits import after_edits
 from apex_mesh.learner.saving.provenance import record_start
 from apex_mesh.learner.saving.saver import Saver
 from apex_mesh.learner.tracking.process import Tracking
@@ -34,10 +37,15 @@ from apex_mesh.learner.training.trainer import Trainer
 from apex_mesh.replay.rate_limited import RateLimitedReplay
 
 log = logging.getLogger(__name__)
+SCORING = [
+    ("run", "controller"),
+    *(("evaluation", key) for key in ("episodes", "max_steps", "kwargs")),
+]
+"""The settings that a score depends on."""
 
 
 class Learner:
-    """Owns the seven parts, their threads, the lease and the counter `train_seconds`.
+    """Owns the eight parts, their threads, the lease and the counter `train_seconds`.
 
     The thread that calls `run` is the training thread, and it alone writes `counters`.
     """
@@ -47,17 +55,19 @@ class Learner:
         cuda.set_up(job.device)
         self.agent = job.agent.to(job.device)
         self.agent.start_learning()
-        saved = restore(self.agent, job.folder)
+        saved = after_edits(job, restore(self.agent, job.folder))
         self.counters = counters = saved.counters
         self._clock_origin: float | None = None
         self._periodic, self._publishes_apart = threading.Lock(), False
 
         self.intake = Intake(job, broker, counters, saved.serials, saved.recent)
         self.trainer = Trainer(job, self.intake.store, counters)
-        self.publisher = Publisher(job, broker, self.lease, counters, self.intake)
-        self.saver = Saver(job, counters, self.intake)
+        self.publisher = Publisher(job, broker, self.lease, counters)
+        average = self.publisher.current().model_copy(update=_average_in(saved, job))
+        self.evaluator = Evaluator(job, broker, self.lease, counters, average)
+        self.saver = Saver(job, counters, self.intake, self.evaluator.average)
         self.limits = Limits(job, self.lease, counters)
-        monitor = Monitor(job, counters, self.intake, self.trainer, self.publisher)
+        monitor = Monitor(job, counters, self.intake, self.trainer, self.evaluator)
         self.reporter = Reporter(job, broker, self.lease, monitor)
         self.tracking = Tracking(job.folder, job.config.learner.track)
 
@@ -108,11 +118,15 @@ class Learner:
     def _periodic_tasks(self) -> None:
         """With prefetching or large weights they have a thread, so that no update waits."""
         with self._periodic:
-            scored = self.publisher.step(self.reporter.latest)
+            if newest := self.publisher.step():
+                self.evaluator.average.add(newest)
+            scored = self.evaluator.step(self.reporter.latest)
             if status := self.reporter.step(scored):
-                self.limits.follow(status, self._closing_needs(status))
+                self.limits.follow(
+                    status, self.evaluator.closing_needs() * self._can_be_scored(status)
+                )
             if self.saver.step():
-                self.publisher.save_both_policies()
+                self.evaluator.save()
                 self.reporter.summarise("running")
 
     def open(self, to_train: bool = True) -> None:
@@ -141,7 +155,7 @@ class Learner:
             store.add_demonstrations(joined(sources))
 
     def finished(self) -> bool:
-        return self.publisher.selection.reached_target or self.limits.reached()
+        return self.evaluator.selection.reached_target or self.limits.reached()
 
     def _earlier_finish(self) -> Status | None:
         """The summary of a run that finished, unless this start asks for more training."""
@@ -151,19 +165,18 @@ class Learner:
         return summary if self.limits.were_met_by(summary) else None
 
     def _asks_for_new_scores(self) -> bool:
-        before = read_toml(self._job.folder.config)["run"].get("controller")
-        return self.publisher.selection.frozen or before != self._job.config.run.controller
+        before, now = as_stored(read_toml(self._job.folder.config)), self._job.config.to_tables()
+        changed = (
+            (before[table].get(key) or None) != (now[table].get(key) or None)
+            for table, key in SCORING
+        )
+        return bool(self._job.edited) or any(changed)
 
     def _can_be_scored(self, status: Status) -> bool:
         """A run too short for any evaluation spends no steps on one at its end either."""
         config = self._job.config
         due = status.updates >= config.evaluation.every or config.run.controller is not None
-        return bool(status.fleet and status.env_steps) and due
-
-    def _closing_needs(self, status: Status) -> float:
-        count = 1 if self._job.config.env.isolate else 2
-        seconds = count * self.publisher.evaluations.expected_seconds(status)
-        return seconds * self._can_be_scored(status)
+        return bool(status.fleet and status.env_steps) and (due or self.evaluator.owes_a_score)
 
     def _score_the_result(self, whatever_it_takes: bool) -> None:
         """A finished run is started again for its scores alone, so it waits for them."""
@@ -177,12 +190,14 @@ class Learner:
         status = self.reporter.status("running")
         if whatever_it_takes or self._can_be_scored(status):
             seconds = inf if whatever_it_takes else self.limits.closing_seconds()
-            self.publisher.close(status, seconds, wait)
+            self.evaluator.average.add(self.publisher.current())
+            self.evaluator.conclude(status, seconds, wait)
 
     def save(self) -> None:
         """Save now. No other thread may be running the periodic tasks."""
+        self.evaluator.average.add(self.publisher.current())
         self.saver.save()
-        self.publisher.finish()
+        self.evaluator.save(at_the_end=True)
 
     def _tick(self) -> None:
         if self._clock_origin is None:
@@ -222,3 +237,12 @@ class Learner:
             values |= {"finished": self.lease.id, "experience": ""}
         with suppress(Stopped):  # Redis is away, and the lease will lapse by itself
             self.lease.release(values)
+
+
+def _average_in(saved: Checkpoint, job: Job) -> dict[str, Any]:
+    """Format 2 has it in the final policy alone."""
+    final = job.folder.final.exists() and not saved.average and job.folder.policy("final")
+    average = (
+        final.state_dict if final and final.updates == saved.counters.updates else saved.average
+    )
+    return {"state_dict": average} if average else {}

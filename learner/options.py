@@ -43,8 +43,6 @@ class Request:
     flags: dict[str, Any] = field(default_factory=dict)
     local: bool = False
     """Whether all actors are on this machine, as under `apex train`."""
-    listening: bool = False
-    """Whether others may join those, if they have the same code."""
 
     def tables(self) -> Tables:
         return merge(

@@ -33,6 +33,8 @@ class PrioritizedReplay:
         self._recency = np.ones(self.slots)
         """What each slot's leaves are multiplied by in the tree."""
         self._segments_added = 0
+        self.earlier = 0
+        """The segments that were evicted before a resume. They count for recency."""
         self.size = 0
         self.default_priority = 1.0
         """For windows that come without one: the latest batch's largest, so outliers fade."""
@@ -77,7 +79,7 @@ class PrioritizedReplay:
         self._storage.write(slots, rows, windows)
         places = slots[:, None] * self.layout.segment + np.arange(self.layout.segment)
         self._recency[slots] = (
-            self._segments_added + np.arange(len(leaves)) + 1.0
+            self.earlier + self._segments_added + np.arange(len(leaves)) + 1.0
         ) ** self.settings.recency
         self._tree.set(places.ravel(), (leaves * self._recency[slots, None]).ravel())
         if self._best:

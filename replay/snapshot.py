@@ -49,6 +49,8 @@ class Index(Message):
     alpha: float
     default_priority: float
     random: str
+    first: int = 0
+    """The serial number of the oldest segment, on which its recency depends."""
     entries: list[Entry]
 
 
@@ -86,6 +88,7 @@ class ReplaySnapshot:
             alpha=memory.settings.alpha,
             default_priority=priority,
             random=json.dumps(random),
+            first=memory.earlier + held.start,
             entries=entries,
         )
         write_atomically(self._index, index.encode())
@@ -128,6 +131,7 @@ class ReplaySnapshot:
         if index.layout != _of_one_env(memory.layout):
             log.warning("The saved replay has other windows or segments, so it starts empty.")
             return
+        memory.earlier = index.first
         for entry in index.entries:
             try:
                 self._load_file(entry.file, self._at_our_alpha(entry.leaves, index.alpha))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from apex_mesh.learner.__main__ import main as learner_command
 from support.browser import ASSETS
 from support.commands import free_port

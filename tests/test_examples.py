@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from support.commands import read_summary
 from support.examples import commands_in, corridor_policy, courier_success
 
@@ -39,7 +39,7 @@ def test_its_commands_run_in_turn(commands, as_written, name, run, last_words):
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["courier.py", "own_network.py", "own_agent.py"])
 def test_the_courier_learns_to_deliver(commands, as_written, name):
-    assert courier_success(commands, as_written(name)) > 0.6
+    assert courier_success(commands, as_written(name)) > 0.8
 
 
 def test_a_producer_without_the_package_teaches_a_learner(commands, as_written, rig):

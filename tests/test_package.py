@@ -22,7 +22,8 @@ MAY_IMPORT = {
 }
 
 
-LAYERS = "policy.py runs agents rl nn tasks envs protocol base presets".split()  # noqa: SIM905
+LAYERS = ["policy.py", "runs", "agents", "episodes", "rl", "nn", "tasks"]
+LAYERS += ["workers", "envs", "spaces", "protocol", "base", "presets"]
 
 
 def imported_by(place, prefix):

@@ -42,15 +42,15 @@ def training(url, folder, *settings):
     learner = rig.learner("evaluation.every=5", *settings, env="Constant", opened=False)
 
     def goes_on():
-        counters, judge = learner.counters, learner.publisher.judge
-        steps, updates, score = counters.env_steps + 200, counters.updates + 50, judge.latest
+        counters, selection = learner.counters, learner.evaluator.selection
+        steps, updates, score = counters.env_steps + 200, counters.updates + 50, selection.result
         wait_until(
             lambda: (
                 running.done()
                 or (
                     counters.env_steps > steps
                     and counters.updates > updates
-                    and judge.latest is not score
+                    and selection.result is not score
                 )
             )
         )
@@ -120,13 +120,6 @@ def test_a_cluster_is_refused_by_name(start_server):
     server = start_server("--cluster-enabled", "yes", "--cluster-port", free_port())
     with pytest.raises(ConfigError, match="Redis Cluster"):
         Broker(Address(server.url), Stop())
-
-
-def test_a_server_that_cannot_peek_is_polled(start_server):
-    old = Broker(Address(start_server("--rename-command", "BLMOVE", "").url), Stop())
-    assert old.pop(2, 0.01) == []
-    old.push(b"first")
-    assert (old.pop(2, 0.01), old.queue_length()) == ([b"first"], 0)
 
 
 def test_the_private_server_starts_under_any_locale(monkeypatch):

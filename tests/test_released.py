@@ -10,19 +10,15 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from apex_mesh import load_policy
 from apex_mesh.cli.__main__ import main
 from apex_mesh.cli.studies.search import suggest
 from apex_mesh.cli.studies.trials import Record
 from apex_mesh.common.agents import kit
-from apex_mesh.common.agents.dqn import Dqn
-from apex_mesh.common.base.tables import flatten, read_toml
-from apex_mesh.common.policy import load_policy
-from apex_mesh.common.runs.spec import make_spec
-from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
 from support.commands import read_metrics, read_summary
 from support.examples import commands_in, corridor_policy, courier_success
-from support.parts import make_agent, wait_until
+from support.parts import prepare_job, wait_until
 from support.rig import run_with_actor
 
 RELEASED = Path(__file__).parent / "released"
@@ -44,6 +40,7 @@ def test_a_run_folder_opens_and_resumes_whole(rig, old, caplog):
         False,
         None,
     )
+    assert learner.job.config.evaluation.max_steps is None
     status = run_with_actor(rig, learner)
     assert (status.state, status.best_return is not None) == ("finished", True)
     assert read_metrics(folder)[0] == read_metrics(old)[0]
@@ -66,7 +63,7 @@ def test_a_run_folder_opens_in_every_command(old, tmp_path, monkeypatch):
 
 @pytest.fixture
 def as_released(commands, tmp_path):
-    commands.folder = shutil.copytree(RELEASED / "format-1/examples", tmp_path / "examples")
+    commands.folder = shutil.copytree(RELEASED / "format-2/examples", tmp_path / "examples")
     return partial(commands_in, commands.folder)
 
 
@@ -81,7 +78,7 @@ def test_a_script_with_its_own_network_runs_unchanged(commands, as_released):
 
 @pytest.mark.long
 def test_a_script_with_its_own_network_still_learns(commands, as_released):
-    assert courier_success(commands, as_released("own_network.py")) > 0.6
+    assert courier_success(commands, as_released("own_network.py")) > 0.8
 
 
 def test_an_agent_runs_unchanged(commands, as_released):
@@ -100,40 +97,11 @@ def test_a_producer_runs_unchanged(commands, as_released, rig):
 
 
 def test_the_kit_keeps_its_names():
-    names = "Agent AgentSettings Context Decision Lesson Optimizer Torso ValueSettings Window "
+    names = (
+        "Agent AgentSettings Context Decision UpdateResult Optimizer Torso ValueSettings Window "
+    )
     names += "copy_weights frozen_copy push_frame transitions"
     assert set(names.split()) <= set(kit.__all__)
-
-
-def test_an_agent_without_replay_may_define_digest_columns():
-    class Released(Dqn):
-        def digest_columns(self):
-            return {"gradient": kit.Column(dtype="float32")}
-
-    agent = make_agent("Constant", "agent.name=dqn")
-    assert Released(agent.config, agent.task).layout().gradients.keys() == {"gradient"}
-
-
-def test_a_released_actor_finds_no_setting_that_it_would_refuse():
-    known = read_toml(RELEASED / "format-1/run/config.toml")
-    known["env"] |= {"isolate": False, "normalize_rewards": False}  # released, but not in that file
-    given = make_spec(prepare_job(Request(assignments=("env.id=MountainCar-v0",)), "").agent).config
-    assert {name: table.keys() - known[name].keys() for name, table in given.items()} == {
-        name: set() for name in given
-    }
-
-
-@pytest.mark.parametrize("name", ["dqn", "dhc"])
-def test_a_later_setting_reaches_actors_only_where_it_is_used(name):
-    def later_keys(*settings):
-        agent = make_agent("apex/PathFinding-v0" if name == "dhc" else "Constant", *settings)
-        return flatten(make_spec(agent).newer_config).keys() & {
-            "network.changes",
-            "agent.message_planes",
-        }
-
-    assert later_keys(f"agent.name={name}") == set()
-    assert later_keys(f"agent.name={name}", "network.changes=true") == {"network.changes"}
 
 
 @pytest.mark.parametrize("old", sorted(RELEASED.glob("*/policy-*")), ids=lambda path: path.name)

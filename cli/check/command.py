@@ -1,4 +1,4 @@
-"""Puts the trial and the choices that a run would make together as a report."""
+"""Puts the inspection and the choices that a run would make together as a report."""
 
 import shlex
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from apex_mesh.cli.check.trial import play_at_random
+from apex_mesh.cli.check.inspection import play_at_random
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.gym_api import EnvFault
@@ -81,9 +81,9 @@ def check_env(request: Request, steps: int) -> Report:
         name = parse_identity(request.tables()).env.id
         return Report(env=name, faults=[f"Before the first step: {error.message}"])
     config, task = configure(found)
-    trial = play_at_random(config, task, steps, MOST_SECONDS)
+    inspection = play_at_random(config, task, steps, MOST_SECONDS)
     if advice := describe_isolation(config, found):
-        (trial.warnings if config.env.isolate else trial.faults)["isolation"] = advice
+        (inspection.warnings if config.env.isolate else inspection.faults)["isolation"] = advice
     layout, actors = (
         agent_class(config.agent.name)(config, task).layout(),
         actors_of(config, local=True),
@@ -105,13 +105,17 @@ def check_env(request: Request, steps: int) -> Report:
         action_space=" ".join(str(task.action_space).split()),
         masked=task.masked,
         isolated=bool(config.env.isolate),
-        steps=trial.steps,
-        episodes=trial.episodes,
-        mean_episode_steps=trial.ended_steps / trial.episodes if trial.episodes else None,
-        steps_per_second=trial.steps / max(trial.seconds, 1e-9),
-        reward_range=(min(trial.rewards), max(trial.rewards)) if trial.rewards else None,
-        faults=list(trial.faults.values()),
-        warnings=list(trial.warnings.values()),
+        steps=inspection.steps,
+        episodes=inspection.episodes,
+        mean_episode_steps=inspection.ended_steps / inspection.episodes
+        if inspection.episodes
+        else None,
+        steps_per_second=inspection.steps / max(inspection.seconds, 1e-9),
+        reward_range=(min(inspection.rewards), max(inspection.rewards))
+        if inspection.rewards
+        else None,
+        faults=list(inspection.faults.values()),
+        warnings=list(inspection.warnings.values()),
         agent=config.agent.name,
         preset=config.run.preset,
         actors=actors,

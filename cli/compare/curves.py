@@ -1,46 +1,51 @@
 """Draws each group's mean learning curve, against steps and against time."""
 
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from apex_mesh.cli.compare.groups import Group, shown
 from apex_mesh.cli.pictures import AXES, CONTROLLER_STYLE, new_picture, save_picture
-from apex_mesh.common.protocol.status import Status
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.runs.records import read_history
 
 POINTS, NAMED_SETTINGS = 200, 2
+CURVES = {
+    "eval_return": "Evaluation return",
+    "eval_return_per_step": "Evaluation return per step, as episodes were cut",
+    "train_return": "Training return",
+}
 
 
 def draw_groups(groups: list[Group], output: Path) -> None:
-    """Evaluation returns or, unless every run has some, training returns."""
-    histories = [[read_history(run.folder) for run in group.runs] for group in groups]
-    evaluated = all(any(row.eval_return is not None for row in h) for g in histories for h in g)
-    y, picture = "eval_return" if evaluated else "train_return", new_picture("The picture", 4.5)
+    """Of the first kind that every run has."""
+    histories = [
+        [[row.figures() for row in read_history(r.folder)] for r in g.runs] for g in groups
+    ]
+    every = [history for runs in histories for history in runs]
+    y = next((y for y in CURVES if all(any(y in row for row in h) for h in every)), "train_return")
+    picture = new_picture("The picture", 4.5)
     panels, legend, rules = picture.subplots(1, len(AXES), sharey=True), [], []
     for number, (group, runs) in enumerate(zip(groups, histories, strict=True)):
-        controllers = [run.status.controller_return for run in group.runs]
         for axes, x in zip(panels, AXES, strict=True):
-            where, curves = on_one_grid(runs, x, y)
-            line = _draw_band(axes, where, curves, colour := f"C{number}")
-            if known := [value for value in controllers if value is not None]:
-                rules.append(axes.axhline(fmean(known), color=colour, **CONTROLLER_STYLE))
+            line = _draw_band(axes, *on_one_grid(runs, x, y), colour := f"C{number}")
+            where, controller = on_one_grid(runs, x, y.replace("eval", "controller"))
+            if len(where) and y != "train_return":
+                rules += axes.plot(where, controller.mean(0), color=colour, **CONTROLLER_STYLE)
             axes.set_xlabel(AXES[x])
         named = [f"{name}={shown(v)}" for name, v in group.settings.items()][:NAMED_SETTINGS]
         legend.append((line, ", ".join([f"Group {number + 1}", *named])))
-    panels[0].set_ylabel(f"{'Evaluation' if evaluated else 'Training'} return: mean and range")
+    panels[0].set_ylabel(f"{CURVES[y]}: mean and range")
     save_picture(picture, [*legend, *((rule, "controller") for rule in rules[:1])], output)
 
 
-def on_one_grid(histories: list[list[Status]], x: str, y: str) -> tuple[Array, Array]:
+def on_one_grid(histories: list[list[dict[str, float]]], x: str, y: str) -> tuple[Array, Array]:
     """[points] and [runs, points], from where all have a score. An ended run keeps its last."""
     curves = [
-        np.array([(getattr(row, x), getattr(row, y)) for row in rows]).T
+        np.array([(row[x], row[y]) for row in rows]).T
         for history in histories
-        if (rows := [row for row in history if getattr(row, y) is not None])
+        if (rows := [row for row in history if y in row])
     ]
     if not curves:
         return np.empty(0), np.empty((1, 0))

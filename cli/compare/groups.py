@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import click
+
 from apex_mesh.cli.score_table import aligned
 from apex_mesh.common.agents import AGENTS, agent_class
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import AgentSettings, Config
 from apex_mesh.common.base.tables import flatten, read_toml
-from apex_mesh.common.protocol.status import Status, figure, span
+from apex_mesh.common.episodes.statistics import TEST_SEED
+from apex_mesh.common.protocol.status import Score, Status, figure, span
 from apex_mesh.common.runs.folder import RunFolder, as_stored
 from apex_mesh.common.runs.records import read_starts, read_status
 
@@ -24,6 +27,17 @@ class Run(NamedTuple):
     seed: int
     status: Status
 
+    @property
+    def score(self) -> Score | None:
+        return self.status.scores.get("best")
+
+    @property
+    def mean_return(self) -> float | None:
+        """Per step where episodes were cut."""
+        if self.score is None:
+            return self.status.best_return
+        return self.score.return_per_step if self.score.cut_at else self.score.mean_return
+
 
 class Group(NamedTuple):
     """Runs with the same settings."""
@@ -33,7 +47,7 @@ class Group(NamedTuple):
     runs: list[Run]
 
     def to_data(self) -> dict[str, Any]:
-        returns = [run.status.best_return for run in self.runs]
+        returns = [run.mean_return for run in self.runs]
         known = [value for value in returns if value is not None]
         return {
             "settings": self.settings,
@@ -41,6 +55,8 @@ class Group(NamedTuple):
             "seeds": [run.seed for run in self.runs],
             "returns": returns,
             "score_sources": [run.status.score_source for run in self.runs],
+            "episode_seeds": [run.score and run.score.seed for run in self.runs],
+            "cut_at": [run.score and run.score.cut_at for run in self.runs],
             "mean_return": fmean(known) if known else None,
             "interval": confidence_interval(known),
             "env_steps": fmean(run.status.env_steps for run in self.runs),
@@ -50,8 +66,9 @@ class Group(NamedTuple):
 
 def group_runs(folders: Sequence[RunFolder]) -> list[Group]:
     groups: dict[str, Group] = {}
-    for folder in {folder.path.resolve(): folder for folder in folders}.values():
-        status, settings = read_status(folder), _settings_of(folder)
+    distinct = {folder.path.resolve(): folder for folder in folders}.values()
+    for folder, status in _on_the_same_episodes({f: read_status(f) for f in distinct}).items():
+        settings = _settings_of(folder)
         run = Run(folder, settings.pop("run.seed"), status)
         key = json.dumps(settings, sort_keys=True)
         groups.setdefault(key, Group(settings, [])).runs.append(run)
@@ -59,6 +76,32 @@ def group_runs(folders: Sequence[RunFolder]) -> list[Group]:
     names = sorted({name for table in tables for name in table}, key=_most_telling_first)
     differing = [n for n in names if any(t.get(n) != tables[0].get(n) for t in tables)]
     return [Group({n: g.settings.get(n) for n in differing}, g.runs) for g in groups.values()]
+
+
+def _on_the_same_episodes(statuses: dict[RunFolder, Status]) -> dict[RunFolder, Status]:
+    """Finished runs mostly have such scores already. Otherwise their policies play them now."""
+    for env in {status.env for status in statuses.values()}:
+        rivals = [f for f, status in statuses.items() if status.env == env and f.best.exists()]
+        scores = [statuses[folder].scores.get("best") for folder in rivals]
+        played = {score and (score.seed, score.episodes, score.cut_at) for score in scores}
+        if len(rivals) < 2 or (len(played) == 1 and None not in played):
+            continue
+        from apex_mesh.cli.evaluate import evaluate  # it loads torch
+
+        click.echo(f"Playing the policies for {env} on the same episodes.", err=True)
+        cuts = [score.cut_at for score in scores if score and score.cut_at]
+        changes = {"evaluation.max_steps": min(cuts)} if cuts else {}
+        try:
+            results = [evaluate(f.path, seed=TEST_SEED, settings=changes) for f in rivals]
+        except click.ClickException as error:
+            click.echo(
+                f"{error.message} So luck may rank these runs: their episodes differ.", err=True
+            )
+            continue
+        for folder, result in zip(rivals, results, strict=True):
+            fresh = {"scores": {"best": Score(**result)}, "score_source": "evaluation"}
+            statuses[folder] = statuses[folder].model_copy(update=fresh)
+    return statuses
 
 
 def _settings_of(folder: RunFolder) -> dict[str, Any]:
@@ -90,7 +133,10 @@ def describe(groups: list[Group]) -> str:
     rows += [[name, *(shown(g.settings[name]) for g in groups)] for name in groups[0].settings]
     rows += [
         ["Runs", *(str(len(group["runs"])) for group in data)],
-        ["Mean return", *(figure(group["mean_return"]) for group in data)],
+        [
+            f"Mean return{' per step, as episodes were cut' * any(any(g['cut_at']) for g in data)}",
+            *(figure(group["mean_return"]) for group in data),
+        ],
         ["95% interval", *(span(group["interval"]) for group in data)],
         ["Env steps", *(figure(group["env_steps"], ",.0f") for group in data)],
         ["Seconds", *(figure(group["train_seconds"], ",.1f") for group in data)],

@@ -31,10 +31,6 @@ def plots_for(history: History) -> list[Plot]:
         return {n: n.removeprefix(prefix) for n in sorted(history.series) if n.startswith(prefix)}
 
     actors = {name: actor[:6] for name, actor in under("actor/").items()}
-    optional = (
-        Plot("Success", {"train_success": "training", "eval_success": "evaluation"}),
-        Plot("Levels passed", {"levels_passed": "levels"}),
-    )
 
     def by_source(title: str, ending: str) -> Plot:
         lines = {f"{source}_{ending}": label for source, label in SOURCES.items()}
@@ -42,6 +38,11 @@ def plots_for(history: History) -> list[Plot]:
             del lines[controller]
         return Plot(title, lines, from_zero=False)
 
+    optional = (
+        by_source("Return per step, as episodes were cut", "return_per_step"),
+        Plot("Success", {"train_success": "training", "eval_success": "evaluation"}),
+        Plot("Levels passed", {"levels_passed": "levels"}),
+    )
     numbers = dict.fromkeys([*under("train_info/").values(), *under("eval_info/").values()])
     return [
         by_source("Return", "return"),
@@ -68,8 +69,6 @@ def plot_pane(plot: Plot, history: History) -> Pane:
     seconds, traces = history.series["train_seconds"], []
     for name, label in plot.lines.items():
         values = history.series.get(name, np.full_like(seconds, np.nan))
-        if name.startswith("controller_"):  # it is scored once, and drawn as a level
-            values = np.full_like(seconds, values[-1])
         known = np.isfinite(values) & np.isfinite(seconds)
         trace = {"type": "scatter", "mode": "lines", "name": html.escape(label)}
         axis = {"yaxis": "y2", "line": {"dash": "dot"}} if name == plot.right else {}

@@ -4,10 +4,10 @@ import io
 import logging
 import tempfile
 import warnings
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing, redirect_stderr
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +19,20 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from apex_mesh.cli.export.program import Program, input_columns, output_names
-from apex_mesh.cli.export.sightings import sightings
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.tables import Tables
-from apex_mesh.common.envs.masks import find_mask
-from apex_mesh.common.envs.spaces import parts_of
-from apex_mesh.common.envs.task import MASK
+from apex_mesh.common.envs.batch import RandomController
+from apex_mesh.common.episodes.play import play, scoring_pool
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.policy import Policy, load_agent
 from apex_mesh.common.protocol.layout import Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder, WhichWeights, write_atomically
+from apex_mesh.common.spaces.masks import MASK, find_mask
+from apex_mesh.common.spaces.structure import parts_of
 
-CHECKED_STEPS = 200
+CHECKED_STEPS, MOST_FAILURES = 200, 3
 Runner = Callable[[Arrays], list[Array]]
 
 
@@ -93,27 +94,46 @@ def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:
 def check(run: Runner, agent: Agent[Any]) -> None:
     policy, columns, task = Policy(agent), input_columns(agent), replace(agent.task, by_part=False)
     rng = np.random.default_rng(0)  # the same draws as the policy's
-    with closing(sightings(agent.config, task)) as shown:
-        for number, (observation, info, reward, first) in enumerate(islice(shown, CHECKED_STEPS)):
-            if first:
-                given = {name: column.zeros() for name, column in columns.items()}
-                policy.reset()
-            task.observe(step := task.blank_step(1), 0, observation, info)
-            given |= {name: step[name][0] for name in step} | {"observation": step["obs"][0]}
-            given["reward"] = np.float32(reward)  # type: ignore[assignment]
-            if task.masked:
-                given[MASK] = task.actions.flags(find_mask(observation, info))
-            if "noise" in columns:
-                given["noise"] = rng.gumbel(size=columns["noise"].shape).astype(np.float32)
-            action = run({name: np.asarray(given[name]) for name in columns})
-            if "state" in columns:
-                given["state"] = action.pop()
-            live = policy.act(observation, info, reward)
-            if not _agree(action, live, task.action_space):
-                raise RunError(
-                    f"In step {number} the exported policy chose {action}, and the live one {live}."
-                    " Nothing was written."
+    for number, (observation, mask, reward, first) in enumerate(_seen_at_random(agent)):
+        if first:
+            given = {name: column.zeros() for name, column in columns.items()}
+            policy.reset()
+        task.observe(step := task.blank_step(1), 0, observation, info := {MASK: mask})
+        given |= {name: step[name][0] for name in step} | {"observation": step["obs"][0]}
+        given["reward"] = np.float32(reward)  # type: ignore[assignment]
+        if task.masked:
+            given[MASK] = task.actions.flags(find_mask(observation, info))
+        if "noise" in columns:
+            given["noise"] = rng.gumbel(size=columns["noise"].shape).astype(np.float32)
+        action = run({name: np.asarray(given[name]) for name in columns})
+        if "state" in columns:
+            given["state"] = action.pop()
+        live = policy.act(observation, info, reward)
+        if not _agree(action, live, task.action_space):
+            raise RunError(
+                f"In step {number} the exported policy chose {action}, and the live one {live}."
+                " Nothing was written."
+            )
+
+
+def _seen_at_random(agent: Agent[Any]) -> list[tuple[Any, Any, float, bool]]:
+    """Each step's observation, mask, reward and whether it is a first. An env that cannot be
+    played, such as a producer's, gives draws from its space.
+    """
+    seen, recorded = list[tuple[Any, Any, float, bool]](), dict[int, Trajectory]()
+    with closing(scoring_pool(agent.config, agent.task, 1)) as pool:
+        for seed in range(CHECKED_STEPS):
+            if len(seen) < CHECKED_STEPS and seed - len(recorded) < MOST_FAILURES:
+                list(
+                    play(pool, RandomController, deque([seed]), CHECKED_STEPS - len(seen), recorded)
                 )
+            if own := recorded.get(seed):  # no policy acts on the last observation
+                firsts = [True] + [False] * (len(own.rewards) - 1)
+                seen += zip(own.observations, own.masks, [0.0, *own.rewards], firsts, strict=False)
+    space, mask = agent.task.observation_space, agent.task.actions.flags(None)
+    return seen + [
+        (space.sample(), mask, 0.0, not seen and not n) for n in range(CHECKED_STEPS - len(seen))
+    ]
 
 
 def _agree(exported: list[Array], live: Any, space: spaces.Space[Any]) -> bool:

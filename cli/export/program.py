@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from apex_mesh.cli.export.selectors import selector_for
-from apex_mesh.common.envs.spaces import leaves_of
-from apex_mesh.common.envs.task import MASK
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.rl.agent import Agent
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.structure import leaves_of
 
 
 def input_columns(agent: Agent[Any]) -> Columns:

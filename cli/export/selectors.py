@@ -7,10 +7,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from apex_mesh.common.envs.actions import Actions
-from apex_mesh.common.envs.numbered_actions import NumberedActions
-from apex_mesh.common.envs.spaces import nested
-from apex_mesh.common.envs.vector_actions import Leaf, VectorActions
+from apex_mesh.common.spaces.actions import Actions
+from apex_mesh.common.spaces.numbered_actions import NumberedActions
+from apex_mesh.common.spaces.structure import nested
+from apex_mesh.common.spaces.vector_actions import Leaf, VectorActions
 
 
 class NumberSelector(nn.Module):

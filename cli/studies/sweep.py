@@ -89,11 +89,11 @@ class Sweep:
 
     def _check(self, training: Training) -> None:
         trial, status = self._trial_of(training), read_summary(training.folder.live_status)
-        if trial.state != "running" or status is None or status.best_return is None:
+        if trial.state != "running" or status is None or (so_far := status.merit()) is None:
             return
         check = int(CHECKS * spent(status, self._limits))
         if max(trial.curve, default=-1) < check < CHECKS:
-            trial.curve[check] = status.best_return
+            trial.curve[check] = so_far
             if not status.reached_target and should_prune(self._record, trial):
                 trial.state = "pruned"
                 training.child.ask_to_stop()

@@ -33,9 +33,9 @@ def spent(status: Status, stop: StopSettings) -> float:
 
 
 def merit(status: Status, stop: StopSettings) -> Merit | None:
-    if status.best_return is None:
+    if (score := status.merit()) is None:
         return None
-    return max(0.0, 1 - spent(status, stop)) * status.reached_target, status.best_return
+    return max(0.0, 1 - spent(status, stop)) * status.reached_target, score
 
 
 class Trial(BaseModel):

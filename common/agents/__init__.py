@@ -8,8 +8,8 @@ from apex_mesh.common.base.errors import ConfigError, unknown
 from apex_mesh.common.base.modules import find_class, module_of
 
 if TYPE_CHECKING:
-    from apex_mesh.common.envs.task import TaskSpec
     from apex_mesh.common.rl.agent import Agent
+    from apex_mesh.common.spaces.task import TaskSpec
 
 AGENTS = {
     "apex": "apex.Apex",

@@ -8,7 +8,6 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Logits, stream
 from apex_mesh.common.nn.optimizer import Optimizer, flat_gradient, trainable
@@ -19,6 +18,8 @@ from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateR
 from apex_mesh.common.rl.policy_losses import entropy, policy_gradient_loss
 from apex_mesh.common.rl.transitions import RewardSettings
 from apex_mesh.common.rl.windows import discounted_returns, push_frame, rows_at, stack_times
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 METRICS = "loss", "value_loss", "entropy", "value"
 
@@ -36,6 +37,9 @@ class ActorCritic(nn.Module):
         self.torso = Torso(task, config.network)
         widths = [self.torso.width, *config.network.streams]
         self.logits, self.value = Logits(task, widths), stream(widths, 1)
+        with torch.no_grad():  # a policy that starts near uniform settles less often on a poor one
+            for parameter in [*self.logits.parameters()][-2:]:
+                parameter.mul_(0.01)
 
     def forward(self, frames: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities [batch, actions], and the value [batch]."""

@@ -6,14 +6,13 @@ exploration are additions, which the preset `vector` switches on.
 """
 
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from apex_mesh.common.base.settings import NEWER, Config, Decay
-from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.base.settings import Config, Decay
 from apex_mesh.common.nn.networks import DuelingQ
 from apex_mesh.common.nn.standardize import Standardize
 from apex_mesh.common.protocol.layout import Window
@@ -26,22 +25,24 @@ from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.unpaid import Unpaid
 from apex_mesh.common.rl.value_losses import action_gap, double_q_value, huber, td_error
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class ApexSettings(LadderSettings, ValueSettings):
-    double_q: Annotated[bool, NEWER] = True
+    double_q: bool = True
     """The online network chooses the target's action. Otherwise the target is a plain max."""
-    action_gap: Annotated[Decay, NEWER] = 0.0
+    action_gap: Decay = 0.0
     """Advantage learning: a target is lowered by this share of its action's gap to the best."""
-    state_noise: Annotated[NonNegativeFloat, NEWER] = 0.0
+    state_noise: NonNegativeFloat = 0.0
     """The size of the state-dependent noise on the values, times the env's epsilon."""
-    state_noise_steps: Annotated[PositiveInt, NEWER] = 8000
+    state_noise_steps: PositiveInt = 8000
     """The env steps over which that noise fades to nothing."""
-    novelty_bonus: Annotated[NonNegativeFloat, NEWER] = 0.0
+    novelty_bonus: NonNegativeFloat = 0.0
     """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
-    widen_unpaid: Annotated[bool, NEWER] = False
+    widen_unpaid: bool = False
     """After an episode without reward, the more exploring half of the envs draw a high epsilon."""
-    head_scale: Annotated[PositiveFloat, NEWER] = 1.0
+    head_scale: PositiveFloat = 1.0
     """Multiplies the first weights of the dueling head."""
 
 

@@ -4,7 +4,7 @@ Each member sees only its own view, and attends to the recurrent states of its n
 depends on the team's size.
 """
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.settings import NEWER, Config
-from apex_mesh.common.envs.task import MASK, TaskSpec
+from apex_mesh.common.base.settings import Config
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
 from apex_mesh.common.nn.message_planes import MessagePlanes
@@ -29,6 +28,8 @@ from apex_mesh.common.rl.q_learning import (
     epsilon_greedy,
 )
 from apex_mesh.common.rl.value_losses import double_q_value, huber, sequence_priority, td_error
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class DhcSettings(LadderSettings, SequenceSettings):
@@ -42,7 +43,7 @@ class DhcSettings(LadderSettings, SequenceSettings):
     """Steps of context before each sequence. Gradients flow through them."""
     rounds: NonNegativeInt = 2
     """Rounds of attention in each step. With 0, and no `message_planes`, nobody communicates."""
-    message_planes: Annotated[NonNegativeInt, NEWER] = 0
+    message_planes: NonNegativeInt = 0
     """Channels in which each neighbour's message is drawn into the view, at its `offsets`."""
     heads: PositiveInt = 2
     """Attention heads."""

@@ -8,7 +8,6 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config, NetworkSettings
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.ensemble import StackedLayers
 from apex_mesh.common.nn.networks import FeedForward
@@ -22,6 +21,7 @@ from apex_mesh.common.rl.policy_losses import deterministic_policy_loss
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.value_losses import clipped_double_q_error, huber
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class DpgSettings(CriticSettings, ValueSettings):

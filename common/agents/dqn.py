@@ -5,7 +5,6 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from apex_mesh.common.base.settings import Config, Share
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.networks import FeedForward
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
@@ -14,6 +13,8 @@ from apex_mesh.common.rl.q_learning import QAgent, epsilon_greedy
 from apex_mesh.common.rl.transitions import ValueSettings
 from apex_mesh.common.rl.value_losses import max_q_value, td_error
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class DqnSettings(ValueSettings):

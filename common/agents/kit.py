@@ -1,7 +1,6 @@
 """All that an agent of your own may rely on. docs/extending.md explains it."""
 
 from apex_mesh.common.base.settings import AgentSettings, Config
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.optimizer import Optimizer, flat_gradient
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
@@ -12,8 +11,7 @@ from apex_mesh.common.rl.q_learning import epsilon_greedy
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.value_losses import double_q_value, huber, max_q_value, td_error
 from apex_mesh.common.rl.windows import push_frame
-
-Lesson = UpdateResult
+from apex_mesh.common.spaces.task import TaskSpec
 
 __all__ = [
     "Agent",
@@ -24,7 +22,6 @@ __all__ = [
     "Config",
     "Context",
     "Decision",
-    "Lesson",
     "Optimizer",
     "TaskSpec",
     "Tensors",

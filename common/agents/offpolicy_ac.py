@@ -10,7 +10,6 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config, Share
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Logits
 from apex_mesh.common.nn.networks import FeedForward
@@ -29,6 +28,8 @@ from apex_mesh.common.rl.policy_losses import (
 from apex_mesh.common.rl.transitions import ReturnSettings, transitions
 from apex_mesh.common.rl.value_losses import td_error
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class OffPolicyAcSettings(CriticSettings, ReturnSettings):

@@ -6,7 +6,7 @@ to those that acted (Hilton et al. 2022). Without policy lag the two are one, an
 """
 
 from math import ceil, log
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +14,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.settings import NEWER, Config, Share
-from apex_mesh.common.envs.task import MASK, TaskSpec
-from apex_mesh.common.envs.vector_actions import VectorActions
+from apex_mesh.common.base.settings import Config, Share
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.ensemble import dense_network
 from apex_mesh.common.nn.optimizer import Optimizer
@@ -31,6 +29,9 @@ from apex_mesh.common.rl.novelty import NoveltyBonus, novelty
 from apex_mesh.common.rl.policy_losses import clipped_surrogate_loss
 from apex_mesh.common.rl.transitions import RewardSettings
 from apex_mesh.common.rl.windows import generalized_advantages, push_frame, rows_at, stack_times
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.spaces.vector_actions import VectorActions
 
 FIT_EVERY, FLOOR = 4, 1e-5
 """Advantages and returns below this share of the largest reward are not blown up any further."""
@@ -53,9 +54,9 @@ class PpoSettings(RewardSettings):
     """The weight of the critic's squared error, which is in units of the returns' spread."""
     first_std: PositiveFloat = 0.6
     """The noise on each entry of a Box in [-1, 1] at the start. It is learned from there."""
-    least_std: Annotated[NonNegativeFloat, NEWER] = 0.0
+    least_std: NonNegativeFloat = 0.0
     """The noise never falls below this, so the policy goes on practising how to recover."""
-    target_kl: Annotated[NonNegativeFloat, NEWER] = 0.0
+    target_kl: NonNegativeFloat = 0.0
     """The learning rate is lowered while the metric `kl` exceeds this. 0 never lowers it."""
     novelty_bonus: NonNegativeFloat = 0.0
     """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
@@ -227,7 +228,7 @@ class Ppo(Agent[PpoSettings]):
         self.proximal = frozen_copy(self.policy)
         self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
         self.register_buffer("largest_reward", torch.zeros((), device=self.device))
-        self.register_buffer("rate_factor", torch.ones((), device=self.device), persistent=False)
+        self.register_buffer("rate_factor", torch.ones((), device=self.device))
         self.novelty = NoveltyBonus().to(self.device)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:

@@ -12,7 +12,6 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling
 from apex_mesh.common.protocol.layout import Column, Columns
@@ -34,6 +33,8 @@ from apex_mesh.common.rl.value_losses import (
     unsquash,
 )
 from apex_mesh.common.rl.windows import push_frame, stack_times
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class R2d2Settings(LadderSettings, SequenceSettings):

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.precision import full_precision
 from apex_mesh.common.protocol.layout import Window
@@ -23,6 +22,8 @@ from apex_mesh.common.rl.q_learning import QAgent, best_legal
 from apex_mesh.common.rl.transitions import ValueSettings
 from apex_mesh.common.rl.value_losses import cross_entropy, greedy_action, project
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class RainbowSettings(ValueSettings):

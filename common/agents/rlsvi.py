@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import Config, NetworkSettings
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.nn.convolutions import Convolutions
 from apex_mesh.common.nn.encoders import image_scaling
 from apex_mesh.common.nn.ensemble import StackedLayers
@@ -27,6 +26,8 @@ from apex_mesh.common.rl.q_learning import QAgent
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.value_losses import max_q_value, td_error
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class RlsviSettings(ValueSettings):

@@ -13,8 +13,6 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import Config, NetworkSettings, Share
-from apex_mesh.common.envs.task import MASK, TaskSpec
-from apex_mesh.common.envs.vector_actions import VectorActions
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.ensemble import StackedLayers, dense_network
 from apex_mesh.common.nn.optimizer import Optimizer
@@ -33,6 +31,9 @@ from apex_mesh.common.rl.distributions import (
 )
 from apex_mesh.common.rl.transitions import ReturnSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.spaces.vector_actions import VectorActions
 
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -5.0, 0.7
 FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
@@ -203,7 +204,7 @@ class Sac(Agent[SacSettings]):
             self.terminates.clamp_(min=(batch["discount"] == 0).any())
             given = self.settings.pessimism  # where nothing can fail, caution only slows
             self.pessimism.fill_(self.terminates if given is None else given)
-        if updates % LOOK_EVERY == 0:  # seldom, as it waits for the device
+        if updates % LOOK_EVERY == 0 or self._returns is self.settings:  # it waits for the device
             short = updates >= self.settings.one_step_after and not self.terminates
             self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})
         if updates == 0:

@@ -21,8 +21,6 @@ from apex_mesh.common.base.tables import merge
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
-NEWER = "newer than format 1"
-"""Marks a setting that actors get and that those of format 1 do not know."""
 
 
 def _check_device(name: str) -> str:
@@ -89,7 +87,7 @@ class EnvSettings(Section):
     wrappers: tuple[WrapperSettings, ...] = ()
     """Innermost first, each as `"module:Class"` or `{ id = "module:Class", kwargs = {...} }`."""
     isolate: bool | None = None
-    """Give each env a process of its own. Unset, that is done if it is slow or must be alone."""
+    """Give each copy a process of its own. Unset, that is done if it is slow or must be alone."""
     normalize_rewards: bool = False
     """Learn from rewards divided by the root mean square of all so far that were not 0."""
     sticky_actions: Share = 0.25
@@ -114,11 +112,11 @@ class NetworkSettings(Section):
     """`module:Class` of your own first layers, in place of the scaling and the convolutions."""
     standardize: bool = True
     """Shift and scale each input to mean 0 and variance 1, or a whole image unless it is uint8."""
-    changes: Annotated[bool, NEWER] = False
+    changes: bool = False
     """For vectors: show the newest of the `frames`, and their changes. `rlsvi` ignores it."""
     convolutions: tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...] = ()
     """Channels, kernel size and stride of each convolution. For images only."""
-    pad_images: Annotated[bool, NEWER] = True
+    pad_images: bool = True
     """Pad images so that the strides leave out no edge. It is false in runs from before it."""
     residual_blocks: NonNegativeInt = 0
     """Pairs of 3x3 convolutions with a skip connection, after the first convolution."""
@@ -177,6 +175,8 @@ class ReplaySettings(Section):
     """Hold images losslessly compressed."""
     save: bool = True
     """Keep a snapshot in the run folder. Without one, a resumed run repeats its warm-up."""
+    keep_after_edit: bool = False
+    """On this resume, go on learning from the saved replay although the env's code has changed."""
     stored_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of segments that are stored. Only they count for the warm-up and the ratio."""
     best_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -232,10 +232,10 @@ class LearnerSettings(Section):
 class EvaluationSettings(Section):
     episodes: PositiveInt = 20
     """Greedy episodes in one evaluation."""
-    envs: PositiveInt = 5
+    envs: PositiveInt = 20
     """Episodes that an actor plays at once. With `env.isolate`, at most half of its envs do."""
-    max_steps: PositiveInt = 10_000
-    """Evaluation episodes are truncated after this many steps."""
+    max_steps: PositiveInt | None = None
+    """The length at which to score an episode that never ends. Unset, episodes count whole."""
     every: PositiveInt = 100
     """The fewest updates between two evaluations."""
     average: NonNegativeInt = 50
@@ -243,9 +243,9 @@ class EvaluationSettings(Section):
     average_share: Decay = 0.0
     """The average spans this share of the run's updates, where that is more than `average`."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """Evaluation's largest share of the actors' time or, with `env.isolate`, of the env steps."""
+    """Evaluation's largest share of the actors' time."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
-    """Play the same episodes each time, those of `apex eval --seed`. Unset, they are fresh."""
+    """Compare weights on the same episodes each time, from this seed. Unset, they are fresh."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments that override `env.kwargs` in evaluations and `apex eval`, for held-out cases."""
 

@@ -1,1 +1,1 @@
-"""Gymnasium envs, adapted to the rows that agents read."""
+"""Makes an env, and adapts its kind: Gymnasium, vector, PettingZoo or Atari."""

@@ -9,9 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import CurriculumSettings
+from apex_mesh.common.spaces.task import Levels
 
-Levels = dict[str, list[str]]
-"""For each level, those that passing it unlocks. The first is open from the start."""
 Results = dict[str, list[bool]]
 """For each level, whether its episodes succeeded."""
 

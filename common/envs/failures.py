@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.protocol.wire import Arrays
+from apex_mesh.common.spaces.task import TaskSpec
 
 PLUMBING = "apex_mesh.", "gymnasium.core", "gymnasium.wrappers", "gymnasium.utils", "contextlib"
 MOST_FRAMES = 12
@@ -13,16 +15,36 @@ MOST_FRAMES = 12
 class EnvFailure(RunError):
     """A copy has raised, died, hung or shown NaN. A new copy may do better."""
 
-    def __init__(self, message: str, kind: str | None = None) -> None:
+    def __init__(
+        self, message: str, kind: str | None = None, refusal: ConfigError | None = None
+    ) -> None:
         """Failures of one `kind` are worth showing only once."""
         super().__init__(message)
         self.kind = kind or message
-        self.refusal: ConfigError | None = None
+        self.refusal = refusal
         """What to raise instead if it keeps coming back."""
 
 
 class BrokenEnv(RunError):
     """New copies do no better."""
+
+
+class ControllerFault(ConfigError):
+    """Unlike a simulator's failure, it would not go away with a new copy."""
+
+
+def require_finite_rows(step: Arrays, task: TaskSpec, env: str) -> Arrays:
+    """A terminal observation is never valued, so an env that diverges may end on NaN."""
+    for name, column in task.float_columns.items():
+        if name not in step or column.is_finite(step[name]):
+            continue
+        if is_observation := name.endswith("obs"):
+            whose = name.removesuffix("obs")
+            step[name][step[whose + "terminal"] & step[whose + "last"]] = 0
+        if not column.is_finite(step[name]):
+            what = "showed an observation" if is_observation else "paid a reward"
+            raise EnvFailure(f"{env} {what} that is NaN or infinite.")
+    return step
 
 
 def own_traceback(error: BaseException) -> str:

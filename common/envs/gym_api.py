@@ -44,11 +44,21 @@ def five_values(answer: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def one_number(reward: Any) -> Any:
     """An array that holds one number stands for it."""
-    if not (isinstance(reward, list | tuple) or getattr(reward, "shape", None)):
+    if not (isinstance(reward, (list, tuple)) or getattr(reward, "shape", None)):
         return reward
     if (array := np.asarray(reward)).size != 1:
         raise EnvFault(f"The env's reward has the shape {array.shape}. Make it one number.")
     return array.item()
+
+
+def own_info(info: dict[str, Any], copy: int) -> dict[str, Any]:
+    """From a vector env's info, in which `info["_name"]` says which copies have `info["name"]`."""
+    return {
+        name: own_info(values, copy) if isinstance(values, dict) else values[copy]
+        for name, values in info.items()
+        if isinstance(values, dict | list | tuple) or np.ndim(values)
+        if not str(name).startswith("_") and (f"_{name}" not in info or info[f"_{name}"][copy])
+    }
 
 
 def close_each(envs: Iterable[Any]) -> None:

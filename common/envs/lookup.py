@@ -53,6 +53,13 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
     return gym.registry[name]
 
 
+def is_known(settings: EnvSettings) -> bool:
+    """Whether it is built in or Gymnasium's own, and so neither crashes nor hangs a process."""
+    entry_point = getattr(gym.registry.get(settings.id), "entry_point", "")
+    known = settings.id in BUILT_IN or settings.id.startswith(("ALE/", "MinAtar/"))
+    return (known or str(entry_point).startswith("gymnasium.")) and not settings.wrappers
+
+
 def registration_of(env_id: str) -> dict[str, bytes]:
     """For a worker to `inherit`, as it does not import whichever module registered the id."""
     with suppress(KeyError, AttributeError, TypeError, pickle.PicklingError):

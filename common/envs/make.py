@@ -41,8 +41,9 @@ def make_own(settings: EnvSettings, num_envs: int = 1) -> Any:
     return wrapped(env, settings.wrappers)
 
 
-def make_env(settings: EnvSettings) -> Env:
-    return as_single_env(make_own(settings), settings)
+def make_copy(settings: EnvSettings) -> Any:
+    """One copy: a Gymnasium env, or a PettingZoo parallel env."""
+    return own if is_parallel_env(own := make_own(settings)) else as_single_env(own, settings)
 
 
 def as_single_env(own: Any, settings: EnvSettings) -> Env:
@@ -58,24 +59,18 @@ def as_single_env(own: Any, settings: EnvSettings) -> Env:
     raise EnvFault(f"{settings.id} returned a {type(own).__name__}, not a gymnasium.Env.{hint}")
 
 
-def make_drawing_env(settings: EnvSettings, new_policy: Callable[[], object]) -> Env:
-    """An env whose `render` returns a picture. Where it has agents, each gets a `new_policy`."""
-    if isinstance(env := _make_drawing_env(settings), OneAgent):
-        env.new_policy = new_policy
-    return env
-
-
-def _make_drawing_env(settings: EnvSettings) -> Env:
+def make_drawing_env(settings: EnvSettings) -> Any:
+    """An env whose `render` returns a picture."""
     for device in "VIDEO", "AUDIO":  # pygame would look for a screen and a sound card
         os.environ.setdefault(f"SDL_{device}DRIVER", "dummy")
     if not settings.isolate:  # otherwise a look at it would use up this process's one instance
-        if (env := make_env(settings)).render_mode == "rgb_array":
-            return env
-        env.close()
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
+        if getattr(own := make_copy(settings), "render_mode", None) == "rgb_array":
+            return own
+        own.close()
+        if "rgb_array" not in own.metadata.get("render_modes", ()):
             raise ConfigError(f"{settings.id} has no render mode rgb_array.")
     kwargs = settings.kwargs | {"render_mode": "rgb_array"}
-    return make_env(settings.model_copy(update={"kwargs": kwargs}))
+    return make_copy(settings.model_copy(update={"kwargs": kwargs}))
 
 
 def open_parameters(found: EnvSpec | Callable[..., Any]) -> set[str]:

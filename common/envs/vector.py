@@ -11,11 +11,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.envs.interface import EnvBatch
-from apex_mesh.common.envs.masks import MASK, MASK_METHOD, find_mask
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.batch import EnvBatch, Start
+from apex_mesh.common.envs.gym_api import own_info
 from apex_mesh.common.envs.wrappers import MaskInInfo, wrapped
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.masks import MASK, MASK_METHOD, find_mask
+from apex_mesh.common.spaces.task import TaskSpec
 
 Vector = VectorEnv[Any, Any, Any]
 
@@ -86,7 +87,7 @@ class Copies:
         masks = (
             [{MASK: mask} for mask in self._masks()] if self._masks else [{}] * self.envs.num_envs
         )
-        return [Seen(own, masks[copy] | _own_info(info, copy)) for copy, own in enumerate(each)]
+        return [Seen(own, masks[copy] | own_info(info, copy)) for copy, own in enumerate(each)]
 
 
 def _mask_method(envs: Vector) -> Callable[[], Any] | None:
@@ -108,16 +109,6 @@ def _mask_method(envs: Vector) -> Callable[[], Any] | None:
     return None
 
 
-def _own_info(info: dict[str, Any], copy: int) -> dict[str, Any]:
-    """`info["_name"]` says which copies have `info["name"]`."""
-    return {
-        name: _own_info(values, copy) if isinstance(values, dict) else values[copy]
-        for name, values in info.items()
-        if isinstance(values, dict | np.ndarray | list | tuple)
-        if not str(name).startswith("_") and (f"_{name}" not in info or info[f"_{name}"][copy])
-    }
-
-
 def _final(info: dict[str, Any]) -> Seen:
     if "final_obs" not in info:
         raise ConfigError('A vector env that resets in the same step must give info["final_obs"].')
@@ -130,40 +121,33 @@ class VectorBatch(EnvBatch):
     def __init__(self, envs: Vector, task: TaskSpec) -> None:
         super().__init__(envs.num_envs)
         self._copies, self._task = Copies(envs), task
-        self._ended, self._actions = np.zeros(self.size, bool), task.blank_actions(self.size)
+        self._ended = np.zeros(self.size, bool)
 
-    def reset(self, seed: int) -> Arrays:
-        self._copies.reset(seed)
-        self._ended[:], self.answering = False, None
-        return self._first_rows(np.ones(self.size, bool))
-
-    def step(self, actions: Array, needed: Array | None = None) -> Arrays:
-        answering = slice(None) if self.answering is None else self.answering
-        self._actions[answering] = actions[answering]
-        needed = np.ones(self.size, bool) if needed is None else needed
-        first, self._ended = self._ended & needed, np.zeros(self.size, bool)
-        if first.any() and self._copies.mode != AutoresetMode.NEXT_STEP:
-            self.answering = first
-            return self._first_rows(first)
-        moves = zip(self._task.actions.for_each_env(self._actions), needed, strict=True)
-        outcomes = self._copies.step([move if wanted else None for move, wanted in moves])
-        step = self._first_rows(first)
-        for copy in np.flatnonzero(needed & ~first).tolist():
-            seen, step["reward"][copy], terminal, timeout = outcomes[copy]
-            self.note_step(step, copy, terminal, timeout, seen.info)
-            self._task.observe(step, copy, *seen)
-        self._ended, self.answering = step["last"].copy(), None
-        return step
+    def step(self, copies: Array, actions: Array, starts: dict[int, Start]) -> tuple[Array, Arrays]:
+        if starts:
+            self._copies.reset(starts[min(starts)].seed)
+            self._ended[:] = True
+        outcomes, restarted = [], self._ended[copies]
+        if restarted.any() and (starts or self._copies.mode != AutoresetMode.NEXT_STEP):
+            copies = copies[restarted]
+        else:
+            moves = enumerate(self._task.actions.for_each_env(actions))
+            outcomes = self._copies.step([move if copy in copies else None for copy, move in moves])
+        rows = self._task.blank_step(len(copies))
+        for place, copy in enumerate(copies.tolist()):
+            if self._ended[copy]:
+                rows["first"][place], seen = True, self._copies.seen[copy]
+                self.notes.pop(copy, None)
+            else:
+                seen, rows["reward"][place], rows["terminal"][place], timeout = outcomes[copy]
+                rows["last"][place] = rows["terminal"][place] or timeout
+                self.note_info(copy, seen.info, rows["last"][place])
+            self._task.observe(rows, place, *seen)
+        self._ended[copies] = rows["last"]
+        return copies, rows
 
     def close(self) -> None:
         self._copies.envs.close()
-
-    def _first_rows(self, first: Array) -> Arrays:
-        step = self._task.blank_step(self.size)
-        for copy in np.flatnonzero(first).tolist():
-            step["first"][copy], self.tallies[copy] = True, {}
-            self._task.observe(step, copy, *self._copies.seen[copy])
-        return step
 
 
 class FirstCopy(gym.Env[Any, Any]):

@@ -10,8 +10,8 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import find_callable
 from apex_mesh.common.base.settings import WrapperSettings
 from apex_mesh.common.envs.gym_api import Env, five_values
-from apex_mesh.common.envs.masks import MASK, MASK_METHOD, find_mask
-from apex_mesh.common.envs.spaces import choice_counts
+from apex_mesh.common.spaces.masks import MASK, MASK_METHOD, find_mask
+from apex_mesh.common.spaces.structure import choice_counts
 
 
 def wrapped(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:

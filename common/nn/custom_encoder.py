@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import find_class
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 def unflatten(space: Space[Any], flat: Tensor) -> Any:

@@ -3,13 +3,13 @@
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.convolutions import Convolutions
 from apex_mesh.common.nn.custom_encoder import CustomEncoder
 from apex_mesh.common.nn.heads import dense_layers
 from apex_mesh.common.nn.parts_encoder import PartsEncoder
 from apex_mesh.common.nn.precision import as_float
 from apex_mesh.common.nn.standardize import Standardize, StandardizeWithChanges
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 def image_scaling(task: TaskSpec, settings: NetworkSettings) -> Standardize | None:

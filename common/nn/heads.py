@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.precision import full_precision
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 def dense_layers(widths: Sequence[int], layer_norm: bool = False) -> list[nn.Module]:

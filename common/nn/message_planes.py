@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class MessagePlanes(nn.Module):

@@ -3,9 +3,9 @@
 from torch import nn
 
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.heads import Dueling, stream
+from apex_mesh.common.spaces.task import TaskSpec
 
 
 class FeedForward(nn.Sequential):

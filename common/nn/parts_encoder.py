@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.envs.image_parts import Part
 from apex_mesh.common.nn.convolutions import Convolutions
 from apex_mesh.common.nn.standardize import Standardize
+from apex_mesh.common.spaces.image_parts import Part
 
 REST_WIDTH = 128
 """So that one switch is not lost among the thousand features of an image."""

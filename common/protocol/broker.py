@@ -36,20 +36,15 @@ Key = Literal[
     "history",
     "evaluation",
     "evaluation:version",
-    "evaluation:lease",
-    "evaluation:score",
     "evaluation:claims",
     "evaluation:episodes",
-    "evaluation:rounds",
-    "evaluation:rounds:claims",
-    "evaluation:rounds:scores",
     "actors",
     "actors:seen",
     "actors:order",
 ]
 
 LEASE_SECONDS = 5.0
-"""How long a silent learner, evaluator or actor still counts as alive."""
+"""How long a silent learner or actor still counts as alive."""
 SOCKET_SECONDS = 10.0
 PIECE_BYTES, BUFFERED_BYTES, BYTES_PER_TIMEOUT = 2**16, 2**23, 2**20
 LEAST_LIMIT = 2**20
@@ -91,7 +86,6 @@ class Signals:
     plan: str | None
     weights: str | None
     evaluation: str | None
-    rounds: str | None
     finished: str | None
     closing: str | None
     steps_left: str | None
@@ -125,7 +119,7 @@ class Broker:
             ) from None
         where = self._client.connection_pool.connection_kwargs
         self.place = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
-        self._down, self._can_peek, self._longest_string = False, True, LEAST_LIMIT
+        self._down, self._longest_string = False, LEAST_LIMIT
         self.outages = 0
         """After each, Redis may have lost the latest writes."""
         self._give_up_at: float | None = time.monotonic() + address.wait
@@ -187,7 +181,6 @@ class Broker:
             "plan:id",
             "params:version",
             "evaluation:version",
-            "evaluation:rounds",
             "finished",
             "closing",
             "allowance:steps",
@@ -224,7 +217,12 @@ class Broker:
             if taken:  # this is a retry, and nobody knows whether they were removed
                 client.ping()
                 return
-            taken.extend(client.lrange(key, 0, most - 1) or self._peek(client, key, seconds))
+            taken.extend(client.lrange(key, 0, most - 1))
+            if (
+                not taken
+                and (first := client.blmove(key, key, seconds, "LEFT", "LEFT")) is not None
+            ):
+                taken.append(first)  # it has stayed in the list
             try:
                 if taken:
                     client.ltrim(key, len(taken), -1)
@@ -234,19 +232,6 @@ class Broker:
 
         self.call(take)
         return taken
-
-    def _peek(self, client: Any, key: str, seconds: float) -> list[bytes]:
-        """Waits for a first message, and leaves it in the list."""
-        if self._can_peek:
-            try:
-                message = client.blmove(key, key, seconds, "LEFT", "LEFT")
-                return [] if message is None else [message]
-            except redis.ResponseError as error:
-                if not re.search("unknown command|permissions", str(error)):
-                    raise
-                self._can_peek = False  # before Redis 6.2
-        time.sleep(min(seconds, 0.002))
-        return []
 
     def _require_room(self, size: int) -> None:
         """Redis would just close the connection. It holds a bit's offset to the same limit, and

@@ -1,159 +1,55 @@
-"""How actors share out an evaluation: one takes all of it, or each takes episodes or rounds.
+"""How actors share out a job: each claims as many of its episodes as it has copies for.
 
 Every script does nothing unless its version is still the open one, and is safe to repeat.
 """
 
-from typing import NamedTuple
+import secrets
 
-from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
-from apex_mesh.common.protocol.messages import Score
+from apex_mesh.common.protocol.broker import Broker, Key
+from apex_mesh.common.protocol.messages import Episode, EvaluationJob
 from apex_mesh.common.protocol.wire import BadMessage
 
-OPENED: tuple[Key, ...] = (
-    "evaluation:version",
-    "evaluation:score",
-    "evaluation:claims",
-    "evaluation:episodes",
-    "evaluation:rounds",
-    "evaluation:rounds:claims",
-    "evaluation:rounds:scores",
-)
-"""What the learner deletes to close an evaluation."""
-
-_WHOLE: list[Key] = ["evaluation:version", "evaluation:lease", "evaluation:score"]
-# ARGV: the version, the actor, and the lease's seconds or the score.
-_CLAIM_WHOLE = """
-local holder = redis.call('GET', KEYS[2])
-local open = redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('EXISTS', KEYS[3]) == 0
-if not open or holder and holder ~= ARGV[2] then return 0 end
-redis.call('SET', KEYS[2], ARGV[2], 'EX', ARGV[3])
-return 1
-"""
-_REPORT_WHOLE = """
-if redis.call('GET', KEYS[2]) == ARGV[2] then redis.call('DEL', KEYS[2]) end
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[3], ARGV[3]) end
-"""
-
-_SINGLE: list[Key] = ["evaluation:version", "evaluation:claims", "evaluation:episodes", "actors"]
-_ROUNDS: list[Key] = [
-    "evaluation:version",
-    "evaluation:rounds:claims",
-    "evaluation:rounds:scores",
-    "actors",
-]
-_IF_OPEN = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return false end\n"
-# A part is an episode or a round. ARGV: the version, "<actor>[ <copy>]", and the number of parts.
-_CLAIM_PART = """
-local free = false
-for part = ARGV[3] - 1, 0, -1 do
-    if redis.call('HEXISTS', KEYS[3], part) == 0 then
-        local holder = redis.call('HGET', KEYS[2], part)
-        if holder == ARGV[2] then return part end
-        if not holder or redis.call('HEXISTS', KEYS[4], string.match(holder, '%S*')) == 0 then
-            free = part
-        end
+JOB_KEYS: list[Key] = ["evaluation:version", "evaluation:claims", "evaluation:episodes"]
+"""What the learner deletes to close a job."""
+_IF_OPEN = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return {} end\n"
+# ARGV: the version, "<actor> <token>", the first seed, the last one, and the most to claim.
+_CLAIM = """
+local claimed, alive = {}, {[string.match(ARGV[2], '%S*')] = 1}
+for seed = tonumber(ARGV[3]), tonumber(ARGV[4]) do
+    local holder = redis.call('HGET', KEYS[2], seed) or ''
+    local actor = string.match(holder, '%S*')
+    alive[actor] = alive[actor] or redis.call('HEXISTS', KEYS[4], actor)
+    if (holder == ARGV[2] or alive[actor] == 0) and redis.call('HEXISTS', KEYS[3], seed) == 0 then
+        redis.call('HSET', KEYS[2], seed, ARGV[2])
+        table.insert(claimed, seed)
+        if #claimed >= tonumber(ARGV[5]) then break end
     end
 end
-if free then redis.call('HSET', KEYS[2], free, ARGV[2]) end
-return free
+return claimed
 """
-_RELEASE_PART = "redis.call('HDEL', KEYS[2], ARGV[2])"
-_IF_HELD = "if redis.call('HGET', KEYS[2], ARGV[2]) ~= ARGV[3] then return false end\n"
-_REPORT_PART = "redis.call('HSET', KEYS[3], ARGV[2], ARGV[3])"
-_SCORES: list[Key] = ["evaluation:score", "evaluation:episodes", "evaluation:rounds:scores"]
-# ARGV: the number of episodes, and of rounds.
+_REPORT = "for i = 2, #ARGV, 2 do redis.call('HSET', KEYS[3], ARGV[i], ARGV[i + 1]) end"
 _COLLECT = """
-local whole = redis.call('GET', KEYS[1])
-if whole then return {whole} end
-for kind = 1, 2 do
-    if redis.call('HLEN', KEYS[kind + 1]) >= tonumber(ARGV[kind]) then
-        return redis.call('HVALS', KEYS[kind + 1])
-    end
-end
-return {}
+if redis.call('HLEN', KEYS[3]) < tonumber(ARGV[2]) then return {} end
+return redis.call('HVALS', KEYS[3])
 """
 
 
-class Whole(NamedTuple):
-    """An actor's claim to all of an evaluation. It lapses unless it is renewed."""
-
-    broker: Broker
-    version: str
-    actor: str
-
-    def renew(self) -> bool:
-        arguments = self.version, self.actor, int(LEASE_SECONDS)
-        return bool(self.broker.script(_CLAIM_WHOLE, _WHOLE, *arguments))
-
-    def release(self) -> None:
-        """The lease ends by itself."""
-
-    def report(self, score: Score) -> None:
-        self.broker.script(_REPORT_WHOLE, _WHOLE, self.version, self.actor, score.encode())
+def claim_seeds(broker: Broker, job: EvaluationJob, actor: str, most: int) -> list[int]:
+    """Of episodes that are not played yet, and that no live actor is playing."""
+    holder, seeds = f"{actor} {secrets.token_hex(4)}", job.seeds
+    arguments = job.version, holder, seeds[0], seeds[-1], most
+    return list(broker.script(_IF_OPEN + _CLAIM, [*JOB_KEYS, "actors"], *arguments))
 
 
-class Round(NamedTuple):
-    """An actor's claim to one of several rounds. It holds until it is released."""
-
-    broker: Broker
-    version: str
-    actor: str
-    number: int
-
-    def renew(self) -> None:
-        """The actor's heartbeat does that."""
-
-    def release(self) -> None:
-        script = _IF_OPEN + _IF_HELD + _RELEASE_PART
-        self.broker.script(script, _ROUNDS, self.version, self.number, self.actor)
-
-    def report(self, score: Score) -> None:
-        script = _IF_OPEN + _REPORT_PART
-        self.broker.script(script, _ROUNDS, self.version, self.number, score.encode())
+def report_episodes(broker: Broker, job: EvaluationJob, episodes: list[Episode]) -> None:
+    pairs = (part for episode in episodes for part in (str(episode.seed), episode.encode()))
+    broker.script(_IF_OPEN + _REPORT, JOB_KEYS, job.version, *pairs)
 
 
-def claim_round(
-    broker: Broker, version: str, actor: str, rounds: str | None
-) -> Whole | Round | None:
-    """One that no live actor is playing, if any is left. Without `rounds` there is only one."""
-    if rounds is None:
-        whole = Whole(broker, version, actor)
-        return whole if whole.renew() else None
-    number = broker.script(_IF_OPEN + _CLAIM_PART, _ROUNDS, version, actor, rounds)
-    return None if number is None else Round(broker, version, actor, number)
-
-
-def claim_episode(broker: Broker, version: str, actor: str, copy: int, episodes: int) -> int | None:
-    """The number of an episode that no live actor is playing, if one is left."""
-    holder = f"{actor} {copy}"
-    episode: int | None = broker.script(_IF_OPEN + _CLAIM_PART, _SINGLE, version, holder, episodes)
-    return episode
-
-
-def release_episode(broker: Broker, version: str, episode: int) -> None:
-    broker.script(_IF_OPEN + _RELEASE_PART, _SINGLE, version, episode)
-
-
-def report_episode(broker: Broker, episode: int, score: Score) -> None:
-    broker.script(_IF_OPEN + _REPORT_PART, _SINGLE, score.version, episode, score.encode())
-
-
-def collect_score(broker: Broker, version: str, episodes: int, rounds: int = 1) -> Score | None:
-    """The open evaluation's score once it is complete, however it was shared out.
-
-    Actors that know nothing of `rounds` end it with a single one.
-    """
-    blobs = broker.script(_COLLECT, _SCORES, episodes, rounds)
-    if not (parts := [Score.decode(blob, max_bytes=2**24) for blob in blobs]):
-        return None
-    if any(part.version != version for part in parts):
-        raise BadMessage("it is for other weights")
-    said = any(part.successes for part in parts)  # then an episode that says nothing has failed
-    return Score(
-        version=version,
-        returns=[value for part in parts for value in part.returns],
-        steps=[value for part in parts for value in part.steps],
-        successes=[value for part in parts for value in part.successes or [False] * said],
-        tallies=[tally for part in parts for tally in part.tallies],
-        seconds=sum(part.seconds for part in parts),
-    )
+def collect_episodes(broker: Broker, job: EvaluationJob) -> list[Episode]:
+    """All of them in the order of their seeds, or none while one is missing."""
+    blobs = broker.script(_IF_OPEN + _COLLECT, JOB_KEYS, job.version, job.episodes)
+    episodes = sorted((Episode.decode(blob, 2**20) for blob in blobs), key=lambda each: each.seed)
+    if episodes and [episode.seed for episode in episodes] != list(job.seeds):
+        raise BadMessage("they are of other seeds")
+    return episodes

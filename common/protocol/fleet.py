@@ -19,12 +19,7 @@ _BEAT = """
 redis.call('HSET', KEYS[1], ARGV[2], ARGV[3])
 redis.call('ZADD', KEYS[2], now, ARGV[2])
 redis.call('ZADD', KEYS[3], 0, ARGV[2])
-local count = redis.call('HLEN', KEYS[1])
-if redis.call('ZCARD', KEYS[3]) ~= count then -- an actor of format 1 has come or gone
-    redis.call('DEL', KEYS[3])
-    for _, id in ipairs(redis.call('HKEYS', KEYS[1])) do redis.call('ZADD', KEYS[3], 0, id) end
-end
-return {redis.call('ZRANK', KEYS[3], ARGV[2]), count}
+return {redis.call('ZRANK', KEYS[3], ARGV[2]), redis.call('HLEN', KEYS[1])}
 """
 _LEAVE = """
 redis.call('HDEL', KEYS[1], ARGV[1])

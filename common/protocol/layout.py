@@ -15,7 +15,7 @@ from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from apex_mesh.common.protocol.wire import Array, Arrays, BadMessage, NotFinite
 
@@ -109,7 +109,7 @@ class Rounds(BaseModel, frozen=True):
         return self.batches * self.epochs
 
 
-class Layout(BaseModel, frozen=True, populate_by_name=True):
+class Layout(BaseModel, frozen=True):
     """What a run's messages hold: up to `envs` segments, of `segment` windows each."""
 
     window: Window
@@ -118,7 +118,7 @@ class Layout(BaseModel, frozen=True, populate_by_name=True):
     rows: Columns
     windows: Columns
     """Values kept once per window, besides its priority."""
-    gradients: Columns = Field(default={}, alias="digest")
+    gradients: Columns = {}
     """Values sent once per message, such as a gradient. With any, there is no replay."""
     rounds: Rounds | None = None
     """With these too, there is none."""

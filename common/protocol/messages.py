@@ -1,8 +1,8 @@
 """What the roles say to each other through Redis. docs/protocol.md is the reference."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from numpy import ndarray
+from numpy import array_equal, ndarray
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -18,22 +18,24 @@ from apex_mesh.common.protocol.wire import Message
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 ArrayFields = dict[str, ndarray]  # pydantic takes only the bare class
-Tallies = list[dict[str, tuple[float, PositiveInt, float]]]
-"""For each episode and number in `info`: its sum, the steps that had it, and its last value."""
+InfoTotals = dict[str, tuple[float, PositiveInt, float]]
+"""For each number in an episode's `info`: its sum, the steps that had it, and its last value."""
+Ending = Literal["whole", "cut", "failed"]
 
 
 class RunSpec(Message):
     """All that an actor needs to serve a run."""
+
+    FORMAT = 2
 
     id: Id
     """A hash of the rest, so a resumed run keeps its id and its actors keep their envs."""
     config: dict[str, Any]
     task: dict[str, Any]
     layout: Layout
-    experience_format: int = 1
-    """The newest format of Experience that the learner reads."""
-    newer_config: dict[str, Any] = Field(default_factory=dict)
-    """Settings that an actor of format 1 would refuse to find in `config`."""
+    release: str = "0.2 or older"
+    code: dict[str, str] = Field(default_factory=dict)
+    """A digest of each of the user's own modules."""
 
 
 class Weights(Message):
@@ -51,14 +53,41 @@ class Weights(Message):
     passed_levels: tuple[str, ...] = ()
     state_dict: ArrayFields
 
+    def has_values_of(self, other: "Weights") -> bool:
+        return all(
+            array_equal(own, other.state_dict[name]) for name, own in self.state_dict.items()
+        )
 
-class Pinned(Weights):
-    """Weights that are open for evaluation, under a version of their own, and how to play them."""
 
-    fresh: bool = False
-    """Whether to play new episodes even though the run has an `evaluation.seed`."""
+class EvaluationJob(Weights):
+    """A player and its seeds, under a version of their own."""
+
     controller: bool = False
-    """Whether the run's controller is to play instead."""
+    """Whether the run's controller is to play in place of the weights."""
+    seed: NonNegativeInt
+    episodes: PositiveInt
+    cut_at: PositiveInt
+    urgent: bool = False
+    """Whether training is to give up all its copies."""
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.episodes)
+
+
+class Episode(Message):
+    """One that a player has played for a score."""
+
+    seed: NonNegativeInt
+    total: float
+    """The sum of its rewards."""
+    steps: NonNegativeInt
+    ending: Ending = "whole"
+    reproduced: bool = False
+    """Whether the simulator failed at the same step both times, which chance rarely does."""
+    success: bool | None = None
+    info_totals: InfoTotals = Field(default_factory=dict)
+    seconds: NonNegativeFloat = 0.0
 
 
 class Experience(Message):
@@ -74,30 +103,17 @@ class Experience(Message):
     """The update count of the weights that acted."""
     rows: ArrayFields
     windows: ArrayFields = Field(default_factory=dict)
-    gradients: ArrayFields = Field(default_factory=dict, alias="digest")
+    gradients: ArrayFields = Field(default_factory=dict)
     returns: list[float] = Field(default_factory=list)
     """The returns of the episodes that ended since the last message."""
-    greedy_returns: list[float] | None = None
-    """Those of them that come from the half of the envs that explore least. Unset, all count."""
     successes: list[bool] = Field(default_factory=list)
     """Whether they succeeded, where the env says."""
     results: dict[str, list[bool]] = Field(default_factory=dict)
     """The same by level, for those that count for the curriculum."""
-    tallies: Tallies = Field(default_factory=list)
+    info_totals: list[InfoTotals] = Field(default_factory=list, alias="tallies")
     """Of those episodes, or of the last 100."""
     env_restarts: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """The copies that have been replaced since the last message."""
-
-
-class Score(Message):
-    """The result of evaluating the pinned weights, in all episodes or in one."""
-
-    version: str
-    returns: Annotated[list[float], Field(min_length=1)]
-    steps: list[NonNegativeInt] = Field(default_factory=list)
-    successes: list[bool] = Field(default_factory=list)
-    tallies: Tallies = Field(default_factory=list)
-    seconds: NonNegativeFloat
 
 
 class History(Message):

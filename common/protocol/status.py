@@ -7,8 +7,32 @@ from pydantic import BaseModel, model_validator
 State = Literal["running", "finished", "suspended", "failed"]
 ScoreSource = Literal["evaluation", "selection", "training"]
 """Fresh episodes, those that chose the weights and so flatter them, or recent training ones."""
+RECENT_EPISODES = 100
+"""How many training episodes a status describes."""
 InfoFigures = dict[str, dict[str, float]]
 Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
+
+
+class Score(BaseModel):
+    """What one player has made of the episodes from `seed` on."""
+
+    seed: int
+    episodes: int
+    mean_return: float
+    interval: list[float] | None
+    mean_steps: float
+    return_per_step: float
+    cut_at: int | None
+    """The step at which any that had not ended were cut."""
+    failures: int
+    success_rate: float | None
+    info: InfoFigures
+
+    def __str__(self) -> str:
+        text = figure(self.mean_return)
+        if self.cut_at:
+            text = f"{figure(self.return_per_step)} per step, cut at step {self.cut_at:,}"
+        return text + f", {self.failures} of {self.episodes} episodes failed" * bool(self.failures)
 
 
 class Counters(BaseModel):
@@ -28,6 +52,8 @@ class Counters(BaseModel):
     env_restarts: int = 0
     nonzero_rewards: int = 0
     reward_unit: float = 1.0
+    largest_loss: float = 0.0
+    target_tests: int = 0
     passed_levels: tuple[str, ...] = ()
 
 
@@ -77,6 +103,12 @@ class Status(Counters):
     best_interval: list[float] | None = None
     final_return: float | None = None
     controller_return: float | None = None
+    difference: float | None = None
+    difference_interval: list[float] | None = None
+    cut_at: int | None = None
+    failures: int | None = None
+    scores: dict[str, Score] = {}
+    """Of any of `best`, `eval`, `final` and `controller`, all on the same episodes."""
     train_info: InfoFigures = {}
     eval_info: InfoFigures = {}
     controller_info: InfoFigures = {}
@@ -103,6 +135,10 @@ class Status(Counters):
         """Every number that is worth a curve."""
         own = {name: value for name, value in self if type(value) in (int, float)}
         del own["format"]
+        for name, score in self.scores.items():
+            if self.cut_at:  # a part of an episode does not belong on the curve of whole ones
+                own.pop(f"{name}_return", None)
+                own[f"{name}_return_per_step"] = score.return_per_step
         if self.levels:
             own["levels_passed"] = len(self.passed_levels)
         for field in "train_info", "eval_info", "controller_info":
@@ -113,7 +149,17 @@ class Status(Counters):
     def score(self) -> str:
         """The saved policy's, with a label unless fresh episodes gave it."""
         labelled = self.score_source in ("selection", "training")
-        return figure(self.best_return) + f" ({self.score_source})" * labelled
+        return self.shown("best") + f" ({self.score_source})" * labelled
+
+    def merit(self) -> float | None:
+        """What ranks it among runs on one env. Where no episode ends, each may have another cut."""
+        score = self.scores.get("best") or self.scores.get("eval")
+        if score and score.cut_at and not self.episodes:
+            return score.return_per_step
+        return score.mean_return if score and self.best_return is None else self.best_return
+
+    def shown(self, player: str) -> str:
+        return str(self.scores.get(player) or figure(getattr(self, f"{player}_return")))
 
     def headline(self) -> dict[str, str]:
         """The figures that show progress, formatted for people."""
@@ -126,12 +172,12 @@ class Status(Counters):
             "updates/s": f"{self.updates_per_second:,.0f}",
             "loss": figure(self.agent_metrics.get("loss"), ".3g"),
             "return": figure(self.train_return),
-            "eval": figure(self.eval_return),
+            "eval": self.shown("eval"),
             "best": self.score(),
             "limit": self.bottleneck,
         }
         if self.controller_return is not None:
-            figures["controller"] = figure(self.controller_return)
+            figures["controller"] = self.shown("controller")
         if self.env_restarts:
             figures["env restarts"] = f"{self.env_restarts:,}"
         if self.train_success is not None:
@@ -141,6 +187,16 @@ class Status(Counters):
 
 def figure(value: float | None, style: str = ",.5g") -> str:
     return "-" if value is None else format(value, style)
+
+
+def verdict(difference: float, interval: list[float] | None, more_failures: bool) -> str:
+    text = f"Policy minus controller, on the same episodes: {figure(difference)}"
+    if interval is None:
+        return f"{text}."
+    outcome = "The controller is better" if interval[1] < 0 else "That shows no difference"
+    if interval[0] > 0:
+        outcome = "But the simulator fails more often" if more_failures else "The policy is better"
+    return f"{text}, 95% interval {span(interval)}. {outcome}."
 
 
 def span(interval: list[float] | None) -> str:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils import _pytree as pytree
 
-from apex_mesh.common.envs.task import AGENT, LIVE
 from apex_mesh.common.protocol.wire import Array, Arrays, joined
 from apex_mesh.common.rl.agent import Agent, Context
+from apex_mesh.common.spaces.task import AGENT, LIVE
 
 Copies = Array | slice
 """The numbers of some copies, or `ALL`."""
@@ -31,18 +31,22 @@ class Acting:
     agent with any other kind acts for one copy at a time.
     """
 
-    def __init__(self, agent: Agent[Any], size: int) -> None:
+    def __init__(self, agent: Agent[Any], size: int, may_part: bool = True) -> None:
+        """Unless the copies `may_part`, they are expected to be ready all at once."""
         self._size, self.seats_each = size, agent.task.seats
         self._agent, self._state = agent, agent.initial_state(size * self.seats_each)
         self._separable = all(_leads_with(count, agent.initial_state(count)) for count in (2, 3))
         self._own_states = defaultdict[int, Any](lambda: agent.initial_state(1))
+        self._apart = not self._separable and may_part
 
-    def choose(self, copies: Copies, step: Arrays, context: Context) -> Choice:
-        """`step` has the rows of `copies`, and `context` covers all."""
+    def choose(self, copies: Array, step: Arrays, context: Context) -> Choice:
+        """`step` has the rows of `copies`, which are in rising order. `context` covers all."""
         task = self._agent.task
         if not task.agents:
-            actions, extras = self._act(copies, step, context)
-            return Choice(actions, copies, step | extras | {"action": actions})
+            self._apart = len(copies) < self._size or (self._apart and not self._separable)
+            own = copies if self._apart else ALL
+            actions, extras = self._act(own, step, context)
+            return Choice(actions, own, step | extras | {"action": actions})
         live = step[AGENT + LIVE]
         seats = np.arange(self._size * task.agents).reshape(self._size, -1)[copies][live]
         rows = {name: step[AGENT + name][live] for name in task.step_columns}

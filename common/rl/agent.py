@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from apex_mesh.common.base.settings import AgentSettings, AgentSettingsT, Config
-from apex_mesh.common.envs.actions import ActionKind
-from apex_mesh.common.envs.task import MASK, TaskSpec
 from apex_mesh.common.protocol.layout import Columns, Layout, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.actions import ActionKind
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
 
 Tensors = dict[str, Tensor]
 
@@ -102,7 +103,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
             envs=self.seats,
             rows={name: rows[name] for name in ("last", "reward")} if gradients else rows,
             windows=self.window_columns(),
-            digest=gradients,
+            gradients=gradients,
         )
 
     def window_columns(self) -> Columns:
@@ -111,10 +112,6 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
 
     def gradient_columns(self) -> Columns:
         """For an agent without replay: what `prepare` makes of a whole message for `learn`."""
-        return self.digest_columns()
-
-    def digest_columns(self) -> Columns:
-        """Another name under which an agent may define `gradient_columns`."""
         return {}
 
     def initial_state(self, envs: int) -> Any:

@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from apex_mesh.common.base.settings import Section, Share
-from apex_mesh.common.envs.task import MASK
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
@@ -15,6 +14,7 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Context, Tensors
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
 from apex_mesh.common.rl.windows import Returns, rows_at
+from apex_mesh.common.spaces.masks import MASK
 
 
 class LadderSettings(Section):

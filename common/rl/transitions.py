@@ -7,10 +7,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from apex_mesh.common.base.settings import AgentSettings, Share
-from apex_mesh.common.envs.task import MASK
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.windows import Returns, n_step_returns, rows_at, stack_frames
+from apex_mesh.common.spaces.masks import MASK
 
 ArrayT = TypeVar("ArrayT", Array, Tensor)
 

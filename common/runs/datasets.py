@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from apex_mesh.common.base.errors import ConfigError, import_extra
-from apex_mesh.common.envs.masks import MASK, find_mask
-from apex_mesh.common.envs.spaces import leaves_of, members_of, nested, parts_of
-from apex_mesh.common.envs.task import TaskSpec
-from apex_mesh.common.envs.trajectories import Trajectory
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.runs.folder import writing
+from apex_mesh.common.spaces.masks import MASK, find_mask
+from apex_mesh.common.spaces.structure import leaves_of, members_of, nested, parts_of
+from apex_mesh.common.spaces.task import TaskSpec
 
 log = logging.getLogger(__name__)
 MOST_BYTES = 2**31

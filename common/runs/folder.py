@@ -25,12 +25,16 @@ WhichWeights = Literal["best", "final"]
 
 
 def as_stored(settings: Tables) -> Tables:
-    """Settings that a run has stored, with the meaning that they had when it did."""
-    if "pad_images" in settings.get("network", {}):
+    """Settings that a run has stored, without those that were only an older format's defaults."""
+    if "keep_after_edit" in settings.get("replay", {}):  # format 3
         return settings
-    stored = merge(settings, {"network": {"pad_images": False}})
-    if stored.get("actor", {}).get("hung_seconds") == 120:  # the default, when it only warned
-        stored["actor"] = {k: v for k, v in stored["actor"].items() if k != "hung_seconds"}
+    defaults = [("evaluation", "max_steps", 10_000), ("evaluation", "seed", 10**6)]
+    stored = merge({"network": {"pad_images": False}}, settings)
+    if "pad_images" not in settings.get("network", {}):  # format 1, when this only warned
+        defaults.append(("actor", "hung_seconds", 120))
+    for section, key, value in defaults:
+        if stored.get(section, {}).get(key) == value:
+            stored[section] = {k: v for k, v in stored[section].items() if k != key}
     return stored
 
 
@@ -40,15 +44,11 @@ class SavedPolicy(Message):
     config: Annotated[dict[str, Any], AfterValidator(as_stored)]
     task: dict[str, Any]
     updates: int
-    mean_return: float | None
+    mean_return: float | None = None
     """None while it has no score."""
     score_source: ScoreSource = "selection"
     interval: list[float] | None = None
-    confirmed: bool = False
-    """Whether those episodes confirmed a target."""
-    ranked_by: Literal["evaluation", "training"] = "evaluation"
-    rank_return: float | None = None
-    """The score that later weights have to beat. Unset, it is `mean_return`."""
+    cut_at: int | None = None
     state_dict: ArrayFields
 
 
@@ -105,6 +105,10 @@ class RunFolder:
     @property
     def final(self) -> Path:
         return self.checkpoints / "final.policy"
+
+    @property
+    def incumbent(self) -> Path:
+        return self.checkpoints / "incumbent.policy"
 
     def demonstrations(self, kind: str) -> Path:
         return self.checkpoints / f"{kind}.demonstrations"

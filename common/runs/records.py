@@ -32,6 +32,8 @@ class Start(BaseModel):
     """The names of those that follow from timing the env, and so vary from run to run."""
     seeds: dict[str, int | None]
     git: Commit | None
+    code: dict[str, str] = {}
+    """A digest of each of the user's modules that the env imports."""
     python: str
     platform: str
     versions: dict[str, str]

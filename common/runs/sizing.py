@@ -9,8 +9,8 @@ from apex_mesh.common.base.settings import Config, RunSettings
 from apex_mesh.common.base.tables import Tables
 
 if TYPE_CHECKING:  # the launcher reads `local_actors`, and has no use for Gymnasium
-    from apex_mesh.common.envs.measuring import EnvProfile
     from apex_mesh.common.protocol.layout import Layout
+    from apex_mesh.common.workers.measuring import EnvProfile
 
 STEP_OVERHEAD, WORKER_BYTES = 5e-4, 20 * 10**6
 """What a worker and its actor add to the env: CPU seconds for each step, and memory."""
@@ -36,11 +36,13 @@ def fit_copies(config: Config[Any], most: int) -> Tables:
     return {"actor": {"envs": most - evaluating}, "evaluation": {"envs": evaluating}}
 
 
+def scoring_copies(config: Config[Any], training_copies: int) -> int:
+    """The most episodes that an actor scores at once, in borrowed copies or in further ones."""
+    return training_copies if config.env.isolate else config.evaluation.envs
+
+
 def copies_per_actor(config: Config[Any]) -> int:
-    evaluating = (
-        0 if config.env.isolate else min(config.evaluation.envs, config.evaluation.episodes)
-    )
-    return config.actor.envs + evaluating
+    return config.actor.envs + scoring_copies(config, 0)
 
 
 def useful_copies(profile: "EnvProfile", free_cores: int) -> int:

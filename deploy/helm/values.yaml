@@ -1,5 +1,5 @@
 # Your image, built from the project's Dockerfile and pushed where the cluster can pull it.
-image: apex-mesh:0.2.0
+image: apex-mesh:0.3.0
 imagePullSecrets: []
 
 # The arguments of apex-learner, such as [--env=courier:Courier, --target-return=1].

@@ -1,15 +1,16 @@
 """What the learner tells its user at the start and at the end of a run."""
 
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from rich.filesize import decimal
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.envs.measuring import EnvProfile
 from apex_mesh.common.protocol.layout import Layout
-from apex_mesh.common.protocol.status import Status, figure, span
+from apex_mesh.common.protocol.status import Status, span, verdict
 from apex_mesh.common.runs.sizing import copies_per_actor
+from apex_mesh.common.workers.measuring import EnvProfile
 from apex_mesh.learner.configuration import Survey, actors_of
 from apex_mesh.learner.job import Job
 from apex_mesh.replay.footprint import describe_need
@@ -17,6 +18,7 @@ from apex_mesh.replay.footprint import describe_need
 log = logging.getLogger(__name__)
 WAITING_SHARE = 0.5
 """An env that computes for less of its time than this is said to wait."""
+QUITTING_SHARE = 0.5
 
 
 def describe_profile(profile: EnvProfile) -> str:
@@ -55,7 +57,7 @@ def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[s
         rows.append(("Replay ratio", ratio, "replay.samples_per_insert"))
     if widths := getattr(config.agent, "critic_hidden", None):
         rows.append(("Critics", f"{' and '.join(map(str, widths))} wide", "agent.critic_hidden"))
-    budget = f"{evaluation.share:.0%} of {'the steps' if config.env.isolate else 'the time'}"
+    budget = f"{evaluation.share:.0%} of the time"
     rows.append(
         ("Evaluation", f"{evaluation.episodes} episodes, in {budget}", "evaluation.episodes")
     )
@@ -83,36 +85,42 @@ def announce_end(job: Job, status: Status) -> None:
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()
     effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"
     log.info("%s after %s. Best return: %s.", outcome, effort, status.score())
-    if status.best_interval:
-        log.info("Its 95%% interval, from fresh episodes, is %s.", span(status.best_interval))
-    if status.final_return is not None:
-        log.info("The final weights score %s.", figure(status.final_return))
-    if status.controller_return is not None:
-        log.info(
-            "On the evaluations' own episodes the controller scores %s, and the latest weights %s.",
-            *map(figure, (status.controller_return, status.eval_return)),
-        )
     if not status.env_steps:
         log.warning("No experience arrived, so there is no score and no policy was saved.")
-        return
-    if status.best_return is None and status.episodes:
-        log.warning("There was no time to score the saved policy. `apex eval` does that.")
-    elif status.best_return is None:
-        copies = max(1, status.actors) * job.config.actor.envs
-        log.warning(
-            "There is no score, because no episode ended in the %s steps or so of each copy. The "
-            "saved policy has the newest weights. Train longer or, if episodes never end, set "
-            "evaluation.max_steps to the length that should be scored.",
-            f"{status.env_steps // copies:,}",
-        )
-    elif status.score_source == "training":
-        log.info(
-            "That score is from recent training episodes. `apex eval` scores the saved policy."
-        )
-    elif status.score_source == "selection":
-        log.info(
-            "That score is from the episodes that chose the policy, so it is likely too high. "
-            "`apex eval` plays fresh ones."
-        )
-    if not status.updates:
+    elif not status.updates:
         log.warning("The run ended before its first update, so the saved policy is untrained.")
+    for line in describe_scores(status) if status.env_steps else ():
+        log.info(line)
+
+
+def describe_scores(status: Status) -> Iterator[str]:
+    """Scores stand side by side only where they come from the same episodes."""
+    if (best := status.scores.get("best")) is None:
+        recent = "That score is from recent training episodes. " * (status.best_return is not None)
+        yield f"{recent}The saved policy has not been scored. `apex eval` does that."
+        return
+    if best.cut_at:
+        yield (
+            f"Episodes were cut, as they had not ended after {best.cut_at:,} steps. `apex eval` "
+            "plays them whole. If they never end, set evaluation.max_steps to the length to score."
+        )
+    elif best.interval:
+        yield f"Its 95% interval, from {best.episodes} episodes, is {span(best.interval)}."
+    if status.score_source == "selection":
+        yield "Those episodes chose the policy, and may flatter it. `apex eval` plays others."
+    for name, player in (
+        ("final", "the final weights score"),
+        ("controller", "the controller scores"),
+    ):
+        if name in status.scores:
+            yield f"On the same episodes, {player} {status.shown(name)}."
+    if status.difference is not None:
+        more_failures = best.failures > status.scores["controller"].failures
+        yield verdict(status.difference, status.difference_interval, more_failures)
+    later = status.scores.get("final") or status.scores["eval"]
+    if best.mean_steps < QUITTING_SHARE * later.mean_steps:
+        yield (
+            f"The saved policy ends its episodes after {best.mean_steps:,.0f} steps, and later "
+            f"weights after {later.mean_steps:,.0f}. Check whether the reward pays for quitting, "
+            "as it does if each step costs and an early end is free."
+        )

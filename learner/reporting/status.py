@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from statistics import fmean
+from typing import Any
 
 from apex_mesh.common.base.process import Meter
 from apex_mesh.common.base.settings import StopSettings
 from apex_mesh.common.envs.curriculum import frontier
-from apex_mesh.common.envs.tally import info_figures
+from apex_mesh.common.episodes.statistics import info_figures
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
+from apex_mesh.learner.evaluation.evaluator import Evaluator
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
-from apex_mesh.learner.publishing.candidates import Report
-from apex_mesh.learner.publishing.publisher import Publisher
 from apex_mesh.learner.training.trainer import Trainer
 
 NOTABLE_WAIT = 0.2
@@ -48,27 +48,25 @@ class Monitor:
     """Reads the other parts, and owns only the rate meter. The reporter calls it."""
 
     def __init__(
-        self, job: Job, counters: Counters, intake: Intake, trainer: Trainer, publisher: Publisher
+        self, job: Job, counters: Counters, intake: Intake, trainer: Trainer, evaluator: Evaluator
     ) -> None:
         self._job, self._counters, self._intake = job, counters, intake
-        self._trainer, self._publisher = trainer, publisher
+        self._trainer, self._evaluator = trainer, evaluator
         self._meter = Meter()
 
     def status(self, state: State, heartbeats: list[Heartbeat], queue_length: int) -> Status:
         counters, config, lags = self._counters, self._job.config, self._intake.weight_lags
         replay, loader = self._intake.store.stats(), self._trainer.loader
-        selection, judge = self._publisher.selection, self._publisher.judge
         totals = counters.env_steps, counters.updates, loader.starved, loader.waited
         rates = self._meter.rates(*totals, replay.samples, replay.spare_samples)
         steps_per_second, updates_per_second, waiting, batch_waiting, samples, spare = rates
         slack = waiting + (1 - waiting) * spare / (samples or 1)  # spare updates fill a wait
-        score, controller = judge.latest, judge.controller
-        best = selection.saved.report if selection.saved else Report(None, "training")
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
         levels = self._job.agent.task.levels if config.curriculum.enabled else {}
         return Status(
             **dict(counters),
+            **self._scores(),
             state=state,
             env=config.env.id,
             agent=config.agent.name,
@@ -82,21 +80,11 @@ class Monitor:
             queue_length=queue_length,
             weight_lag=_mean(a.weight_lag for a in fleet if a.weight_lag is not None),
             train_return=_mean(self._intake.recent_returns),
-            eval_return=_mean(score.returns if score else ()),
             train_success=_mean(self._intake.recent_successes),
-            eval_success=_mean(score.successes if score else ()),
-            eval_steps=_mean(score.steps if score else ()),
             levels=frontier(levels, counters.passed_levels),
-            best_return=best.mean,
-            score_source=None if best.mean is None else best.source,
-            best_interval=best.interval,
-            final_return=judge.final.mean,
-            controller_return=_mean(controller.returns if controller else ()),
-            train_info=info_figures(list(self._intake.recent_tallies)),
-            eval_info=info_figures(score.tallies if score else ()),
-            controller_info=info_figures(controller.tallies if controller else ()),
+            train_info=info_figures(list(self._intake.recent_info)),
             seconds_left=seconds_left(config.stop, counters, steps_per_second, updates_per_second),
-            reached_target=selection.reached_target,
+            reached_target=self._evaluator.selection.reached_target,
             learner_waiting=min(1.0, waiting),
             batch_waiting=min(1.0, batch_waiting),
             actors_waiting=actors_waiting,
@@ -104,6 +92,28 @@ class Monitor:
             agent_metrics=self._trainer.agent_metrics(),
             fleet=fleet,
         )
+
+    def _scores(self) -> dict[str, Any]:
+        saved = self._evaluator.saved
+        scores = dict(saved.scores) if saved else {}
+        fields: dict[str, Any] = {"scores": scores, "best_return": None, "eval_return": None}
+        fields["cut_at"] = max((score.cut_at or 0 for score in scores.values()), default=0) or None
+        for name, score in scores.items():
+            fields |= {f"{name}_return": score.mean_return, f"{name}_info": score.info}
+        if newest := scores.get("eval"):
+            fields |= {"eval_success": newest.success_rate, "eval_steps": newest.mean_steps}
+        if saved and (best := scores.get("best")):
+            fields |= {"best_interval": best.interval, "failures": best.failures}
+            fields |= {
+                "difference": saved.difference,
+                "difference_interval": saved.difference_interval,
+            }
+            return fields | {"score_source": saved.source}
+        # Training leaves out the episodes that failed, and plays others than a controller does.
+        fair = saved and not (self._counters.env_restarts or self._job.config.run.controller)
+        if fair and (recent := _mean(self._intake.recent_returns)) is not None:
+            fields |= {"best_return": recent, "score_source": "training"}
+        return fields
 
 
 def _mean(values: Iterable[float]) -> float | None:

@@ -2,16 +2,16 @@
 
 import logging
 from contextlib import AbstractContextManager, suppress
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import BaseModel, Field
 
 from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.protocol.messages import ArrayFields, Tallies
+from apex_mesh.common.protocol.messages import ArrayFields, InfoTotals
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import load_weights
-from apex_mesh.common.protocol.wire import BadMessage, Message
+from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder, exclusively, read_file, write_atomically
 from apex_mesh.learner.cuda import generator
@@ -19,12 +19,12 @@ from apex_mesh.learner.cuda import generator
 log = logging.getLogger(__name__)
 
 
-class RecentEpisodes(BaseModel):
+class RecentEpisodes(BaseModel, populate_by_name=True):
     """The training episodes that a status describes."""
 
     returns: list[float] = []
     successes: list[bool] = []
-    tallies: Tallies = []
+    info_totals: Annotated[list[InfoTotals], Field(alias="tallies")] = []
 
 
 class Checkpoint(Message):
@@ -32,6 +32,8 @@ class Checkpoint(Message):
 
     counters: Counters
     agent: ArrayFields
+    average: ArrayFields = Field(default_factory=dict)
+    """Of the policy's weights."""
     random: ArrayFields = Field(default_factory=dict)
     """The state of torch's generator, by the kind of device."""
     serials: dict[str, int] = Field(default_factory=dict)
@@ -66,7 +68,7 @@ def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     if (checkpoint := load_checkpoint(folder)) is None:
         return Checkpoint(counters=Counters(), agent={})
     try:
-        load_weights(agent, checkpoint.agent)
+        load_weights(agent, _newer_state(agent) | checkpoint.agent)
     except BadMessage as error:
         raise RunError(f"The checkpoint in {folder.path} does not fit this run: {error}.") from None
     if (state := checkpoint.random.get(agent.device.type)) is not None:
@@ -75,6 +77,13 @@ def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     counters = checkpoint.counters
     log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
     return checkpoint
+
+
+def _newer_state(agent: Agent[Any]) -> Arrays:
+    """What checkpoints of formats 1 and 2 lack starts afresh."""
+    return {
+        name: t.numpy(force=True) for name, t in agent.state_dict().items() if name == "rate_factor"
+    }
 
 
 def occupy(folder: RunFolder) -> AbstractContextManager[None]:

@@ -36,6 +36,7 @@ def record_start(job: Job, resumed: bool) -> None:
         measured=job.measured,
         seeds={"run": config.run.seed, "evaluation": config.evaluation.seed},
         git=_commit_of(_home_of(modules_named(config.to_tables()))),
+        code=job.code,
         python=platform.python_version(),
         platform=platform.platform(),
         versions=dict(sorted((str(m["Name"]), str(m["Version"])) for m in packages)),

@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import require_finite
 from apex_mesh.learner.cuda import Download, generator
+from apex_mesh.learner.evaluation.averaging import WeightAverage
 from apex_mesh.learner.intake import Intake
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.saving.checkpoints import Checkpoint, save_checkpoint
@@ -22,9 +23,12 @@ class Saver:
     task.
     """
 
-    def __init__(self, job: Job, counters: Counters, intake: Intake) -> None:
+    def __init__(
+        self, job: Job, counters: Counters, intake: Intake, average: WeightAverage
+    ) -> None:
         """A resumed run's store is filled from the snapshot."""
         self._job, self._counters, self._intake, store = job, counters, intake, intake.store
+        self._average = average
         self._snapshot: ReplaySnapshot | None = None
         if isinstance(store, RateLimitedReplay) and job.config.replay.save:
             self._snapshot = ReplaySnapshot(store, job.folder.replay)
@@ -58,7 +62,12 @@ class Saver:
         random = {agent.device.type: generator(agent.device).get_state().numpy()}
         serials, recent = dict(self._intake.drain.serials), self._intake.recent_episodes()
         rest = Checkpoint(
-            counters=counters, agent={}, random=random, serials=serials, recent=recent
+            counters=counters,
+            agent={},
+            average=self._average.weights.state_dict,
+            random=random,
+            serials=serials,
+            recent=recent,
         )
         return self._thread.submit(self._write, Download(agent.state_dict()), rest)
 

@@ -1,6 +1,4 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 
 import numpy as np
 import pytest
@@ -10,9 +8,8 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.workers.host import InProcess
 from support.brittle import order
-from support.envs import Constant
-from support.parts import wait_until
 from support.rig import publish, run_with_actor
 
 GREEDY = "agent.epsilon=0"
@@ -72,29 +69,20 @@ def test_bad_weights_are_refused_and_counted_and_the_old_ones_kept(rig, caplog, 
     assert fleet.live_actors(rig.broker)[0].rejected_weights == 2
 
 
-def test_an_env_that_hangs_is_reported_once_with_its_place(rig, caplog, monkeypatch):
-    learner, actor = rig.learner("actor.hung_seconds=0.05", env="Constant"), rig.actor()
+def test_a_users_env_that_hangs_is_ended_and_its_place_is_shown(rig, caplog, tmp_path):
+    settings = "actor.hung_seconds=0.5", f"env.kwargs.folder='{tmp_path}'"
+    learner, actor = rig.learner(*settings, env="support.brittle:OnCue"), rig.actor()
     rig.send_one(actor)
-    released, step = Event(), Constant.step
+    order(tmp_path, "hang")
+    rig.train(learner, actor, until=lambda: learner.counters.env_restarts)
+    assert caplog.text.count("in fail") == 1
 
-    def stuck_simulator(env, action):
-        released.wait()
-        return step(env, action)
 
-    def hung():
-        actor.beat()
-        learner.step()
-        return fleet.live_actors(rig.broker)[0].hung
-
-    monkeypatch.setattr(Constant, "step", stuck_simulator)
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(rig.send_one, actor)
-        try:
-            wait_until(lambda: hung() and "hangs. See its log" in caplog.text)
-            assert caplog.text.count("in stuck_simulator") == 1
-        finally:
-            released.set()
-    assert not hung()
+@pytest.mark.parametrize(("env", "here"), [("CartPole-v1", True), ("Constant", False)])
+def test_only_known_envs_step_in_the_actor_itself(rig, env, here):
+    rig.learner(env=env)
+    rig.send_one(actor := rig.actor())
+    assert isinstance(actor.runner.pool._groups[0].host, InProcess) == here
 
 
 def test_downloads_can_be_spaced_out(rig, monkeypatch):
@@ -168,7 +156,7 @@ def test_it_imports_nothing_on_the_word_of_redis(rig):
 @pytest.mark.parametrize(
     ("env", "how", "isolated"), [("OnCue", "raise", True), ("vector_on_cue", "nan", False)]
 )
-def test_it_goes_on_after_a_failure_in_its_own_process(rig, tmp_path, env, how, isolated):
+def test_it_goes_on_after_a_failure_in_a_shared_worker(rig, tmp_path, env, how, isolated):
     learner = rig.learner(f"env.kwargs.folder='{tmp_path}'", env=f"support.brittle:{env}")
     rig.send_one(actor := rig.actor())
     order(tmp_path, how)
@@ -176,7 +164,7 @@ def test_it_goes_on_after_a_failure_in_its_own_process(rig, tmp_path, env, how, 
     goal = learner.counters.episodes + 10
     rig.train(learner, actor, until=lambda: learner.counters.episodes > goal)
     assert (learner.counters.env_restarts, learner.counters.rejected_messages) == (1, 0)
-    assert actor.runner.config.env.isolate == isolated
+    assert actor.runner.pool.together != isolated
 
 
 @pytest.mark.parametrize("env", ["Awkward", "Narrow", "NarrowScalars"])

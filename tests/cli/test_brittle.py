@@ -79,6 +79,6 @@ def test_an_env_may_change_folders_and_parse_arguments_when_it_is_imported(comma
 
 
 def test_an_env_with_spaces_alone_cannot_be_scored_and_says_so(rig):
-    rig.learner(env="support.awkward:SpacesOnly").publisher.finish()
+    rig.learner(env="support.awkward:SpacesOnly").save()
     with pytest.raises(ConfigError, match="has spaces and no step"):
         evaluate(rig.folder / "run")

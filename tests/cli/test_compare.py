@@ -59,6 +59,7 @@ def test_what_was_measured_does_not_split_a_group(write_run):
 
 def test_a_groups_curve_has_every_run_at_every_point(write_run, rig):
     histories = [read_history(RunFolder(rig.folder / write_run(f"r{n}", n))) for n in (1, 5)]
+    histories = [[row.figures() for row in history] for history in histories]
     where, curves = on_one_grid([histories[0][:1], histories[1]], "env_steps", "eval_return")
     assert (where[[0, -1]].tolist(), curves[:, [0, -1]].tolist()) == ([100, 200], [[1, 1], [5, 10]])
 

@@ -114,10 +114,10 @@ def test_a_bad_option_is_refused_before_training(commands, option, named):
     assert named in commands.run("apex", "train", "--visdom", option, expect=2)
 
 
-def test_the_controller_is_a_level_and_each_number_in_info_has_its_plots():
+def test_the_controller_has_a_curve_and_each_number_in_info_has_its_plots():
     figures = {
         "train_seconds": [0, 1],
-        "controller_return": [np.nan, 7],
+        "controller_return": [6, 7],
         "eval_info/a/b/sum": [2, 3],
     }
     history = History(env="", agent="", series={n: np.array(v, float) for n, v in figures.items()})
@@ -126,4 +126,4 @@ def test_the_controller_is_a_level_and_each_number_in_info_has_its_plots():
         for plot in plots_for(history)
         for trace in plot_pane(plot, history)["data"]
     }
-    assert (lines["Return", "controller"], lines["a/b: sum", "evaluation"]) == ([7, 7], [2, 3])
+    assert (lines["Return", "controller"], lines["a/b: sum", "evaluation"]) == ([6, 7], [2, 3])

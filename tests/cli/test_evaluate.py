@@ -9,6 +9,7 @@ import apex_mesh
 from apex_mesh.cli.__main__ import main
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.estimates import confidence_interval
+from support.rig import scores
 from support.scored import Alternates, always_one
 
 
@@ -150,8 +151,8 @@ def test_by_default_it_replays_none_of_the_selections_episodes(rig, selection, f
 
 def test_the_final_weights_can_be_chosen(rig):
     learner, actor = rig.learner("evaluation.every=1", env="Constant"), rig.actor()
-    rig.train(learner, actor, until=lambda: learner.publisher.judge.latest)
-    best = learner.publisher.selection.saved.updates
+    rig.train(learner, actor, until=lambda: "best" in scores(learner))
+    best = learner.evaluator.saved.weights.updates
     rig.train(learner, actor, until=lambda: learner.counters.updates > best)
     learner.save()
     assert scored(rig, weights="final")["updates"] == learner.counters.updates > best

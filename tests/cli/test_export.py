@@ -9,10 +9,10 @@ import torch
 from click.testing import CliRunner
 from torch.utils._pytree import tree_leaves, tree_map
 
+from apex_mesh import load_policy
 from apex_mesh.cli.__main__ import main
 from apex_mesh.cli.export import command
 from apex_mesh.common.agents.apex import Apex
-from apex_mesh.common.policy import load_policy
 from support.agents import PIXELS, every_agent, small
 
 ELSEWHERE = """

@@ -14,7 +14,6 @@ from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.options import Address
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.protocol.broker import Broker
-from apex_mesh.common.runs import origin
 from support.commands import read_metrics, read_summary
 from support.parts import wait_until
 
@@ -74,8 +73,7 @@ def listening(rig, monkeypatch):
     monkeypatch.syspath_prepend(rig.folder)
     module = rig.folder / f"simulator_{secrets.token_hex(4)}.py"
     module.write_text(ENV.format("CartPole-v1"))
-    rig.learner(env=f"{module.stem}:make", listening=True)
-    origin._digest.cache_clear()  # a real actor has a process of its own
+    rig.learner(env=f"{module.stem}:make", examined=True)
     return module
 
 
@@ -83,25 +81,25 @@ def listening(rig, monkeypatch):
     ("source", "reason"),
     [
         (ENV.format("Acrobot-v1"), "its env has the observation_space Box"),
-        (ENV.format("CartPole-v0"), "the module 'simulator_.*' that it has loaded differs"),
+        (ENV.format("CartPole-v0"), "its module 'simulator_.*' differs"),
     ],
 )
 def test_an_actor_with_another_env_is_turned_away(rig, listening, source, reason):
     listening.write_text(source + "# of another length, so that no cache is used\n")
     with pytest.raises(ConfigError, match=reason):
-        rig.actor([listening.stem]).step()
+        rig.actor([listening.stem], local=False).step()
     assert rig.queue_length() == 0
 
 
 def test_an_actor_of_another_version_is_turned_away(rig, listening, monkeypatch):
-    monkeypatch.setattr("apex_mesh.actor.admission.version", lambda _: "9.9")
-    with pytest.raises(ConfigError, match=r"it runs apex-mesh 9\.9, and the learner \d"):
-        rig.actor([listening.stem]).step()
+    monkeypatch.setattr("apex_mesh.common.runs.spec.RELEASE", "9.9")
+    with pytest.raises(ConfigError, match=r"learner runs apex-mesh \d\S+, and this is 9\.9"):
+        rig.actor([listening.stem], local=False).step()
 
 
 def test_line_endings_make_no_other_env(rig, listening):
     listening.write_text(listening.read_text(), newline="\r\n")
-    rig.send_one(rig.actor([listening.stem]))
+    rig.send_one(rig.actor([listening.stem], local=False))
     assert rig.queue_length() == 1
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from support.commands import is_running, read_metrics, read_summary
 from support.parts import wait_until
 

@@ -7,10 +7,10 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import parse_assignments
-from apex_mesh.common.envs.probe import EnvProfile, Findings
-from apex_mesh.common.envs.task import TaskSpec
+from apex_mesh.common.envs.declared import task_of
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.sizing import copies_per_actor
+from apex_mesh.common.workers.examination import EnvProfile, Findings
 from apex_mesh.learner.configuration import Survey, actors_of, configure
 from support.envs import Constant
 
@@ -28,7 +28,7 @@ def _machine(monkeypatch):
 
 def chosen(profile, *assignments, local=True, saved=None):
     asked = parse_assignments(["env.id=support.envs:Constant", *assignments])
-    findings = Findings(TaskSpec.of(Constant()), profile)
+    findings = Findings(task_of(Constant()), {}, profile)
     return configure(Survey(asked, local, RunFolder(Path("nowhere")), saved, findings, False))[0]
 
 

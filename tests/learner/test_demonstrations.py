@@ -5,11 +5,7 @@ import pytest
 
 from apex_mesh.cli.evaluate import evaluate
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.process import Stop
-from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.demonstrator import Budget, demonstrate
-from apex_mesh.common.envs.probe import probe_task
-from apex_mesh.common.envs.trajectories import Trajectory
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.runs.datasets import write_dataset
 from support.parts import make_agent
 from support.rig import run_with_actor, take_in
@@ -101,13 +97,8 @@ def test_apex_eval_records_the_episodes_that_it_scores(rig):
     assert (rows["last"].sum(), rows["action_mask"][0].tolist()) == (4, [True, True, False])
 
 
-def test_a_copy_that_hangs_under_the_controller_costs_only_its_episodes(rig, caplog):
-    config = make_agent(
-        "Constant", "env.isolate=true", "actor.envs=2", "actor.hung_seconds=3"
-    ).config
-    env = EnvSettings(
-        id="support.scored:OneCopyHangs", kwargs={"mark": str(rig.folder / "hung")}, isolate=True
-    )
-    config, task = config.model_copy(update={"env": env}), probe_task(config.env)
-    episodes = demonstrate(config, "support.scored:always_one", task, Budget(40, 99, 60), 0, Stop())
-    assert ([len(rows["last"]) for rows in episodes], "is lost" in caplog.text) == ([6] * 4, True)
+def test_a_copy_that_hangs_under_the_controller_plays_its_episode_again(rig, caplog):
+    settings = "env.isolate=true", "actor.hung_seconds=1", "stop.max_steps=400"
+    settings += "run.controller=support.scored:always_one", f"env.kwargs.mark={rig.folder / 'hung'}"
+    learner = rig.learner(*settings, env="support.scored:OneCopyHangs")
+    assert (30 <= learner.counters.env_steps <= 40, "did not answer" in caplog.text) == (True, True)

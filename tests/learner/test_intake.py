@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from apex_mesh.common.protocol.messages import Experience
-from apex_mesh.common.runs.spec import make_spec
 from support.parts import collect
 from support.rig import take_in
 
@@ -20,7 +19,7 @@ def learner(rig):
 
 def message(learner, serial=0, **changes):
     content = collect(learner.agent, 1)[0]._asdict()
-    header = {"plan": make_spec(learner.agent).id, "actor": "a", "serial": serial, "updates": 0}
+    header = {"plan": learner.job.spec.id, "actor": "a", "serial": serial, "updates": 0}
     return Experience.model_construct(**header | content | changes)
 
 

@@ -5,8 +5,8 @@ import torch
 
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.learner.job import prepare_job
 from apex_mesh.learner.options import Request
+from support.parts import prepare_job
 
 
 def prepare(*assignments, folder=None, config=None, flags=None):

@@ -23,6 +23,7 @@ def metered(rig):
 
     def run(*settings):
         own = f"env.kwargs.ledgers={ledgers}", "evaluation.every=100000", "actor.envs=3"
+        own += ("evaluation.kwargs.ledgers=''",)  # a resume scores its policy
         learner = rig.learner(*own, *settings, env=METERED, opened=False)
         with ThreadPoolExecutor(1) as threads:
             acting = threads.submit((second := rig.actor()).run)

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import torch
 
+from apex_mesh import load_policy
+from apex_mesh.actor.segments import SegmentWriter
 from apex_mesh.common.base.errors import ConfigError, RunError
-from apex_mesh.common.policy import load_policy
-from apex_mesh.common.protocol.messages import Score, Weights
+from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner import lease
 from apex_mesh.learner.saving import saver
 from apex_mesh.learner.saving.checkpoints import load_checkpoint, save_checkpoint
 from apex_mesh.learner.training.trainer import MAX_SKIPS_IN_A_ROW
-from support.commands import read_metrics, read_summary
+from support.commands import read_summary
 from support.parts import DEVICES, needs_gpu
 from support.rig import publish, run_with_actor, take_in
 
@@ -74,39 +75,6 @@ def test_updates_go_on_while_a_save_waits_for_the_disk(rig, monkeypatch):
     assert load_checkpoint(RunFolder(rig.folder / "run")).counters.updates == 50
 
 
-def test_the_best_policy_is_the_one_that_was_scored(rig):
-    learner, actor = rig.learner("evaluation.every=5", "evaluation.share=1"), rig.actor()
-    best = None
-    for mean in 1.0, 3.0, 2.0:
-        rig.broker.call(lambda client: client.set(rig.broker.key("evaluation:lease"), "this test"))
-        rig.train(learner, actor, until=lambda: rig.broker.get("evaluation:version"))
-        pinned = published(rig, "evaluation")
-        rig.train(learner, actor, until=lambda: learner.counters.updates > pinned.updates + 3)  # noqa: B023
-        score = Score(version=pinned.version, returns=[mean - 1, mean + 1], seconds=0).encode()
-        learner.lease.write({"evaluation:score": score})
-        rig.train(learner, actor, until=lambda: not rig.broker.get("evaluation:score"))
-        best = pinned if mean == 3 else best
-    saved = RunFolder(rig.folder / "run").best_policy()
-    assert (saved.mean_return, saved.updates) == (3, best.updates)
-    np.testing.assert_equal(saved.state_dict, best.state_dict)
-    assert read_metrics(rig.folder / "run")[-1]["eval_return"] == 2
-
-
-def test_one_actor_evaluates_and_then_rests_for_its_share(rig):
-    slow = "env.kwargs.sleep=0.001", "evaluation.every=1", "evaluation.share=0.00001"
-    slow += ("env.isolate=false",)
-    learner, actor = rig.learner(*slow, env="Constant"), rig.actor()
-    rig.train(learner, actor, until=lambda: rig.broker.get("evaluation:score"))
-    score = rig.broker.get("evaluation:score")
-    assert Score.decode(score).returns == [5, 5]
-    rig.actor().step()
-    assert rig.broker.get("evaluation:score") == score
-    rig.train(learner, actor, until=lambda: not rig.broker.get("evaluation:score"))
-    later = learner.counters.updates + 20
-    rig.train(learner, actor, until=lambda: learner.counters.updates == later)
-    assert not rig.broker.get("evaluation:version")
-
-
 @pytest.mark.parametrize(
     ("limit", "counter", "slack"),
     [
@@ -144,8 +112,12 @@ def test_a_dead_drain_thread_ends_the_run_with_its_error(rig, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_time_limit_ends_a_run_whose_messages_are_all_refused(rig, monkeypatch):
-    monkeypatch.setattr("apex_mesh.common.envs.checked.require_finite_rows", lambda step, *_: step)
-    settings = "stop.max_seconds=0.2", "env.kwargs.pay=1e39", "env.kwargs.length=-1"
+    def spoilt(rows):
+        return rows | {"reward": rows["reward"] * np.nan}
+
+    take = SegmentWriter.take
+    monkeypatch.setattr("apex_mesh.actor.collector.SegmentWriter.take", lambda *a: spoilt(take(*a)))
+    settings = "stop.max_seconds=0.2", "env.kwargs.length=-1"
     status = run_with_actor(rig, rig.learner(*settings, env="Constant", opened=False))
     assert (status.state, status.env_steps, status.lost_messages) == ("finished", 0, 0)
     assert status.rejected_messages > 0

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import pytest
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner.tracking.follower import Follower
 from apex_mesh.learner.tracking.trackers import TRACKERS, Tracker

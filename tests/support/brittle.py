@@ -151,6 +151,14 @@ class OnGlobalGenerator(Quiz):
         return np.float32(np.random.random(3))
 
 
+class SeedsGlobalGenerator(OnGlobalGenerator):
+    """Its episodes follow from their seeds only while it has the process to itself."""
+
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return super().reset(seed=seed)
+
+
 class Wanders(Quiz):
     def __init__(self):
         os.chdir(tempfile.mkdtemp(dir="."))

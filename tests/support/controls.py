@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from apex_mesh.common.envs.spaces import parts_of
+from apex_mesh.common.spaces.structure import parts_of
 
 
 class Control(gym.Env):

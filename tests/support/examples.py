@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from support.commands import read_summary
 
 

@@ -1,6 +1,8 @@
 """Builds the product's parts from a few settings."""
 
 import time
+from collections import namedtuple
+from contextlib import closing
 from itertools import islice
 
 import numpy as np
@@ -11,12 +13,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from apex_mesh.actor.collector import Collector
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.tables import merge, parse_assignment
-from apex_mesh.common.envs.batch import local_batch
-from apex_mesh.common.envs.pool_batch import make_batch
-from apex_mesh.common.envs.probe import probe_task
-from apex_mesh.common.rl.acting import ALL
-from apex_mesh.common.runs.episodes import play_episodes
+from apex_mesh.common.envs.batch import Start
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.envs.declared import task_of
+from apex_mesh.common.envs.make import as_single_env, make_copy
+from apex_mesh.common.episodes.play import play_all
+from apex_mesh.common.episodes.statistics import returns_of, step_limit
 from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.workers.pool import Pool
+from apex_mesh.common.workers.timeouts import Timeouts
+from apex_mesh.learner.configuration import survey
+from apex_mesh.learner.job import make_job
 from apex_mesh.learner.training.batches import BatchBuffer, assemble, batch_columns
 from apex_mesh.replay.prioritized import PrioritizedReplay
 from apex_mesh.replay.rollouts import Rollouts
@@ -31,18 +38,52 @@ def env_id(name):
     return name if "-v" in name or ":" in name else f"support.envs:{name}"
 
 
+def task_for(settings):
+    """In this process, which is quicker than in a worker."""
+    with closing(as_single_env(make_copy(settings), settings)) as env:
+        return task_of(env)
+
+
+def prepare_job(request, run_name):
+    return make_job(survey(request, run_name))
+
+
+class Stepper:
+    """Steps all copies of a batch."""
+
+    def __init__(self, batch):
+        self.batch, self.size, self.close = batch, batch.size, batch.close
+
+    def reset(self, seed):
+        starts = {copy: Start(seed + copy) for copy in range(self.size)}
+        return self.step(self.batch._task.blank_actions(self.size), starts)
+
+    def step(self, actions, starts=None):
+        return self.batch.step(np.arange(self.size), actions, starts or {})[1]
+
+
 def make_agent(env, *assignments, seed=0):
     config = parse_config(merge(*map(parse_assignment, [f"env.id={env_id(env)}", *assignments])))
     torch.manual_seed(seed)
-    return agent_class(config.agent.name)(config, probe_task(config.env))
+    return agent_class(config.agent.name)(config, task_for(config.env))
+
+
+def pool_for(agent, size, scoring=False):
+    """In this process, unless the settings ask for workers."""
+    env, task = agent.config.env, agent.task
+    pool = Pool(env, task, size, Timeouts(agent.config.actor.hung_seconds), scoring)
+    return pool.fill(None if env.isolate else make_batch(env, task, size, scoring))
 
 
 def messages_of(agent, seed=0):
-    envs = local_batch(agent.config.env, agent.task, agent.config.actor.envs)
-    rng = np.random.default_rng(seed)
-    collector, step = Collector(agent, envs, rng), envs.reset(int(rng.integers(2**30)))
+    pool, rng = pool_for(agent, agent.config.actor.envs), np.random.default_rng(seed)
+    collector, first = Collector(agent, pool, rng), int(rng.integers(2**30))
+    for copy in pool.copies:
+        pool.start(copy, Start(first + copy))
+    pool.send([], agent.task.blank_actions(0))
     while True:
-        step = envs.step(collector.act(ALL, step))
+        copies, rows, notes, _ = pool.receive(1)
+        pool.send(copies, collector.act(copies, rows, notes))
         if collected := collector.take():
             yield collected
 
@@ -51,8 +92,15 @@ def collect(agent, messages, seed=0):
     return list(islice(messages_of(agent, seed), messages))
 
 
+Played = namedtuple("Played", "returns steps successes info_totals endings")
+
+
 def play(agent, episodes, envs=5, seed=0):
-    return play_episodes(agent, make_batch(agent.config.env, agent.task, envs), episodes, seed)
+    cut_at = step_limit(agent.config.evaluation, agent.task)
+    with closing(pool_for(agent, envs, scoring=True)) as pool:
+        played = play_all(pool, agent, range(seed, seed + episodes), cut_at)
+    fields = "steps", "success", "info_totals", "ending"
+    return Played(returns_of(played), *([getattr(e, name) for e in played] for name in fields))
 
 
 class FreshGradients:

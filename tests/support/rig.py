@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from apex_mesh.actor.loop import Actor
 from apex_mesh.common.base.process import Stop, Stopped
-from apex_mesh.common.envs.probe import Findings, probe_task
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.workers.examination import Findings, examine
 from apex_mesh.learner.configuration import survey
 from apex_mesh.learner.job import make_job
 from apex_mesh.learner.loop import Learner
 from apex_mesh.learner.options import Request
 from apex_mesh.learner.saving.checkpoints import occupy
-from support.parts import env_id
+from support.parts import env_id, task_for
 
 IMPORTS = (
     *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle")),
@@ -35,6 +35,11 @@ SMALL = (
 def take_in(learner):
     learner.intake.drain.step()
     learner.intake.count()
+
+
+def scores(learner):
+    saved = learner.evaluator.saved
+    return saved.scores if saved else {}
 
 
 def publish(learner, updates):
@@ -61,14 +66,15 @@ class Rig:
 
     def close(self):
         for actor in self._actors:
-            if actor.runner and actor.runner.config.env.isolate:
-                actor.runner.rollout.close()
+            if actor.runner:
+                actor.runner.close()
 
-    def learner(self, *assignments, env="Scripted", folder="run", opened=True, listening=False):
+    def learner(self, *assignments, env="Scripted", folder="run", opened=True, examined=False):
         flags = {"env.id": env_id(env)}
-        request = Request(self.folder / folder, None, SMALL + assignments, flags, False, listening)
+        request = Request(self.folder / folder, None, SMALL + assignments, flags)
         # These envs are cheap, so no worker is started to measure them.
-        found = survey(request, self.address.run, lambda env, *_: Findings(probe_task(env)))
+        meet = examine if examined else lambda env, *_: Findings(task_for(env), {})
+        found = survey(request, self.address.run, meet)
         learner = self.learner_for(make_job(found))
         if opened:
             learner.open()
@@ -82,10 +88,10 @@ class Rig:
         learner.stop, learner.job = stop, job
         return learner
 
-    def actor(self, imports=IMPORTS, most_envs=None):
+    def actor(self, imports=IMPORTS, most_envs=None, local=True):
         stop = Stop()
         broker = Broker(self.address, stop)
-        actor = Actor(broker, stop, imports, broker.signals().finished, most_envs)
+        actor = Actor(broker, stop, imports, broker.signals().finished, most_envs, local)
         self._actors.append(actor)
         actor.stop = stop
         return actor
@@ -99,7 +105,7 @@ class Rig:
 
     def send_one(self, actor):
         before = self.queue_length()
-        for _ in range(2000):
+        for _ in range(20_000):
             self.hold_lease()
             actor.step()
             if self.queue_length() > before:

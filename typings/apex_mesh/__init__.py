@@ -1,1 +1,27 @@
-../../api/__init__.py
+"""Distributed reinforcement learning over Redis.
+
+Each name loads on first use, since env workers import this package and must stay free of torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from apex_mesh.cli.evaluate import evaluate
+    from apex_mesh.cli.local import train
+    from apex_mesh.common.policy import Policy, load_policy
+
+__all__ = ["Policy", "evaluate", "load_policy", "train"]
+_HOMES = {
+    "Policy": "common.policy",
+    "evaluate": "cli.evaluate",
+    "load_policy": "common.policy",
+    "train": "cli.local",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from apex_mesh import load_policy
 from apex_mesh.common.base.errors import ConfigError, RunError
-from apex_mesh.common.policy import load_policy
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.weights import load_weights
 from support.parts import collect, make_agent, play, train
@@ -90,7 +90,7 @@ def test_it_learns_wordle_and_its_weights_carry_over_to_more_words():
     agent = make_agent(WORDLE, *settings, "env.kwargs.words=20", "actor.envs=32", "actor.segment=4")
     assert sum(play(agent, episodes=20).successes) < 12
     train(agent, 250)
-    assert sum(play(agent, episodes=20).successes) >= 17
+    assert sum(play(agent, episodes=20).successes) >= 19
 
     larger = make_agent(WORDLE, *settings, "env.kwargs.words=50")
     load_weights(larger.policy, {k: v.numpy() for k, v in agent.policy.state_dict().items()})

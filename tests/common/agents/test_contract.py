@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from apex_mesh import load_policy
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.tables import merge, parse_assignment
-from apex_mesh.common.envs.probe import probe_task
-from apex_mesh.common.policy import load_policy
 from apex_mesh.common.runs.presets import presets_of
 from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.learner.training.updater import Updater
@@ -23,6 +22,7 @@ from support.parts import (
     make_agent,
     needs_gpu,
     play,
+    task_for,
     train,
 )
 from support.rig import run_with_actor
@@ -161,7 +161,7 @@ def test_every_preset_builds_and_makes_an_update(name):
         if name == "ppo":
             small_run["agent"] = {"rollout": 32}
         config = parse_config(merge(preset.settings, small_run, env_for(name, preset)))
-        task = probe_task(config.env)
+        task = task_for(config.env)
         assert preset.name not in ("vector", "grid", "pixels") or task.kind == preset.name
         result = train(agent_class(name)(config, task), 1, messages=1)
         assert result.priorities.isfinite().all(), preset.name

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import torch
 
+from apex_mesh import load_policy
 from apex_mesh.common.agents import dhc
 from apex_mesh.common.agents.dhc import Inputs
-from apex_mesh.common.policy import load_policy
 from apex_mesh.common.rl.agent import Context
 from support.parts import collect, every_window, learn, make_agent, play, train
 

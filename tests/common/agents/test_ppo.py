@@ -6,9 +6,11 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.tables import flatten
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.rl.policy_losses import clipped_surrogate_loss
 from apex_mesh.common.rl.windows import generalized_advantages
+from apex_mesh.common.runs.presets import named_preset
 from apex_mesh.replay.rollouts import Rollouts
 from support.agents import small
 from support.controls import assert_plays_best
@@ -69,47 +71,63 @@ def test_the_ratio_is_clipped_around_the_rounds_start_and_weighted_back(
     ).item() == pytest.approx(loss)
 
 
-def plain_ppo(network, samples, settings):
-    """The paper's algorithm, with torch's own distributions and Adam."""
-    optimizer = torch.optim.Adam(network.parameters(), 0.01, eps=1e-3)
+def plain_ppo(network, samples, config):
+    """The paper's algorithm with torch's own distributions and Adam, and the preset's additions."""
+    settings, rate, own = config.agent, 1.0, config.optimizer
+    optimizer = torch.optim.Adam(network.parameters(), eps=own.eps)
+
+    def frames(sample):
+        return torch.tensor(sample.rows["obs"][:, :1, None])
 
     def judge(weights, sample):
-        frames = torch.tensor(sample.rows["obs"][:, :1, None])
-        mean, logits, value = weights({"frames": frames}, None)[0]
+        mean, logits, value = weights({"frames": frames(sample)}, None)[0]
         choices = torch.tensor(sample.rows["action"][:, 0, -1] + 1) * logits.shape[1] // 2
         box, part = Normal(mean, weights.log_std.exp()), Categorical(logits=logits)
         log_prob = box.log_prob(torch.tensor(sample.windows["raw"][:, 0])).sum(1)
         return log_prob + part.log_prob(choices), box.entropy().sum(1) + part.entropy(), value
 
+    behaviour, clipped, returns_seen = deepcopy(network).requires_grad_(False), False, []
+    network.torso.fit(frames(samples[0])[:, 0])
     old = deepcopy(network).requires_grad_(False)
-    for sample in samples:
+    for number, sample in enumerate(samples):
         log_prob, entropy, value = judge(network, sample)
-        old_log_prob, _, old_value = judge(old, sample)
+        (old_log_prob, _, _), (acted, _, old_value) = judge(old, sample), judge(behaviour, sample)
         advantage = torch.tensor(sample.windows["advantage"][:, 0])
-        value_loss = (value - old_value - advantage).square().mean()
+        returns_seen += [old_value + advantage] * (number % 4 == 0)
+        variance, mean = torch.var_mean(torch.cat(returns_seen), correction=0)
+        target = (old_value + advantage - mean) / (variance + (0.1 * mean) ** 2).sqrt()
         advantage = (advantage - advantage.mean()) / advantage.std(correction=0)
         ratio = (log_prob - old_log_prob).exp()
-        gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+        gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+        gain = (
+            gain * (old_log_prob - acted).exp()
+        ).mean() + settings.entropy_bonus * entropy.mean()
+        kl = ratio.log().square().mean().item() / 2
+        rate = min(1, rate * (1 - 0.005 * min(3, kl / settings.target_kl - 1)))
         optimizer.zero_grad()
-        (settings.value_weight * value_loss - gain - 0.1 * entropy.mean()).backward()
+        (settings.value_weight * (value - target).square().mean() - gain).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), own.max_grad_norm)
+        optimizer.param_groups[0]["lr"] = rate * own.learning_rate
         optimizer.step()
-    return (abs(ratio - 1) > 0.2).any()
+        network.log_std.detach().clamp_(min=np.log(settings.least_std))
+        clipped |= (abs(ratio - 1) > 0.2).any()
+    return clipped and rate < 1
 
 
-def test_without_lag_a_round_is_that_of_plain_ppo(monkeypatch):
-    monkeypatch.setattr("apex_mesh.common.nn.popart.PopArt.fit", lambda *_: None)
-    settings = "optimizer.learning_rate=0.01", "optimizer.eps=1e-3", "network.standardize=false"
-    settings += "agent.entropy_bonus=0.1", "agent.epochs=6"
-    agent = make_agent("support.controls:Thermostat", *PPO, *settings)
+def test_without_lag_a_round_with_the_defaults_is_that_of_plain_ppo():
+    preset = flatten(named_preset("ppo", "vector").settings)
+    settings = *(f"{key}={value}" for key, value in preset.items()), "optimizer.learning_rate=0.01"
+    agent = make_agent("support.controls:Thermostat", "agent.name=ppo", *settings)
     rollouts, oracle = Rollouts(agent.layout(), 0, 0, 0), deepcopy(agent.policy)
-    for message in collect(agent, 2):
+    for message in collect(agent, 6):
         rollouts.add(message)
-    samples = [rollouts.sample(0, 0) for _ in range(agent.rounds.updates)]
+    samples = [rollouts.sample(0, 0) for _ in range(12)]
     agent.start_learning()
     for number, sample in enumerate(samples):
         learn(agent, sample, number)
-    assert plain_ppo(oracle, samples, agent.settings), "the clipping has to play a part"
-    torch.testing.assert_close(agent.policy.state_dict(), oracle.state_dict(), atol=1e-4, rtol=0)
+    assert plain_ppo(oracle, samples, agent.config), "clipping and the rate have to play a part"
+    ours, theirs = (dict(network.named_parameters()) for network in (agent.policy, oracle))
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,7 @@ def test_it_finds_the_known_best_action(env, masked):
 def test_it_finds_the_known_best_action_with_no_settings(commands, env):
     task = f"--env=support.controls:{env}", "--set=env.kwargs.masked=true"
     commands.run("apex", "train", *task, "--max-steps=6000", "--run-dir=run")
-    # The masks' luck can put early weights first among evaluations of a few episodes.
-    assert_plays_best(load_policy(commands.folder / "run", weights="final"))
+    assert_plays_best(load_policy(commands.folder / "run"))
 
 
 def test_the_target_is_the_soft_value_over_every_combination_of_the_parts():

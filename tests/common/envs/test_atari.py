@@ -5,29 +5,29 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.make import make_env
-from apex_mesh.common.envs.pool_batch import make_batch
-from apex_mesh.common.envs.probe import probe_task
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.envs.make import make_copy
 from apex_mesh.common.runs.presets import automatic_preset
+from support.parts import Stepper, task_for
 
 PACMAN = "ALE/MsPacman-v5"
 
 
 @cache
 def pacman_task():
-    return probe_task(EnvSettings(id=PACMAN))
+    return task_for(EnvSettings(id=PACMAN))
 
 
 def play(steps, seed=0, **settings):
     """One env's rows, as columns."""
     env = EnvSettings(id=PACMAN, **settings)
-    batch, rng = make_batch(env, pacman_task(), 1), np.random.default_rng(0)
+    batch, rng = Stepper(make_batch(env, pacman_task(), 1)), np.random.default_rng(0)
     rows = [batch.reset(seed)] + [batch.step(rng.integers(9, size=1)) for _ in range(steps)]
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
 def test_a_game_is_a_task_of_single_grey_frames_with_its_own_preset():
-    task = probe_task(EnvSettings(id="ALE/Pong-v5"))
+    task = task_for(EnvSettings(id="ALE/Pong-v5"))
     assert (task.observation.shape, task.observation.dtype, task.actions.count) == (
         (84, 84),
         "uint8",
@@ -63,7 +63,7 @@ def test_sticky_actions_and_no_ops_are_the_only_chance(sticky_actions, noops, va
 def test_a_policys_env_shows_what_actors_saw():
     protocol = {"sticky_actions": 0, "noops": 0, "life_loss": True}
     rows, rng = play(1000, **protocol), np.random.default_rng(0)
-    env = make_env(EnvSettings(id=PACMAN, **protocol))
+    env = make_copy(EnvSettings(id=PACMAN, **protocol))
     frames, total, over = [env.reset()[0]], 0, False
     while not over:
         frame, reward, over, _, _ = env.step(rng.integers(9, size=1)[0])
@@ -76,23 +76,23 @@ def test_a_policys_env_shows_what_actors_saw():
 
 def test_an_argument_that_ale_lacks_is_named():
     with pytest.raises(ConfigError, match="obs_type"):
-        make_env(EnvSettings(id=PACMAN, kwargs={"obs_type": "rgb"}))
+        make_copy(EnvSettings(id=PACMAN, kwargs={"obs_type": "rgb"}))
 
 
 def test_the_consoles_memory_is_a_vector_with_the_same_frame_cap():
     env = EnvSettings(id=PACMAN, kwargs={"obs_type": "ram"}, max_frames=40)
-    task = probe_task(env)
+    task = task_for(env)
     assert (task.kind, task.observation.shape) == ("vector", (128,))
     assert automatic_preset("offpolicy-ac", PACMAN, task.kind).name == "ram"
-    batch = make_batch(env, task, 1)
+    batch = Stepper(make_batch(env, task, 1))
     batch.reset(0)
     assert [batch.step(np.zeros(1))["last"][0] for _ in range(10)] == [False] * 9 + [True]
 
 
 def test_continuous_actions_move_the_player():
     env = EnvSettings(id=PACMAN, kwargs={"continuous": True}, sticky_actions=0, noops=0)
-    task, frames = probe_task(env), []
+    task, frames = task_for(env), []
     for direction in 0, 1:
-        (batch := make_batch(env, task, 1)).reset(0)
+        (batch := Stepper(make_batch(env, task, 1))).reset(0)
         frames += [[batch.step(np.float32([[1, direction, -1]]))["obs"] for _ in range(99)][-1]]
     assert (task.actions.kind, (frames[0] != frames[1]).any()) == ("Box", True)

@@ -4,18 +4,20 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import LoopBatch, local_batch
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.envs.loop import LoopBatch
 from apex_mesh.common.envs.native import NativeBatch
-from apex_mesh.common.envs.probe import probe_task
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.envs.vector import VectorBatch
+from apex_mesh.common.spaces.task import TaskSpec
 from support.envs import Scripted
+from support.parts import Stepper, task_for
 
 SCRIPTED = TaskSpec(Scripted.observation_space, Scripted.action_space)
 
 
 def run(batch, steps):
     """The rows of each env, read only after all steps, so that shared arrays would show."""
+    batch = Stepper(batch)
     history = [batch.reset(0)] + [batch.step(np.zeros(batch.size, int)) for _ in range(steps - 1)]
     names = "obs", "reward", "first", "last", "terminal"
     return [
@@ -49,7 +51,7 @@ def test_batches_give_the_rows_of_a_plain_loop(batch):
 
 def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
     settings = EnvSettings(id="CartPole-v1")
-    batch = local_batch(settings, probe_task(settings), 2)
+    batch = make_batch(settings, task_for(settings), 2)
     assert isinstance(batch, NativeBatch)
     plain = gym.make("CartPole-v1")
     for rows in run(batch, 50):
@@ -68,7 +70,7 @@ def test_the_native_cartpole_gives_the_rows_of_a_plain_loop():
 
 def test_the_native_cartpole_times_out_without_a_terminal():
     settings = EnvSettings(id="CartPole-v1")
-    batch = local_batch(settings, probe_task(settings), 2)
+    batch = Stepper(make_batch(settings, task_for(settings), 2))
     step, ends = batch.reset(0), []
     for count in range(1, 502):
         step = batch.step((step["obs"] @ [0.1, 0.5, 10, 2] > 0).astype(int))  # this balances it
@@ -84,9 +86,9 @@ def test_a_vector_env_with_another_autoreset_mode_is_read_copy_by_copy(monkeypat
 
     spec = gym.envs.registration.EnvSpec("Same-v0", Scripted, vector_entry_point=same_step)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    assert isinstance(local_batch(EnvSettings(id=spec.id), SCRIPTED, 2), VectorBatch)
+    assert isinstance(make_batch(EnvSettings(id=spec.id), SCRIPTED, 2), VectorBatch)
 
 
 def test_an_env_with_other_spaces_than_the_learners_is_refused():
     with pytest.raises(ConfigError, match="same version"):
-        local_batch(EnvSettings(id="Acrobot-v1"), SCRIPTED, 1)
+        make_batch(EnvSettings(id="Acrobot-v1"), SCRIPTED, 1)

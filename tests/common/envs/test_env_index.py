@@ -6,7 +6,7 @@ import pytest
 
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs import env_index
-from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.make import make_copy
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.records import read_status
 from support.commands import read_metrics, read_summary
@@ -23,7 +23,7 @@ def own_ports():
 def test_live_envs_have_the_lowest_indices_and_a_given_one_wins(tmp_path, monkeypatch):
     def make(**given):
         kwargs = {"base": own_ports(), "clashes": str(tmp_path / "clashes"), **given}
-        (env := make_env(EnvSettings(id=SERVER, kwargs=kwargs))).close()
+        (env := make_copy(EnvSettings(id=SERVER, kwargs=kwargs))).close()
         return env
 
     monkeypatch.setattr(env_index, "LOCKS", tmp_path / "locks")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from apex_mesh import load_policy
 from apex_mesh.cli.evaluate import evaluate
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.policy import load_policy
 from support.parts import collect, make_agent, train
 from support.rig import run_with_actor
 

@@ -1,14 +1,13 @@
-import logging
 from contextlib import closing
-from dataclasses import replace
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.envs.batch import local_batch
-from apex_mesh.common.envs.masks import MASK
+from apex_mesh.common.envs.batch import Start
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.envs.loop import LoopBatch
+from apex_mesh.common.spaces.masks import MASK
 from support.parts import make_agent, play
 from support.rig import run_with_actor
 
@@ -16,19 +15,18 @@ MODES = "NextStep", "SameStep", "Disabled"
 
 
 def streams(agent, rows_each=25):
-    """Each copy's rows and tallies, under actions that follow from its own rows alone."""
+    """Each copy's rows and info, under actions that follow from its own rows alone."""
     seen = [[], [], []]
-    with closing(local_batch(agent.config.env, agent.task, 3)) as envs:
-        step = envs.reset(7)
+    with closing(make_batch(agent.config.env, agent.task, 3)) as envs:
+        starts, actions = {copy: Start(7 + copy) for copy in range(3)}, np.full(3, 2)
         while min(map(len, seen)) < rows_each:
-            actions = np.full(3, 2)
-            for copy in range(3) if envs.answering is None else np.flatnonzero(envs.answering):
-                row = {name: column[copy].copy() for name, column in step.items()}
+            (copies, step), starts = envs.step(np.arange(3), actions, starts), {}
+            for place, copy in enumerate(copies.tolist()):
+                row = {name: column[place].copy() for name, column in step.items()}
                 actions[copy] = (len(seen[copy]) + copy) // 3 % (2 if MASK in row else 3)
                 if row["terminal"]:
                     row.pop(MASK, None)  # nothing reads it
-                seen[copy].append((row, dict(envs.tallies[copy])))
-            step = envs.step(actions)
+                seen[copy].append((row, dict(envs.notes[copy].info_totals)))
     return [own[:rows_each] for own in seen]
 
 
@@ -84,14 +82,10 @@ def test_one_that_does_not_say_when_it_resets_is_refused():
         make_agent("support.shapes:walks_without_a_mode")
 
 
-def test_it_is_said_when_a_native_vector_env_is_dropped(caplog, monkeypatch):
-    monkeypatch.setitem(gym.registry, "Pole-v0", replace(gym.spec("CartPole-v1"), id="Pole-v0"))
-    agent = make_agent("Pole-v0", "env.kwargs.sutton_barto_reward=true")
-    with caplog.at_level(logging.INFO):
-        local_batch(agent.config.env, agent.task, 2)
-    assert "Pole-v0 is stepped in a loop" in caplog.text
-    assert "env.kwargs" in caplog.text
+def test_a_native_vector_env_that_may_not_know_an_argument_is_not_used():
+    agent = make_agent("CartPole-v1", "env.kwargs.sutton_barto_reward=true")
+    assert isinstance(make_batch(agent.config.env, agent.task, 2), LoopBatch)
 
 
 def test_success_is_that_of_each_episode():
-    assert play(make_agent("support.shapes:lucky_once"), 4, envs=1).successes == [1, 0, 0, 0]
+    assert play(make_agent("support.shapes:lucky_once"), 4, envs=1).successes == [True, *[None] * 3]

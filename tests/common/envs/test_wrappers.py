@@ -49,7 +49,7 @@ def test_a_faulty_wrapper_is_named(wrappers, message):
 
 
 def test_an_actor_imports_no_wrapper_on_rediss_word():
-    spec = make_spec(make_agent("CartPole-v1", f"env.wrappers=[{LIMIT}]"))
+    spec = make_spec(make_agent("CartPole-v1", f"env.wrappers=[{LIMIT}]"), {})
     with pytest.raises(ConfigError, match=r"--import gymnasium\.wrappers"):
         trusted_config(spec, ())
 

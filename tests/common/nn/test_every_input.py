@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.tables import merge
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.runs.presets import automatic_preset
 from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.spaces.task import TaskSpec
 
 USUAL_SIDES = 32, 40, 48, 64, 84, 96, 128
 

@@ -5,12 +5,11 @@ from gymnasium import spaces
 
 from apex_mesh.cli.export.command import export_policy
 from apex_mesh.common.base.settings import NetworkSettings
-from apex_mesh.common.envs.task import TaskSpec
 from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.protocol.wire import NotFinite
-from apex_mesh.learner.job import prepare_job
+from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.learner.options import Request
-from support.parts import filled_replay, make_agent, train
+from support.parts import filled_replay, make_agent, prepare_job, train
 from support.rig import run_with_actor
 
 CAMERA = "support.shapes:CameraAndSwitch"

@@ -47,10 +47,12 @@ def test_the_fleet_forgets_silent_actors(rig):
     assert [heartbeat.actor for heartbeat in fleet.live_actors(rig.broker)] == ["c"]
 
 
-def test_ranks_count_actors_of_format_1_and_cost_no_more_in_a_large_fleet(rig):
+def test_ranks_cost_no_more_in_a_large_fleet(rig):
     figures = {"exploration": [], "steps_per_second": 0, "waiting": 0, "mean_return": None}
     own, others = Heartbeat(actor="m", host="h", **figures), {f"a{n}": "" for n in range(2000)}
     rig.broker.call(lambda client: client.hset(rig.broker.key("actors"), mapping=others))
+    order = rig.broker.key("actors:order")
+    rig.broker.call(lambda client: client.zadd(order, dict.fromkeys(others, 0)))
     with closing(Proxy(rig.address.url)) as proxy:
         through = Broker(replace(rig.address, url=proxy.url), Stop())
         before = proxy.replied

@@ -1,68 +1,50 @@
 import pytest
 
-from apex_mesh.common.protocol.evaluation import (
-    claim_episode,
-    claim_round,
-    collect_score,
-    release_episode,
-    report_episode,
+from apex_mesh.common.protocol.evaluation import claim_seeds, collect_episodes, report_episodes
+from apex_mesh.common.protocol.messages import Episode, EvaluationJob
+from apex_mesh.common.protocol.wire import BadMessage
+
+FIRST = 2**30
+JOB = EvaluationJob(
+    plan="p", version="v", updates=0, state_dict={}, seed=FIRST, episodes=3, cut_at=9
 )
-from apex_mesh.common.protocol.messages import Score
+OLD = JOB.model_copy(update={"version": "old"})
 
 
 @pytest.fixture
 def broker(rig):
     rig.broker.call(lambda client: client.set(rig.broker.key("evaluation:version"), "v"))
-    rig.broker.call(lambda client: client.hset(rig.broker.key("actors"), "a", "alive"))
+    rig.broker.call(lambda client: client.hset(rig.broker.key("actors"), mapping={"a": 1, "b": 1}))
     return rig.broker
 
 
-def test_each_episode_is_claimed_once_even_if_a_claim_is_repeated(broker):
-    claims = [claim_episode(broker, "v", "a", copy, episodes=2) for copy in (0, 0, 1, 2)]
-    assert claims == [0, 0, 1, None]
-    release_episode(broker, "v", 1)
-    assert claim_episode(broker, "old", "a", 2, episodes=2) is None
-    assert claim_episode(broker, "v", "a", 2, episodes=2) == 1
+def report(broker, job, *numbers):
+    report_episodes(broker, job, [Episode(seed=FIRST + n, total=n, steps=1) for n in numbers])
+    return [episode.total for episode in collect_episodes(broker, JOB)]
 
 
-def test_the_score_waits_for_every_episode_and_ignores_those_of_other_weights(broker):
-    def report(episode, version, **more):
-        report_episode(
-            broker, episode, Score(version=version, returns=[episode], seconds=1, **more)
-        )
-        return collect_score(broker, "v", episodes=2)
-
-    assert (
-        report(0, "v", successes=[True])
-        is report(0, "v", successes=[True])
-        is report(1, "old")
-        is None
-    )
-    score = report(1, "v")
-    assert (sorted(score.returns), sorted(score.successes), score.seconds) == (
-        [0, 1],
-        [False, True],
-        2,
-    )
+def test_each_seed_is_claimed_once(broker):
+    assert claim_seeds(broker, OLD, "a", 2) == []
+    claims = [claim_seeds(broker, JOB, actor, 2) for actor in "aba"]
+    assert claims == [[FIRST, FIRST + 1], [FIRST + 2], []]
 
 
-def test_a_round_is_left_to_another_once_its_actor_gives_up_or_dies(broker):
-    first = claim_round(broker, "v", "a", rounds="2")
-    assert [claim_round(broker, "v", actor, "2").number for actor in ("a", "dead")] == [0, 1]
-    broker.call(lambda client: client.hset(broker.key("actors"), mapping={"b": 1, "c": 1}))
-    assert claim_round(broker, "v", "b", "2").number == 1
-    assert claim_round(broker, "v", "c", "2") is None
-    first.release()
-    assert claim_round(broker, "v", "c", "2").number == 0
-    first.release()  # it is no longer its own
-    assert claim_round(broker, "v", "a", "2") is None
+def test_a_claim_whose_reply_was_lost_gives_the_same_seeds_again(broker, monkeypatch):
+    monkeypatch.setattr("secrets.token_hex", lambda _: "same")
+    assert claim_seeds(broker, JOB, "a", 2) == claim_seeds(broker, JOB, "a", 2) != []
 
 
-def test_the_score_waits_for_every_round_unless_an_older_actor_reports_the_whole(broker):
-    def play(rounds, value):
-        claim = claim_round(broker, "v", "a", rounds)
-        claim.report(Score(version="v", returns=[value], seconds=1))
-        score = collect_score(broker, "v", episodes=1, rounds=2)
-        return score and sorted(score.returns)
+def test_what_a_dead_actor_has_not_played_is_left_to_another(broker):
+    assert len(claim_seeds(broker, JOB, "dead", 3)) == 3
+    report(broker, JOB, 1)
+    assert claim_seeds(broker, JOB, "a", 3) == [FIRST, FIRST + 2]
 
-    assert [play("2", 5), play("2", 6), play(None, 7)] == [None, [5, 6], [7]]
+
+def test_the_learner_waits_for_every_episode_and_ignores_those_of_other_jobs(broker):
+    assert report(broker, JOB, 2, 0) == report(broker, JOB, 0) == report(broker, OLD, 1) == []
+    assert report(broker, JOB, 1) == [0, 1, 2]
+
+
+def test_episodes_of_other_seeds_are_refused(broker):
+    with pytest.raises(BadMessage, match="other seeds"):
+        report(broker, JOB, 0, 1, 7)

@@ -2,28 +2,28 @@ import numpy as np
 import torch
 
 from apex_mesh.common.agents.dqn import Dqn
-from apex_mesh.common.envs.batch import local_batch
+from apex_mesh.common.envs.batches import make_batch
 from apex_mesh.common.protocol.wire import joined, rows_where
-from apex_mesh.common.rl.acting import ALL, Acting
+from apex_mesh.common.rl.acting import Acting
 from apex_mesh.common.rl.agent import Context, Decision
 from support.agents import every_agent, small
-from support.parts import make_agent
+from support.parts import Stepper, make_agent
 
 
 def streams(agent, steps):
-    envs = local_batch(agent.config.env, agent.task, 3)
+    envs = Stepper(make_batch(agent.config.env, agent.task, 3))
     zeros = agent.task.actions.column.zeros(3)
     return [envs.reset(0), *(envs.step(zeros) for _ in range(steps - 1))]
 
 
 def acted(agent, rows, rng=None):
     """Each copy's actions and extras, in lockstep or with random subsets of the copies."""
-    acting, context = Acting(agent, 3), Context(np.random.default_rng(0))
+    acting, context = Acting(agent, 3, may_part=bool(rng)), Context(np.random.default_rng(0))
     times, seen = np.zeros(3, int), [[], [], []]
     while (waiting := np.flatnonzero(times < len(rows))).size:
-        copies = rng.permutation(waiting)[: rng.integers(1, 4)] if rng else waiting
+        copies = np.sort(rng.permutation(waiting)[: rng.integers(1, 4)]) if rng else waiting
         step = joined([rows_where(rows[times[copy]], [copy]) for copy in copies])
-        action, _, extras = acting.choose(copies if rng else ALL, step, context)
+        action, _, extras = acting.choose(copies, step, context)
         for place, copy in enumerate(copies):
             seen[copy].append([np.array(part[place]) for part in (action, *extras.values())])
         times[copies] += 1

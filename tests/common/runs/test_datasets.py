@@ -4,12 +4,12 @@ import pytest
 from gymnasium import spaces
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.envs.numbered_actions import NumberedActions
-from apex_mesh.common.envs.task import TaskSpec
-from apex_mesh.common.envs.trajectories import Trajectory
-from apex_mesh.common.envs.vector_actions import VectorActions
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.runs import datasets
 from apex_mesh.common.runs.datasets import read_dataset, write_dataset
+from apex_mesh.common.spaces.numbered_actions import NumberedActions
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.spaces.vector_actions import VectorActions
 
 SEEN = spaces.Dict(
     camera=spaces.Box(0, 255, (32, 32, 3), np.uint8),

@@ -8,19 +8,19 @@ from gymnasium.utils.env_checker import check_env
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.lookup import BUILT_IN
-from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.make import make_copy
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_gymnasium_finds_no_fault(name):
-    env = make_env(EnvSettings(id=name))
+    env = make_copy(EnvSettings(id=name))
     check_env(env.unwrapped)
     assert env.reset(seed=0)[0] in env.observation_space
 
 
 def dive(actions, seed, **kwargs):
-    env = make_env(EnvSettings(id="apex/DeepSea-v0", kwargs={"size": len(actions), **kwargs}))
+    env = make_copy(EnvSettings(id="apex/DeepSea-v0", kwargs={"size": len(actions), **kwargs}))
     assert np.flatnonzero(env.reset(seed=seed)[0]).tolist() == [0]
     steps = [env.step(action) for action in actions]
     assert [step[2] for step in steps] == [False] * (len(actions) - 1) + [True]
@@ -44,7 +44,7 @@ def test_a_sea_of_no_size_is_refused():
 
 def test_swing_up_moves_as_gymnasiums_cart_pole_does():
     env, reference = (
-        make_env(EnvSettings(id="apex/CartPoleSwingUp-v0")),
+        make_copy(EnvSettings(id="apex/CartPoleSwingUp-v0")),
         gym.make("CartPole-v1").unwrapped,
     )
     assert env.reset(seed=0)[0][3] < -0.99
@@ -68,13 +68,13 @@ def test_swing_up_moves_as_gymnasiums_cart_pole_does():
     ],
 )
 def test_swing_up_pays_for_a_slow_upright_pole_near_the_middle(state, reward, over):
-    env = make_env(EnvSettings(id="apex/CartPoleSwingUp-v0"))
+    env = make_copy(EnvSettings(id="apex/CartPoleSwingUp-v0"))
     env.reset(seed=0)
     env.unwrapped.state = state
     assert env.step(1)[1:3] == (reward, over)
 
 
 def test_swing_up_lasts_ten_seconds():
-    env = make_env(EnvSettings(id="apex/CartPoleSwingUp-v0"))
+    env = make_copy(EnvSettings(id="apex/CartPoleSwingUp-v0"))
     env.reset(seed=0)
     assert [env.step(1)[2] for _ in range(1000)] == [False] * 999 + [True]

@@ -7,7 +7,7 @@ import pytest
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.lookup import with_files_read
-from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.make import make_copy
 from apex_mesh.common.tasks.path_finding.env import PathFinding
 from apex_mesh.common.tasks.path_finding.rules import MOVES, SIGHT
 
@@ -141,7 +141,7 @@ def from_files(folder, map_text=MAP, scenario_text=SCENARIO, agents=2):
     settings = with_files_read(EnvSettings(id="apex/PathFinding-v0", kwargs=kwargs))
     for path in paths.values():
         path.unlink()
-    return make_env(settings).unwrapped
+    return make_copy(settings).unwrapped
 
 
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", " \r\n\r\n")])

@@ -7,14 +7,13 @@ import pytest
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import EnvSettings
-from apex_mesh.common.envs.batch import LoopBatch, local_batch
-from apex_mesh.common.envs.make import make_env
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.envs.make import make_copy
 from apex_mesh.common.envs.native import NativeBatch
-from apex_mesh.common.envs.probe import probe_task
 from apex_mesh.common.tasks.wordle.env import STRIDE, Wordle, WordleGames
 from apex_mesh.common.tasks.wordle.rules import MAYBE, NO, YES, Knowledge, colour, encode
 from apex_mesh.common.tasks.wordle.vocabulary import vocabulary
-from support.parts import make_agent, play
+from support.parts import Stepper, make_agent, play, task_for
 
 WORDLE = "apex/Wordle-v0"
 ABC = ["".join(letters) for letters in itertools.product("abc", repeat=5)]
@@ -78,10 +77,10 @@ def test_a_game_pays_only_at_its_end(misses, reward):
 
 def test_the_vectorised_games_give_the_rows_of_single_ones():
     settings = EnvSettings(id=WORDLE, kwargs={"words": 4})
-    task, rng = probe_task(settings), np.random.default_rng(0)
-    native = local_batch(settings, task, 12)
-    loop = LoopBatch([make_env(settings) for _ in range(12)], task)
-    assert isinstance(native, NativeBatch)
+    task, rng = task_for(settings), np.random.default_rng(0)
+    native = Stepper(make_batch(settings, task, 12))
+    loop = Stepper(make_batch(settings, task, 12, singly=True))
+    assert isinstance(native.batch, NativeBatch)
     ours, theirs, first_game = native.reset(3), loop.reset(3), np.ones(12, bool)
     start, restarts = theirs["obs"][0], 0
     for _ in range(8):
@@ -101,7 +100,7 @@ def test_as_many_episodes_as_words_play_each_word_once(monkeypatch):
     always = agent.act
 
     def guess_the_third(*arguments):
-        return always(*arguments)._replace(action=np.full(3, 2))
+        return always(*arguments)._replace(action=np.full(len(arguments[0]["obs"]), 2))
 
     monkeypatch.setattr(agent, "act", guess_the_third)
     assert sum(play(agent, episodes=7, envs=3, seed=5).successes) == 1
@@ -158,7 +157,7 @@ def test_a_bad_list_is_explained(rig, tmp_path, content, message):
 
 
 def test_a_game_is_shown_in_its_colours():
-    make_env(EnvSettings(id=WORDLE))
+    make_copy(EnvSettings(id=WORDLE))
     shown = {}
     for mode in "ansi", "rgb_array":
         env = gym.make(WORDLE, words=["speed", "erase"], render_mode=mode)

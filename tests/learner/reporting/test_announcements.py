@@ -3,14 +3,14 @@ import logging
 import numpy as np
 import pytest
 
-from apex_mesh.common.policy import load_policy
+from apex_mesh import load_policy
 from apex_mesh.learner.reporting.announcements import announce_end
 from support.rig import run_with_actor
 
 
 @pytest.mark.parametrize(
     ("length", "said"),
-    [(-1, "no score, because no episode ended"), (5, "Best return: 5 (training)")],
+    [(-1, "has not been scored"), (5, "Best return: 5 (training)")],
 )
 def test_a_run_ends_with_a_score_or_with_the_reason_for_none(rig, caplog, length, said):
     caplog.set_level(logging.INFO)

@@ -1,0 +1,83 @@
+"""Seconds to a score, beside an earlier release that is checked out in another folder.
+
+Cheap tasks run to a confirmed target, by the learner's own clock. The others follow slow.py. Tasks
+that mostly sleep run at the same time under both releases, and the rest in turn. Each result is
+saved as it comes, and a second call goes on where the first stopped.
+"""
+
+import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import brittle_tasks
+import click
+import slow_tasks
+import torch
+from harness import HERE, Result, Results, markdown, read_summary, trained
+from slow_ours import run_ours
+
+CHEAP = {"CartPole-v1": "CartPole-v1", "own_pole": "own_task:OwnPole"}
+RACES = slow_tasks.RACES | {n: r for n, r in brittle_tasks.RACES.items() if "brittle" in n}
+SLEEPING = "pole", "swing", "brittle_pole", "brittle_rod"
+
+
+def package(checkout: Path, folder: Path) -> dict[str, str]:
+    """The environment in which `apex_mesh` is that checkout's."""
+    shutil.copytree(checkout / "api", folder / "apex_mesh")
+    for part in "actor", "cli", "common", "learner", "replay":
+        shutil.copytree(checkout / part, folder / "apex_mesh" / part)
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+def measure(task: str, seed: int, environment: dict[str, str]) -> Result:
+    if task in RACES:
+        return run_ours(RACES[task], seed, environment)
+    options = f"--env={CHEAP[task]}", f"--seed={seed}", "--target-return=475", "--max-seconds=120"
+    with trained(*options, environment=environment) as folder:
+        summary = read_summary(folder)
+    figures = {"seconds": round(summary["train_seconds"], 2), "env_steps": summary["env_steps"]}
+    return figures | {"reached": summary["reached_target"]}
+
+
+def table(results: Results) -> str:
+    rows = []
+    for task in *CHEAP, *RACES:
+        runs = [results.having(task=task, release=name) for name in ("earlier", "this")]
+        if all(runs):
+            before, now = (median(run["seconds"] for run in own) for own in runs)
+            missed = "/".join(str(sum(not run["reached"] for run in own)) for own in runs)
+            rows.append([task, len(runs[1]), before, now, f"{now / before:.2f}", missed])
+    return markdown(["Task", "Seeds", "Earlier, s", "This, s", "Ratio", "Misses"], rows)
+
+
+@click.command(help=__doc__)
+@click.argument("earlier", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/releases.jsonl")
+@click.option("--task", "tasks", multiple=True, default=[*CHEAP, *RACES])
+@click.option("--seed", "seeds", multiple=True, type=int, default=range(131, 134))
+def main(earlier: Path, output: Path, tasks: list[str], seeds: list[int]) -> None:
+    torch.set_num_threads(1)
+    results = Results(output)
+    with tempfile.TemporaryDirectory() as scratch:
+        checkouts = {"earlier": earlier, "this": HERE.parent}
+        releases = {name: package(path, Path(scratch, name)) for name, path in checkouts.items()}
+        for seed, task in ((seed, task) for seed in seeds for task in tasks):
+            with ThreadPoolExecutor(2 if task in SLEEPING else 1) as threads:
+                runs = [
+                    threads.submit(
+                        partial(results.ensure, task=task, seed=seed, release=name),
+                        partial(measure, task, seed, environment),
+                    )
+                    for name, environment in releases.items()
+                ]
+            for run in runs:
+                run.result()
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

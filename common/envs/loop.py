@@ -1,0 +1,68 @@
+"""Ordinary envs, stepped one after another."""
+
+from copy import deepcopy
+from typing import Any
+
+from apex_mesh.common.envs.batch import Controller, EnvBatch, Rule, Start
+from apex_mesh.common.envs.gym_api import close_each, five_values
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.masks import MASK
+from apex_mesh.common.spaces.task import TaskSpec
+
+
+class LoopBatch(EnvBatch):
+    """Each copy's episode follows from its own seed."""
+
+    def __init__(self, envs: list[Any], task: TaskSpec) -> None:
+        super().__init__(len(envs))
+        self.envs, self._task = envs, task
+        self._starts: list[Start | None] = [None] * self.size
+        """Of the episodes under way."""
+        self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._controllers: dict[tuple[Rule, int, Any], Controller] = {}
+
+    def step(self, copies: Array, actions: Array, starts: dict[int, Start]) -> tuple[Array, Arrays]:
+        rows, moves = self._task.blank_copies(len(copies)), self._moves(actions[copies])
+        for place, copy in enumerate(copies.tolist()):
+            if copy in starts or (start := self._starts[copy]) is None:
+                self._starts[copy] = start = starts.get(copy, Start())
+                self.notes.pop(copy, None)
+                rows["first"][place] = True
+                self._reset(rows, place, copy, start)
+            elif self._step(rows, place, copy, start, moves[place]):
+                rows["last"][place], self._starts[copy] = True, None
+        return copies, rows
+
+    def close(self) -> None:
+        close_each(self.envs)
+
+    def _moves(self, actions: Array) -> list[Any]:
+        return self._task.actions.for_each_env(actions)
+
+    def _controller(self, rule: Rule, copy: int, agent: Any = None) -> Controller:
+        if (key := (rule, copy, agent)) not in self._controllers:
+            self._controllers[key] = rule(self._task)
+        return self._controllers[key]
+
+    def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
+        if start.rule:
+            self._controller(start.rule, copy).reset()
+        options = {} if (level := self.levels[copy]) is None else {"options": {"level": level}}
+        self._seen[copy] = observation, info = self.envs[copy].reset(seed=start.seed, **options)
+        self._task.observe(rows, place, observation, info)
+        if start.record:
+            self.notes[copy].recorded = deepcopy((None, observation, info.get(MASK)))
+
+    def _step(self, rows: Arrays, place: int, copy: int, start: Start, move: Any) -> bool:
+        """Returns whether the episode has ended."""
+        if start.rule:
+            move = self._controller(start.rule, copy).act(*self._seen[copy])
+        taken = deepcopy(move) if start.record else None  # an env may change arrays in place
+        observation, reward, terminal, timeout, info = five_values(self.envs[copy].step(move))
+        rows["reward"][place], rows["terminal"][place] = reward, terminal
+        self._seen[copy] = observation, info
+        self._task.observe(rows, place, observation, info)
+        self.note_info(copy, info, last := bool(terminal or timeout))
+        if start.record:
+            self.notes[copy].recorded = taken, *deepcopy((observation, info.get(MASK)))
+        return last

@@ -1,0 +1,1 @@
+"""Whole episodes: who plays them, and what they score."""

@@ -1,0 +1,131 @@
+"""Tries an env in a worker: its spaces, what its steps cost, and whether it can share a process."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import chdir, suppress
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import psutil
+
+from apex_mesh.common.base.modules import modules_named
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.base.sources import Digests, digests, own_modules
+from apex_mesh.common.envs.batches import at_random
+from apex_mesh.common.envs.declared import task_of
+from apex_mesh.common.envs.failures import require_finite_rows
+from apex_mesh.common.envs.lookup import is_known
+from apex_mesh.common.envs.make import as_single_env, make_copy
+from apex_mesh.common.workers.sharing import obstacle_to_sharing
+
+MEASURING_SECONDS, FEWEST_STEPS, GUESSED_STEPS = 0.3, 2, 200
+SLOW_SECONDS = 1e-3
+"""From this cost of a step on, a worker's round trip is worth paying for."""
+
+
+class EnvProfile(NamedTuple):
+    """What one copy of an env costs."""
+
+    step_seconds: float
+    reset_seconds: float
+    cpu_share: float
+    """Of its time, that in which the env or its child processes compute."""
+    nbytes: int
+    """With its child processes."""
+    episode_steps: float
+    """As seen, or else the env's time limit, or else a guess."""
+
+    @property
+    def seconds(self) -> float:
+        """Of a step, with its part of the resets."""
+        return self.step_seconds + self.reset_seconds / self.episode_steps
+
+    @property
+    def slow(self) -> bool:
+        return self.seconds >= SLOW_SECONDS
+
+
+class ExaminedEnv:
+    """Lives in a worker. Its methods are called in their order here."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self._settings, self._empty_bytes = settings, _family_bytes()
+        self._born, self._folder = time.monotonic(), Path.cwd()
+        self._env = make_copy(settings)
+        self.close = self._env.close
+
+    def task(self) -> dict[str, Any]:
+        """As data, since a user's own space may not be picklable."""
+        self._task = task_of(as_single_env(self._env, self._settings))
+        self._rows = at_random([self._env], self._task)
+        return self._task.to_data()
+
+    def code(self, modules: Collection[str] = ()) -> Digests:
+        named = modules_named({"env": self._settings.model_dump(mode="json")})
+        with chdir(self._folder):
+            return digests({*modules, *own_modules(named)})
+
+    later_code = code
+    """Steps may import more."""
+
+    def first_step(self) -> float:
+        """It may compile or connect. Returns all the seconds so far."""
+        self._reset, _ = self._timed(), self._timed()
+        return time.monotonic() - self._born
+
+    def profile(self, most_steps: int) -> EnvProfile:
+        started, cpu_before = _clock(), _family_cpu_seconds()
+        steps, resets = list[float](), list[float]()
+        while len(steps) < FEWEST_STEPS or (
+            len(steps) < most_steps and _clock() - started < MEASURING_SECONDS
+        ):
+            seconds, is_reset = self._timed()
+            (resets if is_reset else steps).append(seconds)
+        cpu_seconds = max(0.0, _family_cpu_seconds() - cpu_before) / len(steps)
+        length = len(steps) / len(resets) if resets else self._task.time_limit or GUESSED_STEPS
+        nbytes = max(0, _family_bytes() - self._empty_bytes)
+        profile = EnvProfile(fmean(steps), fmean(resets or self._reset[:1]), 1.0, nbytes, length)
+        self._may_share = not (profile.slow or self._settings.isolate or self._task.vector_size)
+        measured = profile.seconds if resets else profile.step_seconds
+        return profile._replace(cpu_share=cpu_seconds / max(cpu_seconds, measured, 1e-9))
+
+    def needs_a_process(self) -> str | None:
+        if not self._may_share or is_known(self._settings):
+            return None
+        if Path.cwd() != self._folder:
+            return "The env changes the working directory."
+        return obstacle_to_sharing(self._env, self._settings, self._task)
+
+    def _timed(self) -> tuple[float, bool]:
+        """The seconds of the next row, and whether that was a reset."""
+        started = _clock()
+        rows = require_finite_rows(next(self._rows), self._task, self._settings.id)
+        return _clock() - started, bool(rows["first"][0])
+
+
+def _clock() -> float:
+    """It stands still while this thread waits for a core, so a busy machine makes no env slow."""
+    waited = 0
+    with suppress(OSError):  # only Linux says
+        waited = int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    return time.perf_counter() - waited / 1e9
+
+
+def _family_sum(figure: Callable[[psutil.Process], float]) -> float:
+    """Over this process and its descendants."""
+    total, own = 0.0, psutil.Process()
+    for process in [own, *own.children(recursive=True)]:
+        with suppress(psutil.Error):  # it has just ended
+            total += figure(process)
+    return total
+
+
+def _family_cpu_seconds() -> float:
+    """psutil counts in ticks of 10 ms, so this process's own time is read more finely."""
+    ticked = _family_sum(lambda process: sum(process.cpu_times()[:4]))
+    return ticked - sum(psutil.Process().cpu_times()[:2]) + time.process_time()
+
+
+def _family_bytes() -> int:
+    return int(_family_sum(lambda process: process.memory_info().rss))

@@ -1,0 +1,251 @@
+"""Copies of an env behind one interface, wherever they live: `send` actions, `receive` rows."""
+
+import resource
+import selectors
+import time
+from collections.abc import Collection, KeysView
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs.batch import EnvBatch, Notes, Start
+from apex_mesh.common.envs.failures import ControllerFault, EnvFailure
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.workers.host import Answer, InProcess, host_in_worker
+from apex_mesh.common.workers.restarts import Restarts
+from apex_mesh.common.workers.timeouts import Call, Timeouts
+from apex_mesh.common.workers.worker import Worker, close_workers
+
+FILES_PER_WORKER = 8
+"""Four of its own, and as many for one that it replaces."""
+
+
+class Arrivals(NamedTuple):
+    """What some copies have answered."""
+
+    copies: Array
+    """In rising order."""
+    rows: Arrays
+    notes: dict[int, Notes]
+    """Of those that have any."""
+    failed: dict[int, bool]
+    """Those that lost their episodes and need a `start`, and whether each failed by itself."""
+
+
+@dataclass(eq=False)
+class _Group:
+    """The copies that share a process."""
+
+    copies: range
+    host: Worker | InProcess
+    owes: Call | None = None
+    since: float = 0.0
+    start: Start = Start()  # noqa: RUF009
+
+
+class Pool:
+    """Owns the copies and their workers. One thread calls it, and only `receive` ever waits.
+
+    The step after an episode's last row resets that copy. A worker that fails is replaced, and
+    one that held several copies by a worker for each.
+    """
+
+    def __init__(
+        self, env: EnvSettings, task: TaskSpec, size: int, timeouts: Timeouts, scoring: bool = False
+    ) -> None:
+        """It is empty until it is filled or lent copies. Those for `scoring` are single envs."""
+        self.env, self.task, self.size, self.timeouts = env, task, size, timeouts
+        self._scoring, self._singly = scoring, scoring or bool(env.isolate)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        files = min(max(soft, FILES_PER_WORKER * size + 256), hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+        self._selector, self._retired = selectors.DefaultSelector(), list[Worker]()
+        self._groups: dict[int, _Group] = {}
+        self._starts: dict[int, Start] = {}
+        self._actions, self._due = task.blank_actions(size), np.zeros(size, bool)
+        self._over, self._inspections = np.zeros(size, bool), Timer(0.1)
+        self._curious = not scoring
+        """Whether one overdue copy is waited for at length. That ends once one has hung even so."""
+        self.restarts = Restarts()
+        self.levels: list[str | None] = [None] * size
+        self.episode_steps = np.zeros(size, int)
+        self.overdue: frozenset[int] = frozenset()
+
+    @property
+    def copies(self) -> KeysView[int]:
+        """Those that it holds now."""
+        return self._groups.keys()
+
+    @property
+    def together(self) -> bool:
+        """Whether they share one process."""
+        return 0 in self._groups and len(self._groups[0].copies) == self.size
+
+    def rests(self, copy: int) -> bool:
+        """Whether nothing is asked of it."""
+        return not self._due[copy]
+
+    def fill(self, batch: EnvBatch | None = None) -> "Pool":
+        """With workers, or with a batch in this process."""
+        if batch:
+            self._adopt(_Group(range(self.size), InProcess(self.env.id, self.task, batch)))
+        else:
+            self._open(range(self.size), apart=bool(self.env.isolate))
+        return self
+
+    def start(self, copy: int, start: Start) -> None:
+        """From the next `send` on. Whatever the copy still owes is dropped."""
+        self._starts[copy], self._due[copy], self.episode_steps[copy] = start, True, 0
+
+    def send(self, copies: Array, actions: Array) -> None:
+        self._actions[copies], self._due[copies] = actions, True
+        for group in {self._groups[copy] for copy in np.flatnonzero(self._due).tolist()}:
+            if not group.owes:
+                self._ask(group)
+
+    def receive(self, seconds: float) -> Arrivals:
+        """Every answer that has come, after a wait of up to `seconds` for the first."""
+        answers: list[tuple[int, Answer]] = []
+        failures: dict[_Group, EnvFailure] = {}
+        for group in self._answering(seconds):
+            try:
+                if answer := group.host.answer():
+                    answers.append((group.copies.start, answer))
+                call = group.owes or "start"
+                self.timeouts.note(
+                    call, answer.seconds if answer else time.monotonic() - group.since
+                )
+                group.owes = None
+            except ControllerFault:
+                raise
+            except EnvFailure as error:
+                failures[group] = error
+            except ConfigError as error:  # only a repeat tells a wrong argument from a busy licence
+                failures[group] = EnvFailure(error.message, "refusal", error)
+        if self._inspections.due():
+            failures = self._end_hangs(failures.keys()) | failures
+        failed = {c: own for item in failures.items() for c, own in self._recover(*item).items()}
+        return self._arrivals(answers, failed)
+
+    def fileno(self) -> int:
+        """It can be read when a worker has answered."""
+        return self._selector.fileno()
+
+    def hand_over(self, copy: int, other: "Pool") -> None:
+        """A copy that has a worker to itself. It is made anew if the other's env differs."""
+        self._starts.pop(copy, None)
+        other._adopt(group := self._drop(self._groups[copy]))
+        if other.env != self.env:
+            other._replace(group, apart=True)
+
+    def close(self) -> None:
+        self._selector.close()
+        workers = self._retired
+        for group in set(self._groups.values()):
+            if isinstance(group.host, InProcess):
+                group.host.close()
+                continue
+            if group.owes and group.copies.start in self.overdue:
+                group.host.give_up(0)
+            workers.append(group.host)
+        close_workers(workers)
+
+    def _answering(self, seconds: float) -> list[_Group]:
+        if (first := self._groups.get(0)) and isinstance(first.host, InProcess) and first.owes:
+            return [first]
+        groups = [key.data for key, _ in self._selector.select(seconds)]
+        return sorted(groups, key=lambda group: group.copies.start)
+
+    def _ask(self, group: _Group) -> None:
+        own = slice(first := group.copies.start, group.copies.stop)
+        starts = {c - first: self._starts.pop(c) for c in [*self._starts] if c in group.copies}
+        group.start = next(iter(starts.values()), group.start)
+        resets = starts or (self._over[own] & self._due[own]).any()
+        group.owes = "reset" if resets else "controlled step" if group.start.rule else "step"
+        copies, group.since = np.flatnonzero(self._due[own]).tolist(), time.monotonic()
+        group.host.ask("step", copies, self._actions[own].tobytes(), starts, self.levels[own])
+
+    def _arrivals(self, answers: list[tuple[int, Answer]], failed: dict[int, bool]) -> Arrivals:
+        copies = np.array([first + c for first, answer in answers for c in answer.copies], int)
+        rows = {
+            name: np.frombuffer(
+                bytearray().join(answer.rows[place] for _, answer in answers), column.dtype
+            ).reshape(len(copies), *column.shape)
+            for place, (name, column) in enumerate(self.task.copy_columns.items())
+        }
+        if self._starts:
+            wanted = np.array([copy not in self._starts for copy in copies.tolist()], bool)
+            copies, rows = copies[wanted], {name: row[wanted] for name, row in rows.items()}
+        self._due[copies], self._over[copies] = False, rows["last"]
+        self.episode_steps[copies] = (self.episode_steps[copies] + 1) * ~rows["first"]
+        # A policy may be what keeps its episodes from their ends, and that is no broken env.
+        for copy in copies[rows["first" if self._scoring else "last"]].tolist():
+            self.restarts.note_success(copy)
+        notes = {first + c: own for first, answer in answers for c, own in answer.notes.items()}
+        return Arrivals(copies, rows, notes, failed)
+
+    def _end_hangs(self, failed: Collection[_Group]) -> dict[_Group, EnvFailure]:
+        now, overdue, hung = time.monotonic(), set[int](), {}
+        for group in sorted(set(self._groups.values()).difference(failed), key=lambda g: g.since):
+            if not group.owes or isinstance(group.host, InProcess):
+                continue
+            curious = self._curious and not overdue and not self._splits(group)
+            repeats = self.restarts.repeats(group.copies.start)
+            late, limit = self.timeouts.limits(group.owes, repeats, curious or group.start.repeated)
+            if now - group.since > limit and not group.host.pipe.poll():
+                self._curious &= not curious or len(group.copies) > 1
+                hung[group] = group.host.give_up(limit)
+            elif now - group.since > late:
+                overdue.update(group.copies)
+        self.overdue = frozenset(overdue)
+        return hung
+
+    def _splits(self, group: _Group) -> bool:
+        """A vector env is replaced whole."""
+        return len(group.copies) > 1 and (self._singly or not self.task.vector_size)
+
+    def _recover(self, group: _Group, failure: EnvFailure) -> dict[int, bool]:
+        copies, stepping = group.copies, group.owes not in ("start", "reset")
+        life = int(self.episode_steps[copies.start]) * stepping
+        delay = self.restarts.note(copies, failure, life)
+        self.restarts.give_up_on(self.copies)
+        self._replace(group, self._splits(group), delay)
+        lost = [copy for copy in copies if copy not in self._starts]
+        self._due[list(self._starts)] = True
+        return dict.fromkeys(lost, len(copies) == 1 and group.owes is not None)
+
+    def _replace(self, group: _Group, apart: bool, delay: float = 0.0) -> None:
+        """The old worker ends in its own time. The new ones wait for that, and for the delay."""
+        predecessor, old = None, self._drop(group).host
+        if isinstance(old, Worker):
+            old.release()
+            self._retired = [old, *(w for w in self._retired if w.supervisor.is_alive())]
+            predecessor = old.supervisor.pid
+        else:
+            old.close()
+        self._open(group.copies, apart, delay, predecessor)
+
+    def _open(self, copies: range, apart: bool, delay: float = 0, after: int | None = None) -> None:
+        for own in [range(copy, copy + 1) for copy in copies] if apart else [copies]:
+            singly = self._singly or apart
+            worker = Worker(host_in_worker, self.env, self.task, len(own), singly, delay, after)
+            worker.ask("ready")
+            self._adopt(_Group(own, worker, "start", time.monotonic() + delay))
+
+    def _adopt(self, group: _Group) -> None:
+        self._groups |= dict.fromkeys(group.copies, group)
+        if isinstance(group.host, Worker):
+            self._selector.register(group.host.pipe, selectors.EVENT_READ, group)
+
+    def _drop(self, group: _Group) -> _Group:
+        for copy in group.copies:
+            del self._groups[copy]
+            self._due[copy] = False
+        if isinstance(group.host, Worker):
+            self._selector.unregister(group.host.pipe)
+        return group

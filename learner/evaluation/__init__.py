@@ -1,0 +1,1 @@
+"""When to score the weights, and which of them to save."""

@@ -1,0 +1,103 @@
+"""How many episodes a run can afford to score, and how much of each."""
+
+from math import ceil
+from statistics import fmean
+from typing import NamedTuple
+
+from apex_mesh.common.episodes.statistics import Episodes, step_limit
+from apex_mesh.common.protocol.status import Status
+from apex_mesh.common.runs.sizing import FEWEST_EPISODES, scoring_copies
+from apex_mesh.learner.job import Job
+
+FREE_SECONDS = 2.0
+"""A first evaluation of up to this cost need not wait for its share of the time."""
+PROMISING_SHARE = 0.5
+"""Evaluation's share while the training returns meet the target, since a pass ends the run."""
+SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
+"""The least that is worth scoring, and where the run's progress is scored while no episode has
+ended, and at least once one has."""
+LONGEST_TO_MEAN = 1.5
+"""Episodes that are played side by side take as long as the longest."""
+
+
+class Plan(NamedTuple):
+    """What each player of one evaluation plays."""
+
+    episodes: int
+    cut_at: int
+
+
+class Budget:
+    """Owns the fleet's time that evaluations have earned, and what is known of their cost. The
+    periodic tasks call it.
+    """
+
+    def __init__(self, job: Job, train_seconds: float) -> None:
+        self._config, self._settings, self._task = job.config, job.config.evaluation, job.agent.task
+        self._spare, self._earned_until, self._paid = 0.0, train_seconds, False
+        self._share = self._settings.share
+        self._step_seconds = self._scored_steps = self._trained_steps = 0.0
+        self.copies = 1
+        """Those of the whole fleet that could play at once."""
+        self.limit = step_limit(self._settings, self._task)
+        """Where even a run with time to spare cuts an episode."""
+
+    def follow(self, status: Status) -> None:
+        target, recent = self._config.stop.target_return, status.train_return
+        promising = target is not None and recent is not None and recent >= target
+        self._share = max(self._settings.share, PROMISING_SHARE * promising)
+        sizes = [len(actor.exploration) for actor in status.fleet]
+        self.copies = max(1, sum(scoring_copies(self._config, size) for size in sizes))
+        self._trained_steps = (
+            status.episodes and status.env_steps / self._task.seats / status.episodes
+        )
+        self.limit = step_limit(self._settings, self._task, self._trained_steps)
+        speed = sum(a.steps_per_second / max(0.01, 1 - a.waiting) for a in status.fleet)
+        if speed and not self._paid:
+            self._step_seconds = sum(sizes) / speed
+
+    def earn(self, train_seconds: float) -> None:
+        self._spare += self._share * (train_seconds - self._earned_until)
+        self._earned_until = train_seconds
+
+    def pay(self, episodes: Episodes, of_a_policy: bool) -> None:
+        seconds, steps = sum(e.seconds for e in episodes), sum(e.steps for e in episodes)
+        self._spare, self._paid = self._spare - seconds / self.copies, True
+        if of_a_policy and steps:
+            self._step_seconds = seconds / steps
+            self._scored_steps = fmean(episode.steps for episode in episodes)
+            self._scored_steps *= bool(self._trained_steps) or episodes[0].ending == "whole"
+
+    def while_training(self, players: int, overdue: bool) -> Plan | None:
+        """None while the run has not earned it, unless it is `overdue`."""
+        settings, usual = self._settings, self._usual_steps
+        cut_at = min(self.limit, max(USUAL_CUT, ceil(4 * usual)) if usual else UNENDED_CUT)
+        plan = Plan(settings.episodes, settings.max_steps or cut_at)
+        steps = players * plan.episodes * min(usual or plan.cut_at, plan.cut_at)
+        earned = self._spare + FREE_SECONDS * (not self._paid)
+        affordable = steps * self._step_seconds / self.copies <= earned
+        return plan if affordable or overdue or settings.share == 1 else None
+
+    def within(self, seconds: float, players: int, episodes: int = 0) -> Plan | None:
+        """With the whole fleet. Where no episode has ended, a few are played as far as they get."""
+        usual, episodes = self._usual_steps, episodes or self._settings.episodes
+        episodes = episodes if usual or self._settings.max_steps else min(episodes, FEWEST_EPISODES)
+        steps = seconds / max(1e-9, self._seconds_per_step(players, episodes))
+        least = min(self.limit, LONGEST_TO_MEAN * usual or self._settings.max_steps or SHORTEST_CUT)
+        return Plan(episodes, int(min(self.limit, steps))) if steps >= least else None
+
+    def seconds_for(self, players: int) -> float:
+        """What `within` needs for whole episodes, if their length is known."""
+        steps = min(
+            self.limit, LONGEST_TO_MEAN * self._usual_steps or self._settings.max_steps or 0
+        )
+        return steps * self._seconds_per_step(players, self._settings.episodes)
+
+    @property
+    def _usual_steps(self) -> float:
+        """An episode's, or 0 while none has ended."""
+        return max(self._trained_steps, self._scored_steps)
+
+    def _seconds_per_step(self, players: int, episodes: int) -> float:
+        """With a margin, as an evaluation that overruns gives no score at all."""
+        return 1.25 * players * ceil(episodes / self.copies) * self._step_seconds

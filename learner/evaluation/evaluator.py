@@ -1,0 +1,156 @@
+"""Has the actors play what the selection asks for, and keeps the saved policy up to date."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.protocol.broker import Broker
+from apex_mesh.common.protocol.evaluation import JOB_KEYS, collect_episodes
+from apex_mesh.common.protocol.messages import Episode, EvaluationJob, Weights
+from apex_mesh.common.protocol.status import Counters, Status
+from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.learner.evaluation.averaging import WeightAverage
+from apex_mesh.learner.evaluation.budget import Budget
+from apex_mesh.learner.evaluation.policies import PolicyFiles
+from apex_mesh.learner.evaluation.selection import Evaluation, Result, Selection
+from apex_mesh.learner.job import Job
+from apex_mesh.learner.lease import Lease, Values
+
+log = logging.getLogger(__name__)
+STALE_SECONDS, STALE_SHARE = 2.0, 0.1
+"""Scored weights give way to unscored ones once the run has grown by both of these."""
+
+
+class Evaluator:
+    """Owns the weights' average, the open job and the saved policy. The periodic tasks call it."""
+
+    def __init__(
+        self, job: Job, broker: Broker, lease: Lease, counters: Counters, average: Weights
+    ) -> None:
+        self._settings = settings = job.config.evaluation
+        self._broker, self._lease, self._counters = broker, lease, counters
+        self.average = WeightAverage(settings.average, average, settings.average_share)
+        self.budget, self._files = Budget(job, counters.train_seconds), PolicyFiles(job)
+        incumbent = self._files.read_incumbent(average)
+        self.selection = Selection(job.config, counters, self.budget, incumbent)
+        self.saved: Result | None = None
+        """What best.policy holds. It has no `best` score once it has moved on from the scored."""
+        self._evaluation: Evaluation[None] | None = None
+        self.open_job: EvaluationJob | None = None
+        self._polls, self._jobs, self._written = Timer(0.005), 0, self.selection.result
+        self._next_update = counters.updates + settings.every
+        self._began = self._next_save = 0.0
+        self._concluded = False
+        self._status: Status | None = None
+
+    @property
+    def owes_a_score(self) -> bool:
+        """A resumed run's incumbent has none until it has played again."""
+        return self.selection.holds and self.selection.result is None
+
+    def step(self, status: Status | None) -> bool:
+        """Returns whether an evaluation has ended. `status` is the latest report."""
+        selection, newest = self.selection, self.average.weights
+        if status and status is not self._status:
+            self.budget.follow(status)
+        self._status = status
+        self.budget.earn(self._counters.train_seconds)
+        if self._counters.updates and self._counters.train_seconds > self._next_save:
+            self._save_newest()
+        if self._evaluation:
+            return self._collect()
+        due = self.owes_a_score or newest.updates >= self._next_update
+        due = due and not selection.reached_target
+        if due and (plan := self.budget.while_training(selection.players(), self.owes_a_score)):
+            self._next_update = newest.updates + self._settings.every
+            self._begin(selection.compare(newest, plan))
+        return False
+
+    def closing_needs(self) -> float:
+        """The seconds for the least that scores the saved policy."""
+        return self.budget.seconds_for(self.selection.players(compared=self.selection.holds))
+
+    def conclude(self, status: Status, seconds: float, wait: Callable[[], bool]) -> None:
+        """Score what the run leaves behind, within `seconds`. `wait` says whether to go on."""
+        deadline, spare = (
+            time.monotonic() + seconds,
+            self._settings.share * status.train_seconds / 2,
+        )
+        self.budget.follow(status)
+        self._lease.write({"closing": "1"})
+        self._concluded, final = True, self.average.weights
+        self._begin(
+            self.selection.conclude(final, lambda: deadline - time.monotonic(), max(1, spare))
+        )
+        while self._evaluation and time.monotonic() < deadline and wait():
+            self._collect()
+
+    def save(self, at_the_end: bool = False) -> None:
+        """Write both policies."""
+        outdated = (
+            at_the_end and self._concluded and self.saved and "final" not in self.saved.scores
+        )
+        if outdated or not (self.saved and "best" in self.saved.scores):
+            self._save_newest()
+        self._files.write_final(self.average.weights, self.saved and self.saved.scores.get("final"))
+
+    def _save_newest(self) -> None:
+        """Ever more rarely as the run ages."""
+        seconds, newest, result = self._counters.train_seconds, self.average.weights, self._written
+        self._next_save = seconds + min(max(1, seconds / 50), 60)
+        if self.selection.holds or (result and result.weights.updates == newest.updates):
+            return
+        scores = {name: s for name, s in result.scores.items() if name != "best"} if result else {}
+        self.saved = Result(newest, "training", scores)
+        self._files.write_best(newest, self.selection.incumbent, None, "training")
+
+    def _begin(self, evaluation: Evaluation[None]) -> None:
+        self._evaluation, self._began = evaluation, self._counters.train_seconds
+        self._advance(None)
+
+    def _collect(self) -> bool:
+        if not (self.open_job and self._polls.due()):
+            return False
+        try:
+            episodes = collect_episodes(self._broker, self.open_job)
+        except BadMessage as error:
+            log.warning("Refused an evaluation's episodes: %s.", error)
+            self._open(None)
+            return False
+        if episodes:
+            self.budget.pay(episodes, of_a_policy=not self.open_job.controller)
+            self._advance(episodes)
+        return self._evaluation is None
+
+    def _advance(self, episodes: list[Episode] | None) -> None:
+        assert self._evaluation
+        try:
+            weights, seeds, cut_at, urgent = self._evaluation.send(episodes)  # type: ignore[arg-type]
+        except StopIteration:
+            self._open(None)
+        else:
+            self._jobs += 1
+            own = {"version": f"{self._lease.id}-{self._jobs}", "controller": weights is None}
+            own |= {"seed": seeds.start, "episodes": len(seeds), "cut_at": cut_at, "urgent": urgent}
+            self._open(EvaluationJob.model_validate(dict(weights or self.average.weights) | own))
+        if (result := self.selection.result) and result is not self._written:
+            self._written, stale = (
+                result,
+                self._began + max(STALE_SECONDS, STALE_SHARE * self._began),
+            )
+            if self.selection.holds or self._counters.train_seconds < stale:
+                self.saved, self._next_save, best = result, stale, result.scores["best"]
+                self._files.write_best(
+                    result.weights, self.selection.incumbent, best, result.source
+                )
+            else:
+                self._save_newest()
+
+    def _open(self, job: EvaluationJob | None) -> None:
+        """It replaces the one that is open. None ends the evaluation."""
+        self.open_job, self._evaluation = job, self._evaluation if job else None
+        values: Values = dict.fromkeys(JOB_KEYS, "")
+        if job:
+            values |= {"evaluation": job.encode(), "evaluation:version": job.version}
+        self._lease.write(values)

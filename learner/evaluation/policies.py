@@ -1,0 +1,53 @@
+"""A run's policies on disk: the one to deploy, the incumbent, and the final weights."""
+
+from pathlib import Path
+
+from apex_mesh.common.protocol.messages import Weights
+from apex_mesh.common.protocol.status import Score, ScoreSource
+from apex_mesh.common.runs.folder import SavedPolicy, read_file, write_atomically
+from apex_mesh.learner.job import Job
+
+
+class PolicyFiles:
+    """Owns the three files. The periodic tasks call it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._folder = job, job.folder
+        self._set_aside: Weights | None = None
+
+    def read_incumbent(self, like: Weights) -> Weights | None:
+        """It has a file of its own only while other weights are saved as the best."""
+        for path in self._folder.incumbent, self._folder.best:
+            if path.exists():
+                old = read_file(SavedPolicy, path)
+                return like.model_copy(
+                    update={"updates": old.updates, "state_dict": old.state_dict}
+                )
+        return None
+
+    def write_best(
+        self, best: Weights, incumbent: Weights | None, score: Score | None, source: ScoreSource
+    ) -> None:
+        apart = incumbent if incumbent is not best else None
+        if apart and apart is not self._set_aside:
+            self._write(self._folder.incumbent, apart, None, "training")
+        self._write(self._folder.best, best, score, source)
+        if not apart:
+            self._folder.incumbent.unlink(missing_ok=True)
+        self._set_aside = apart
+
+    def write_final(self, final: Weights, score: Score | None) -> None:
+        self._write(self._folder.final, final, score, "evaluation")
+
+    def _write(
+        self, path: Path, weights: Weights, score: Score | None, source: ScoreSource
+    ) -> None:
+        policy = SavedPolicy(
+            config=self._job.config.to_tables(),
+            task=self._job.agent.task.to_data(),
+            updates=weights.updates,
+            score_source=source,
+            state_dict=weights.state_dict,
+            **score.model_dump(include={"mean_return", "interval", "cut_at"}) if score else {},
+        )
+        write_atomically(path, policy.encode())

@@ -1,1 +1,0 @@
-"""Weights for the actors, to act on and to evaluate."""

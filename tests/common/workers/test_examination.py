@@ -1,0 +1,69 @@
+import pytest
+
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.workers.examination import examine
+from support.brittle import order
+
+
+def profile_of(env, **kwargs):
+    return examine(EnvSettings(id=f"support.{env}", kwargs=kwargs), measure=True).profile
+
+
+def test_it_tells_an_env_that_waits_from_one_that_computes():
+    waits, computes = profile_of("envs:Constant", sleep=0.02), profile_of("slow:Busy")
+    assert (waits.slow, computes.slow) == (True, True)
+    assert waits.step_seconds >= 0.02
+    assert computes.seconds * computes.cpu_share > 0.003 > waits.seconds * waits.cpu_share
+
+
+def test_slow_resets_count_by_the_length_of_the_episodes():
+    profile = profile_of("slow:SlowReset", length=3)
+    assert profile.slow
+    assert profile.reset_seconds >= 0.05
+    assert profile.episode_steps == pytest.approx(3, abs=1)
+
+
+def test_a_slow_start_does_not_make_an_env_slow():
+    assert not profile_of("slow:SlowStart").slow
+
+
+@pytest.mark.parametrize("env", ["envs:Broken", "awkward:SpacesOnly"])
+def test_an_env_that_cannot_step_still_gives_its_spaces(env):
+    task, _, profile, _ = examine(EnvSettings(id=f"support.{env}"), measure=True)
+    assert (task.actions.count, profile) == (2, None)
+
+
+def test_it_takes_legal_actions_alone():
+    assert profile_of("envs:Masked").episode_steps == 1
+
+
+@pytest.mark.parametrize("how", ["raise", "abort", "hang", "nan"])
+def test_an_env_that_fails_once_is_still_measured_and_gets_workers(tmp_path, how):
+    order(tmp_path, how)
+    settings = EnvSettings(id="support.brittle:OnCue", kwargs={"folder": str(tmp_path)})
+    _, _, profile, reason = examine(settings, measure=True, hung_seconds=1)
+    assert (profile.slow, "failed" in reason) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "reason"),
+    [
+        ("Unseeded", {}, ""),
+        ("OnGlobalGenerator", {}, ""),
+        ("SeedsGlobalGenerator", {}, "each other's episodes"),
+        ("Shared", {}, "each other's episodes"),
+        ("SharedAndUnseeded", {}, "each other's episodes"),
+        ("Wanders", {}, "working directory"),
+        ("OnCue", {"folder": ".", "helpers": True}, "starts processes"),
+        ("OnCue", {"folder": ".", "close_seconds": 0.3}, "closes slowly"),
+    ],
+)
+def test_it_finds_out_which_envs_cannot_share_a_process(tmp_path, monkeypatch, env, kwargs, reason):
+    monkeypatch.chdir(tmp_path)
+    found = examine(EnvSettings(id=f"support.brittle:{env}", kwargs=kwargs), True).needs_a_process
+    assert reason in found if reason else found is None
+    assert not list(tmp_path.glob("*.open"))
+
+
+def test_an_env_may_patch_its_spaces_and_fork_a_closure():
+    assert not profile_of("slow:Unpicklable").slow

@@ -1,0 +1,140 @@
+"""Workers that fail or hang, and what becomes of their processes."""
+
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.envs.batch import Start
+from apex_mesh.common.envs.declared import task_of
+from apex_mesh.common.workers import timeouts
+from apex_mesh.common.workers.pool import Pool
+from apex_mesh.common.workers.timeouts import Timeouts
+from support.brittle import Quiz, order
+from support.commands import is_running
+from support.parts import make_agent, play, wait_until
+
+TASK = task_of(Quiz())
+
+
+def pool_of(env, size, hung_seconds=None, isolate=True, **kwargs):
+    settings = EnvSettings(id=f"support.brittle:{env}", kwargs=kwargs, isolate=isolate)
+    pool = Pool(settings, TASK, size, Timeouts(hung_seconds)).fill()
+    for copy in range(size):
+        pool.start(copy, Start(0))
+    return closing(pool)
+
+
+def advance(pool):
+    """Returns the copies that answered, and those that failed."""
+    copies, _, _, failed = pool.receive(0.05)
+    for copy in failed:
+        pool.start(copy, Start(0))
+    pool.send(copies, np.zeros(len(copies), int))
+    return copies.tolist(), failed
+
+
+def process_ids(folder):
+    return [int(word) for path in folder.glob("*.ids") for word in path.read_text().split()]
+
+
+@pytest.mark.parametrize(
+    ("how", "told", "closes"),
+    [
+        ("raise", "ArithmeticError: the solver diverged", True),
+        ("exit", "SystemExit: 3", True),
+        ("abort", "(SIGABRT)", False),
+        ("hang", "did not answer for 1 s", True),
+        ("starved", "did not answer for 1 s", True),
+        ("deaf", "did not answer for 1 s", False),
+        ("nan", "showed an observation that is NaN", True),
+        ("nan reward", "paid a reward that is NaN", True),
+    ],
+)
+def test_a_copy_is_replaced_along_with_its_processes(tmp_path, how, told, closes):
+    order(tmp_path, how)
+    with pool_of(
+        "OnCue", 1, 1, folder=str(tmp_path), helpers="deaf" if how == "deaf" else True
+    ) as pool:
+        assert wait_until(lambda: advance(pool)[1]) == {0: True}
+        message = pool.restarts.latest.message
+        wait_until(lambda: advance(pool)[0])
+        assert sum(map(psutil.pid_exists, process_ids(tmp_path))) == 3, "the successor's alone"
+    assert told in message
+    assert ("brittle.py" in message, "/common/" in message) == ("nan" not in how, False)
+    assert (len(list(tmp_path.glob("*.open"))), pool.restarts.count) == (1 - closes, 1)
+    assert not any(map(psutil.pid_exists, process_ids(tmp_path)))
+
+
+def test_an_episode_may_end_on_nan(tmp_path):
+    order(tmp_path, "nan at the end")
+    with pool_of("OnCue", 1, folder=str(tmp_path)) as pool:
+        wait_until(lambda: advance(pool)[0])
+        _, step, _, failed = pool.receive(60)
+    assert (step["obs"].tolist(), step["terminal"].tolist(), failed) == ([[0, 0, 0]], [True], {})
+
+
+def test_a_step_that_is_always_slow_is_soon_known_not_to_hang(monkeypatch):
+    monkeypatch.setattr(timeouts, "LEAST_SECONDS", 0.1)
+    with pool_of("SlowLastStep", 3, seconds=1) as pool:
+        counts = []
+        while len(counts) < 6:
+            copies, _ = advance(pool)
+            counts += [pool.restarts.count] * sum(pool.episode_steps[copies] == 10)
+    assert counts[1] == counts[-1]
+
+
+def test_scoring_waits_longer_for_a_step_that_is_always_slow(monkeypatch):
+    monkeypatch.setattr(timeouts, "LEAST_SECONDS", 0.2)
+    agent = make_agent("support.brittle:SlowLastStep", "env.isolate=true", "env.kwargs.seconds=0.6")
+    assert play(agent, 1, envs=1).steps == [10]
+
+
+def test_an_episode_that_fails_is_played_again_from_its_seed(tmp_path):
+    agent = make_agent(
+        "support.brittle:OnCue", "env.isolate=true", f"env.kwargs.folder='{tmp_path}'"
+    )
+    order(tmp_path, "abort")
+    assert play(agent, 10) == play(make_agent("support.brittle:Quiz"), 10)
+    assert not (tmp_path / "order").exists()
+
+
+@pytest.mark.parametrize("how", ["raise", "abort", "hang", "nan"])
+def test_copies_that_shared_a_failed_worker_each_get_their_own_and_none_is_blamed(tmp_path, how):
+    with pool_of("OnCue", 3, 1, isolate=False, folder=str(tmp_path)) as pool:
+        assert (wait_until(lambda: advance(pool)[0]), pool.together) == ([0, 1, 2], True)
+        order(tmp_path, how)
+        assert wait_until(lambda: advance(pool)[1]) == {0: False, 1: False, 2: False}
+        wait_until(lambda: advance(pool) and pool.episode_steps.all())
+        order(tmp_path, how)
+        assert list(wait_until(lambda: advance(pool)[1]).values()) == [True]
+    assert (pool.together, pool.restarts.count) == (False, 2)
+
+
+def test_a_start_drops_the_answer_that_a_copy_still_owes():
+    with pool_of("Quiz", 1) as pool:
+        wait_until(lambda: advance(pool)[0])
+        pool.start(0, Start(5))
+        while not len((arrivals := pool.receive(1)).copies):
+            pool.send([], np.zeros(0))
+    assert arrivals.rows["first"].tolist() == [True]
+
+
+def test_a_successor_that_cannot_be_made_is_one_more_failure(tmp_path):
+    with pool_of("OnCue", 1, folder=str(folder := tmp_path / "absent")) as pool:
+        wait_until(lambda: advance(pool) and pool.restarts.count)
+        assert "FileNotFoundError" in pool.restarts.latest.message
+        folder.mkdir()
+        assert wait_until(lambda: advance(pool)[0]) == [0]
+
+
+def test_a_worker_and_its_child_end_with_a_killed_supervisor(tmp_path):
+    with pool_of("OnCue", 1, folder=str(tmp_path), helpers=True) as pool:
+        wait_until(lambda: advance(pool)[0])
+        worker, child, daemon = map(psutil.Process, process_ids(tmp_path))
+        daemon.kill()  # only the supervisor could have found it
+        worker.parent().kill()
+        wait_until(lambda: advance(pool)[1])
+        wait_until(lambda: not (is_running(worker) or is_running(child)))
