@@ -104,6 +104,4 @@ def run_ours(
         [round(taken - start, 2), round(np.interp(taken - start, *progress)), mean]
         for taken, mean in scored
     ]
-    return outcome(curve, race.target, race.our_seconds, summary["env_steps"]) | {
-        "fresh_return": final
-    }
+    return outcome(curve, race.target, race.our_seconds, summary["env_steps"]) | extra

@@ -83,17 +83,15 @@ def main(url: str, run: str = "default") -> None:
         if not learner or server.llen(key("experience")) >= spec["config"]["actor"]["max_queue"]:
             time.sleep(0.01)
             continue
-        # Format 2 takes whichever segments are ready, here of games drawn at random. A learner
-        # that names no format reads format 1, which takes at most one segment from each game.
-        version = min(2, spec.get("experience_format", 1))
-        ready = random.choices(games, k=random.randint(1, GAMES)) if version == 2 else games
+        # A message takes whichever segments are ready, here of games drawn at random.
+        ready = random.choices(games, k=random.randint(1, GAMES))
         sent = [next(game) for game in ready[: layout["envs"]]]
         rows = {
             name: pack([[row[name] for row in segment] for segment in sent], column["dtype"])
             for name, column in layout["rows"].items()
         }
         sender = {"plan": spec["id"], "actor": actor, "serial": next(serials), "updates": 0}
-        message = msgpack.packb({"format": version, **sender, "rows": rows})
+        message = msgpack.packb({"format": 2, **sender, "rows": rows})
         server.rpush(key("experience"), lz4.frame.compress(message, store_size=True))
 
 

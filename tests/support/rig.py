@@ -16,7 +16,7 @@ from apex_mesh.learner.saving.checkpoints import occupy
 from support.parts import env_id, task_for
 
 IMPORTS = (
-    *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle")),
+    *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle", "misleading")),
     "gymnasium.wrappers",
 )
 SMALL = (
@@ -88,10 +88,17 @@ class Rig:
         learner.stop, learner.job = stop, job
         return learner
 
-    def actor(self, imports=IMPORTS, most_envs=None, local=True):
+    def actor(self, imports=None, most_envs=None, local=True):
         stop = Stop()
         broker = Broker(self.address, stop)
-        actor = Actor(broker, stop, imports, broker.signals().finished, most_envs, local)
+        actor = Actor(
+            broker,
+            stop,
+            IMPORTS if imports is None else imports,
+            broker.signals().finished,
+            most_envs,
+            local,
+        )
         self._actors.append(actor)
         actor.stop = stop
         return actor

@@ -114,3 +114,11 @@ def test_late_targets_span_one_step_where_nothing_terminates(env, discounts):
     learn(agent, replay.sample(0), agent.settings.one_step_after)
     assert set(in_buffer(agent, replay.sample(0)).batch["discount"].ravel().tolist()) == discounts
     assert agent._returns.n_step == (1 if env == "Idle" else 3)
+
+
+def test_a_resumed_learner_goes_on_with_the_one_step_targets_that_it_had():
+    agent = make_agent("support.controls:Idle", *SAC, "agent.gamma=0.5", "agent.one_step_after=5")
+    sample = filled_replay(agent, 1).sample(0)
+    agent.start_learning()
+    learn(agent, sample, 7)
+    assert in_buffer(agent, sample).batch["discount"].unique() == 0.5

@@ -1,0 +1,37 @@
+from types import SimpleNamespace
+
+import pytest
+
+from apex_mesh.learner.evaluation.budget import UNENDED_CUT, Budget
+from support.parts import make_agent
+from support.simulated import episodes
+
+
+def budget_for(*settings, ended=10):
+    """Four copies of 10 ms a step, and episodes of 100 steps if any has `ended`."""
+    agent = make_agent("Constant", "env.isolate=true", "evaluation.episodes=8", *settings)
+    budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
+    actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=200, waiting=0.5)
+    budget.follow(SimpleNamespace(fleet=[actor], episodes=ended, env_steps=1000, train_return=None))
+    return budget
+
+
+def test_an_evaluation_waits_until_its_share_of_the_time_pays_for_it():
+    budget = budget_for("evaluation.share=0.1")
+    budget.pay(episodes(*[0] * 8, steps=100, seconds=1), of_a_policy=True)
+    for seconds, affordable in (59, False), (61, True):
+        budget.earn(seconds)
+        assert bool(budget.while_training(2, overdue=False)) == affordable
+    assert budget.while_training(100, overdue=True)
+
+
+@pytest.mark.parametrize(("seconds", "cut_at"), [(3, None), (10, 400), (10**9, 200_000)])
+def test_the_last_episodes_get_the_steps_that_the_time_allows(seconds, cut_at):
+    plan = budget_for().within(seconds, players=1)
+    assert (plan and plan.cut_at) == pytest.approx(cut_at, abs=1)
+
+
+def test_where_no_episode_has_ended_a_few_are_played_as_far_as_they_get():
+    budget = budget_for("evaluation.share=1", ended=0)
+    assert budget.while_training(1, False).cut_at == UNENDED_CUT
+    assert budget.within(1000, 1) == pytest.approx((5, 40_000), abs=1)

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+from apex_mesh.common.episodes.statistics import TEST_SEED
+from support.simulated import Simulated
+
+
+def weather(seeds):
+    """It is the same for every player of a seed, and much larger than their differences."""
+    return np.array([100 * np.sin(seed) for seed in seeds])
+
+
+def scoring(**levels):
+    return lambda updates, seeds: weather(seeds) + levels[f"at_{updates}"]
+
+
+def test_steadily_improving_weights_are_saved_however_noisy_the_scores():
+    rng, early = np.random.default_rng(0), 0
+    for _ in range(200):
+        run = Simulated(lambda n, seeds: rng.normal(n / 10, 3, len(seeds)), "evaluation.episodes=5")
+        for updates in range(1, 20):
+            run.compare(updates)
+        early += run.conclude(20).weights.updates <= 10
+    assert early < 4
+
+
+def test_the_incumbent_stays_only_if_it_wins_on_the_same_seeds():
+    run = Simulated(scoring(at_1=5, at_2=4, at_3=5.5))
+    assert [run.compare(updates).weights.updates for updates in (1, 2, 3)] == [1, 1, 3]
+    first, newest, incumbent, *_ = (request.seeds for request in run.requests)
+    assert first != newest == incumbent
+
+
+def test_a_slow_decline_is_caught_though_no_single_step_of_it_shows():
+    rng = np.random.default_rng(0)
+    run = Simulated(lambda n, seeds: rng.normal(-0.15 * n, 1, len(seeds)))
+    for updates in range(1, 30):
+        run.compare(updates)
+    assert run.conclude(30).weights.updates < 15
+
+
+@pytest.mark.parametrize("gambler_is", [1, 2])
+def test_a_rare_large_loss_fools_nobody_once_training_has_seen_one(gambler_is):
+    def draw(updates, seeds):
+        gamble = 10.4 - 200 * (rng.random(len(seeds)) < 0.016)
+        return gamble if updates == gambler_is else np.full(len(seeds), 10.0)
+
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        (run := Simulated(draw, loss=200)).compare(1)
+        assert run.conclude(2, spare=50).scores["best"].mean_return == 10
+
+
+def test_breaking_the_simulator_loses_to_a_lower_return():
+    crash = {"total": 50, "ending": "failed", "reproduced": True}
+    run = Simulated(lambda n, seeds: [20 if n == 1 else [60, crash][seed % 2] for seed in seeds])
+    run.compare(1)
+    result = run.compare(2)
+    assert (result.weights.updates, result.scores["eval"].failures) == (1, 10)
+
+
+def test_a_small_lead_over_the_beginnings_of_episodes_counts_for_nothing():
+    levels = {1: 1000, 2: 980, 3: 500}
+    run = Simulated(lambda n, seeds: [{"total": levels[n], "ending": "cut"}] * len(seeds))
+    run.plan = run.plan._replace(cut_at=100)
+    assert [run.compare(updates).weights.updates for updates in levels] == [1, 2, 1]
+
+
+def test_every_score_of_a_result_is_from_the_same_episodes():
+    run = Simulated(scoring(at_1=5, at_2=2, at_3=1, at_None=3), "run.controller=a:b")
+    run.compare(1)
+    for result in run.compare(2), run.conclude(3):
+        assert len({(score.seed, score.episodes) for score in result.scores.values()}) == 1
+        assert (result.difference, *result.difference_interval) == pytest.approx((2, 2, 2))
+    assert (result.source, result.scores["final"].seed) == ("evaluation", TEST_SEED)
+
+
+@pytest.mark.parametrize(
+    ("target", "loss", "draw"),
+    [
+        (1, 1, lambda rng, count: 1.0 * (rng.random(count) < 0.95)),
+        (1, 0, lambda rng, count: 1.0 * (rng.random(count) < 0.95)),
+        (100, 60, lambda rng, count: rng.normal(95, 20, count)),
+        (-100, 400, lambda rng, count: -85 - 400.0 * (rng.random(count) < 0.05)),
+    ],
+)
+def test_a_policy_that_is_a_twentieth_short_rarely_ever_passes(target, loss, draw):
+    rng, passes = np.random.default_rng(0), 0
+    settings = f"stop.target_return={target}", "evaluation.episodes=5"
+    for _ in range(200):
+        run = Simulated(lambda _, seeds: draw(rng, len(seeds)), *settings, loss=loss)
+        for _ in range(15):
+            run.compare(1)
+        passes += run.selection.reached_target
+    assert passes < 10
+
+
+@pytest.mark.parametrize(("target", "pay", "most"), [(475, 500, 40), (1, 1, 100), (0, 0, 100)])
+def test_a_policy_that_meets_its_target_passes_soon_on_fresh_episodes(target, pay, most):
+    run = Simulated(lambda _, seeds: [pay] * len(seeds), f"stop.target_return={target}")
+    best = run.compare(1).scores["best"]
+    assert (run.selection.reached_target, best.episodes <= most) == (True, True)
+    assert best.seed != run.requests[0].seeds.start
+
+
+def test_a_failed_episode_is_no_way_to_meet_a_target_of_costs():
+    crash = {"total": -1, "ending": "failed"}
+    run = Simulated(lambda _, seeds: [crash] * len(seeds), "stop.target_return=-10")
+    run.compare(1)
+    assert not run.selection.reached_target
