@@ -27,21 +27,21 @@ def extra_failures(ours: Episodes, theirs: Episodes) -> tuple[int, int]:
     return flags.count((True, False)), flags.count((False, True))
 
 
-def beats(ours: Episodes, theirs: Episodes, loss: float) -> bool:
-    """By more than luck, on the same seeds. Breaking the simulator less often comes first.
+def leads_by(ours: Episodes, theirs: Episodes, loss: float) -> bool:
+    """Whether our total lead outweighs one more `loss`, and we break the simulator no more."""
+    our_failures, their_failures = extra_failures(ours, theirs)
+    size = max(abs(fmean(returns_of(each))) for each in (ours, theirs))
+    enough = min(loss, LARGEST_LOSS * size)
+    return (their_failures, sum(leads(ours, theirs))) > (our_failures, enough)
 
-    Otherwise the lead must be significant, and its total must outweigh one more `loss`.
-    """
+
+def beats(ours: Episodes, theirs: Episodes, loss: float) -> bool:
+    """By more than luck, on the same seeds. Breaking the simulator less often comes first."""
     our_failures, their_failures = extra_failures(ours, theirs)
     if their_failures - our_failures > 2 * sqrt(their_failures + our_failures):
         return True
-    gains, size = leads(ours, theirs), max(abs(fmean(returns_of(e))) for e in (ours, theirs))
-    lowest, _ = confidence_interval(gains) or (gains[0], None)
-    return (
-        our_failures <= their_failures
-        and lowest > 0
-        and sum(gains) > min(loss, LARGEST_LOSS * size)
-    )
+    lowest, _ = confidence_interval(gains := leads(ours, theirs)) or (gains[0], None)
+    return lowest > 0 and leads_by(ours, theirs, loss)
 
 
 def meets_target(episodes: Episodes, target: float, loss: float, test: int) -> bool | None:

@@ -15,7 +15,7 @@ from apex_mesh.common.episodes.statistics import TEST_SEED, Episodes, leads, sco
 from apex_mesh.common.protocol.messages import Episode, Weights
 from apex_mesh.common.protocol.status import Counters, Score, ScoreSource
 from apex_mesh.learner.evaluation.budget import Budget, Plan
-from apex_mesh.learner.evaluation.evidence import beats, extra_failures, meets_target
+from apex_mesh.learner.evaluation.evidence import beats, leads_by, meets_target
 
 T = TypeVar("T")
 SMALLEST_ROUND, LARGEST_ROUND, MOST_EPISODES = 10, 100, 1000
@@ -125,8 +125,7 @@ class Selection:
             more = self._seeds(len(ours))
             ours = ours + (yield Request(newest, more, cut_at))
             theirs = theirs + (yield Request(incumbent, more, cut_at))
-        our_failures, their_failures = extra_failures(ours, theirs)
-        if not wins and (their_failures, sum(leads(ours, theirs))) >= (our_failures, 0):
+        if not wins and (leads_by(ours, theirs, loss) or not any(leads(ours, theirs))):
             self.incumbent = newest
         chosen, best = (incumbent, kept) if wins else (newest, played)
         yield from self._report(chosen, "selection", cut_at, best, eval=played)

@@ -51,6 +51,12 @@ def test_a_rare_large_loss_fools_nobody_once_training_has_seen_one(gambler_is):
         assert run.conclude(2, spare=50).scores["best"].mean_return == 10
 
 
+def test_a_gambler_that_was_lucky_once_does_not_become_the_incumbent():
+    run = Simulated(lambda n, seeds: [10 + (n == 2)] * len(seeds), loss=200)
+    assert [run.compare(updates).weights.updates for updates in (1, 2)] == [1, 2]
+    assert run.selection.incumbent.updates == 1
+
+
 def test_breaking_the_simulator_loses_to_a_lower_return():
     crash = {"total": 50, "ending": "failed", "reproduced": True}
     run = Simulated(lambda n, seeds: [20 if n == 1 else [60, crash][seed % 2] for seed in seeds])
