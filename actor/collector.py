@@ -50,6 +50,7 @@ class Collector:
         """It writes the envs' `levels`, but never steps them."""
         self._agent, self._envs, self._layout = agent, envs, agent.layout()
         self._acting = Acting(agent, envs.size, may_part=not envs.together)
+        self.may_part = self._acting.may_part
         self._writer = SegmentWriter(self._layout, envs.size * self._acting.seats_each)
         levels, curriculum = agent.task.levels, agent.config.curriculum
         self.level_sampler: LevelSampler | None = None

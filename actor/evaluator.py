@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.episodes.controller import UsersRule
+from apex_mesh.common.envs.batch import Rule
+from apex_mesh.common.envs.controller import UsersRule
 from apex_mesh.common.episodes.play import WAIT_SECONDS, play, scoring_pool
+from apex_mesh.common.episodes.rules import Dithered
 from apex_mesh.common.protocol.broker import Broker, Signals
 from apex_mesh.common.protocol.evaluation import claim_seeds, report_episodes
 from apex_mesh.common.protocol.messages import Episode, EvaluationJob
@@ -83,12 +85,9 @@ class Evaluator:
         """It waits for a moment, unless its own pool or one `beside` it has an answer."""
         assert self._job
         if self._rounds is None:
-            controller = self._config.run.controller
-            self.pool = self.pool or scoring_pool(
-                self._config, self._agent.task, self._most, known_rule=not controller
-            )
+            self.pool = self.pool or scoring_pool(self._config, self._agent.task, self._most)
             self.pool.restarts.shown = self._training.restarts.shown
-            player = UsersRule(controller) if controller and self._job.controller else self._agent
+            player = self._rule() if self._job.controller else self._agent
             seconds = 0 if self.borrows else WAIT_SECONDS
             self._rounds = play(self.pool, player, self._seeds, self._job.cut_at, wait=seconds)
         if self.borrows and not self._seeds:
@@ -101,6 +100,12 @@ class Evaluator:
     def close(self) -> None:
         if self.pool:
             self.pool.close()
+
+    def _rule(self) -> Rule:
+        if name := self._config.run.controller:
+            return UsersRule(name)
+        baseline = self._agent.task.baseline
+        return Dithered(tuple((baseline and baseline.constant) or self._agent.task.values.low))
 
     def _carry_on(self) -> None:
         """Finds more seeds for the copies that are free, and gives back borrowed ones otherwise."""

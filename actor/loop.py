@@ -81,7 +81,7 @@ class Actor:
             return False
         if not (runner := self._runner_for(signals.plan)):
             return False
-        runner.follow(signals)
+        runner.follow(signals, self._actors)
         has_room = signals.closing or signals.queue_length < runner.config.actor.max_queue
         if may_collect := bool(has_room) and runner.follow_weights(signals, self._actors):
             runner.set_rank(self._rank, self._actors)

@@ -6,6 +6,7 @@ import numpy as np
 
 from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
+from apex_mesh.actor.pacing import Pacing
 from apex_mesh.common.envs.batch import Start
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.workers.pool import Pool
@@ -20,7 +21,9 @@ class Rollout:
         self, pool: Pool, collector: Collector, allowance: Allowance, rng: np.random.Generator
     ) -> None:
         self._pool, self._collector, self._allowance, self._rng = pool, collector, allowance, rng
-        self.training = np.zeros(pool.size, bool)
+        self.training, self._held = np.zeros((2, pool.size), bool)
+        self.pacing, self._actions = Pacing(pool.size), pool.task.blank_actions(pool.size)
+        self.pacing.over |= not collector.may_part
 
     @property
     def idle(self) -> bool:
@@ -37,11 +40,21 @@ class Rollout:
                 collector.penalise(copy)
             self.pause(copy)
         actions = collector.act(copies, rows, notes) if len(copies) else pool.task.blank_actions(0)
-        for copy in lend(copies, rows["last"]):
+        last = rows["last"]
+        if paced := not self.pacing.over or self._held.any():
+            self.pacing.note(copies, last, pool.episode_steps)
+            self._actions[copies], self._held[copies], ended = actions, True, copies[last]
+            copies = np.flatnonzero(self._held)
+            actions, last = self._actions[copies], np.isin(copies, ended)
+        for copy in lend(copies, last):
             self.pause(copy)
+        if paced:
+            may_hold = self.training[copies] & ~last & (not self._allowance.refused)
+            self._held[copies] = held = self.pacing.holds(copies, pool.episode_steps) & may_hold
+            copies, actions, last = copies[~held], actions[~held], last[~held]
         if not self._allowance.unlimited:
             stays = self.training[copies]
-            for copy in copies[stays][~self._allowance.permit(rows["last"][stays])].tolist():
+            for copy in copies[stays][~self._allowance.permit(last[stays])].tolist():
                 self.pause(copy)
         if not self.training.all():
             stays = self.training[copies]
@@ -53,7 +66,7 @@ class Rollout:
     def pause(self, copy: int) -> None:
         """An episode under way is truncated, and never scored."""
         self._collector.pause(copy)
-        self.training[copy] = False
+        self.training[copy] = self._held[copy] = False
 
     def _start_episodes(self) -> None:
         """Copies that share a process may be a vector env's, so they start again together."""

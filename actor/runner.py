@@ -44,10 +44,14 @@ class Runner:
         torch.manual_seed(int(rng.integers(2**63)))
         env, size = config.env, config.actor.envs
         self.pool = pool = Pool(env, agent.task, size, Timeouts(config.actor.hung_seconds))
-        pool.fill(make_batch(env, agent.task, size) if is_known(env) and not env.isolate else None)
+        here = is_known(env) and not (env.isolate or agent.task.shows_baseline)
+        pool.fill(make_batch(env, agent.task, size) if here else None)
         self.allowance = Allowance(broker, size, spec.layout.segment_steps if pool.together else 1)
         self.collector = Collector(agent, pool, rng)
         self.rollout = Rollout(pool, self.collector, self.allowance, rng)
+        # Only single envs step apart, and an episode that is scored in part has no end to reach.
+        self.rollout.pacing.over |= bool(here or agent.task.vector_size or agent.task.agents)
+        self.rollout.pacing.over |= config.evaluation.max_steps is not None
         self.evaluator = Evaluator(broker, actor, agent, config, pool)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)
@@ -97,7 +101,10 @@ class Runner:
         since = self._steps_on_weights * actors
         self.collector.explore(rank, actors, self._published_steps + since, self._updates or 0)
 
-    def follow(self, signals: Signals) -> None:
+    def follow(self, signals: Signals, actors: int) -> None:
+        self.rollout.pacing.follow(
+            signals.steps_left is not None or signals.queue_length > 0, actors
+        )
         self.allowance.follow(signals)
         self.evaluator.follow(signals, ~self.rollout.training)
 

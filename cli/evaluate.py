@@ -14,7 +14,7 @@ from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.modules import import_name
 from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.common.base.tables import Tables, merge, nest
-from apex_mesh.common.episodes.controller import UsersRule, find_controller
+from apex_mesh.common.envs.controller import UsersRule, find_controller
 from apex_mesh.common.episodes.play import play_all, scoring_pool
 from apex_mesh.common.episodes.statistics import Episodes, leads, returns_of, score, step_limit
 from apex_mesh.common.episodes.trajectories import Trajectory
@@ -61,12 +61,13 @@ def evaluate(
     dataset = {"dataset": str(new_dataset(str(record), task))} if record else {}
     recorded = dict[int, Trajectory]() if record else None
     size = min(episodes, scoring_copies(config, config.actor.envs), config.run.envs or episodes)
-    with closing(scoring_pool(config, task, size, known_rule=not rule)) as pool:
+    with closing(scoring_pool(config, task, size, rule)) as pool:
         ours = play_all(pool, agent, seeds, cut_at, recorded)
         its = play_all(pool, UsersRule(rule), seeds, cut_at) if rule else []
     if recorded:
         write_dataset(str(record), task, [recorded[seed] for seed in sorted(recorded)])
-    result = {"env": config.env.id, "weights": weights, "updates": saved.updates}
+    result: dict[str, Any] = {"env": config.env.id, "weights": weights, "updates": saved.updates}
+    result["baseline"] = saved.baseline
     result |= score(ours, its).model_dump() | {"returns": returns_of(ours, its)}
     return result | dataset | (_against(ours, its) if rule else {})
 

@@ -25,9 +25,11 @@ from apex_mesh.common.base.modules import modules_named
 from apex_mesh.common.base.options import Address, with_own_command
 from apex_mesh.common.base.process import Stop, Stopped
 from apex_mesh.common.base.tables import read_toml, write_toml
+from apex_mesh.common.workers.output import ENV_OUTPUT
 from apex_mesh.learner.__main__ import main as learner_command
 from apex_mesh.learner.options import Request
 
+SHOWN_CHARACTERS = 2000
 SAVE_SECONDS = 120
 """How long the learner may take over its last checkpoint, and an actor over closing its envs."""
 
@@ -49,7 +51,9 @@ def launch(
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "config.toml")
         write_toml(config, asked)
         resolved = resolved or config.with_name("resolved.toml")
-        start = partial(_start_role, _environment(address), console)
+        output = config.with_name("env.log")
+        stack.callback(_show_if_unclaimed, output)
+        start = partial(_start_role, _environment(address) | {ENV_OUTPUT: str(output)}, console)
 
         def start_learner() -> Child:
             options = ["--local", f"--config={config}", f"--resolved={resolved}"]
@@ -84,6 +88,12 @@ def launch(
                 if listener:
                     see_off(address, stop)
     _check_exit(learner, stop)
+
+
+def _show_if_unclaimed(output: Path) -> None:
+    """A run that never got a folder may have been refused for what its env has printed."""
+    if output.exists() and not output.is_symlink():
+        sys.stderr.write(output.read_text(errors="replace")[-SHOWN_CHARACTERS:])
 
 
 def _environment(address: Address) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from apex_mesh.common.protocol.status import Score, figure, verdict
+from apex_mesh.common.protocol.status import KEPT_BASELINE, Score, figure, verdict
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -18,6 +18,8 @@ def describe(result: dict[str, Any]) -> str:
         players["Controller"] = its = Score(**result["controller_score"])
         lead = result["difference"], result["difference_interval"]
         last_words = ["", verdict(*lead, more_failures=ours.failures > its.failures)]
+    if result["baseline"]:
+        last_words = ["", KEPT_BASELINE]
     table = ["", *aligned(_rows(players))] if ours.info or last_words else []
     return "\n".join([", ".join(parts), *table, *last_words])
 

@@ -1,6 +1,7 @@
 """A trained policy, for use in your own program. It needs no Redis."""
 
 import warnings
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import numpy as np
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.sources import digest_of
 from apex_mesh.common.base.tables import Tables, merge
+from apex_mesh.common.envs.batch import Controller
+from apex_mesh.common.envs.interpreter import Interpreter
 from apex_mesh.common.envs.make import make_own
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
@@ -24,18 +28,26 @@ NO_MASK = (
     "This policy was trained with action masks and got none, so it may act illegally. Pass the "
     "env's info, or action_masks=env.action_masks()."
 )
+EDITED = "This policy relies on the controller {}, whose file has changed since it was trained."
 
 
 class Policy:
     """Acts greedily in one env, or for one agent. Call `reset` at the start of each episode."""
 
-    def __init__(self, agent: Agent[Any]) -> None:
-        self._agent = agent
+    def __init__(
+        self, agent: Agent[Any], env: Any = None, controller: Controller | None = None
+    ) -> None:
+        """`env` is for a controller that asks for it, and `controller` replaces the run's."""
+        self._agent, self._env, self._controller = agent, env, controller
+        self._is_given_env = env is not None
+        self._interpreter: Interpreter | None = None
         self._context = Context(np.random.default_rng(0))
         self.reset()
 
     def reset(self) -> None:
         self._state, self._first = self._agent.initial_state(1), True
+        if self._interpreter:
+            self._interpreter.reset()
 
     def act(
         self,
@@ -54,24 +66,33 @@ class Policy:
             warnings.warn(NO_MASK, stacklevel=2)
         step = task.blank_step(1)
         step["reward"][0], step["first"][0] = reward, self._first
-        task.observe(step, 0, observation, info)
+        if task.interpreted and not self._interpreter:
+            self._interpreter = Interpreter(task, self._env, self._controller)
+            self._interpreter.reset()
+        (self._interpreter or task).observe(step, 0, observation, info)
         action, self._state, _ = self._agent.act(step, self._state, self._context)
         self._first = False
+        if self._interpreter:
+            return self._interpreter.move(action[0])
         return task.actions.for_each_env(action)[0]
 
     def make_env(self) -> Any:
         """The env that the policy was trained on. For `module:callable` this imports `module`."""
-        return make_own(self._agent.config.env)
+        env = make_own(self._agent.config.env)
+        if not self._is_given_env:
+            self._env, self._interpreter = env, None
+        return env
 
 
 def load_policy(
     run_dir: str | PathLike[str],
     env_kwargs: dict[str, Any] | None = None,
     weights: WhichWeights = "best",
+    env: Any = None,
 ) -> Policy:
     """A saved policy of the run in `run_dir`, for its env or for one with other arguments."""
     changes = {"env": {"kwargs": env_kwargs}} if env_kwargs else {}
-    return Policy(load_agent(RunFolder(Path(run_dir)).policy(weights), changes))
+    return Policy(load_agent(RunFolder(Path(run_dir)).policy(weights), changes), env)
 
 
 def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
@@ -80,6 +101,11 @@ def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
     task = TaskSpec.from_data(saved.task)
     if "env" in changes:
         task = examine(config.env).task.as_trained(task)
+    if baseline := task.baseline:
+        task = replace(task, baseline=baseline._replace(alone=saved.baseline))
+        name = task.interpreted and baseline.controller
+        if name and digest_of(name) not in ("", baseline.code):
+            warnings.warn(EDITED.format(name), stacklevel=3)
     agent = agent_class(config.agent.name)(config, task)
     try:
         load_weights(agent.policy, saved.state_dict)

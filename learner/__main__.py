@@ -56,12 +56,13 @@ def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop
         import torch
 
         from apex_mesh.common.protocol.broker import Broker
+        from apex_mesh.common.workers.output import move_env_output
         from apex_mesh.learner.job import make_job
         from apex_mesh.learner.loop import Learner
         from apex_mesh.learner.reporting.announcements import announce_end, announce_start
         from apex_mesh.learner.saving.checkpoints import occupy
 
-    job = make_job(found)
+    job = make_job(found, stop)
     if resolved:
         tables = job.config.to_tables() | {"folder": str(job.folder.path)}
         write_toml(draft := resolved.with_suffix(".draft"), tables)
@@ -71,9 +72,10 @@ def _learn(address: Address, request: Request, resolved: Path | None, stop: Stop
         torch.set_num_threads(job.config.learner.threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are slow
     with occupy(job.folder):
+        move_env_output(job.folder.env_log)
         announce_start(job, found)
-        status = Learner(job, broker, stop).run()
-    announce_end(job, status)
+        status = (learner := Learner(job, broker, stop)).run()
+    announce_end(job, status, learner.evaluator.budget.episode_seconds)
     return status.state == "finished"
 
 

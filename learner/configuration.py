@@ -6,6 +6,7 @@ and the user's own settings. `survey` needs no torch, so it can run while torch 
 
 import reprlib
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings
-from apex_mesh.common.base.sources import differing
+from apex_mesh.common.base.sources import differing, digest_of
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
 from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, as_stored
@@ -96,7 +97,9 @@ def _findings(
     if not (module_of(env.id) or env.id in gym.registry):
         for module in modules_named(tables):  # the agent's may register this id
             import_module(module)
-    return meet(env, measure, parse_identity(tables, "actor").actor.hung_seconds, modules)
+    identity = parse_identity(tables, "actor")
+    modules = {*modules, *filter(None, [module_of(identity.run.controller or "")])}
+    return meet(env, measure, identity.actor.hung_seconds, sorted(modules))
 
 
 def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
@@ -105,7 +108,16 @@ def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
         asked = merge(nest("replay.max_samples_per_insert", 0), asked)
     found = found._replace(asked=asked)
     config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
-    return _within_envs(config, found), task
+    return _within_envs(config, found), _with_controller(task, config.run.controller)
+
+
+def _with_controller(task: TaskSpec, name: str | None) -> TaskSpec:
+    """For a task that comes from saved weights."""
+    if task.shows_baseline and name != task.controller:
+        raise ConfigError(f"This policy corrects {task.controller}, and no other controller.")
+    if not (name and task.baseline and task.controller):
+        return task
+    return replace(task, baseline=task.baseline._replace(controller=name, code=digest_of(name)))
 
 
 def measured_settings(found: Survey) -> list[str]:
@@ -141,6 +153,8 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     config = with_choices({})
     if config.env.kwargs != env.kwargs:  # the preset has changed the env
         task = examine(config.env).task
+    if source:
+        task = task.for_weights_of(TaskSpec.from_data(source.task))
     from apex_mesh.common.base.devices import choose_device  # it loads torch
 
     chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}
@@ -165,7 +179,9 @@ def _shapes_of(source: SavedPolicy, agent: str) -> Tables:
     network = NetworkSettings(**source.config["network"]).model_dump(exclude={"custom"})
     kind, saved = agent_class(agent), source.config["agent"]
     own = {key: saved.get(key, kind.Settings.model_fields[key].default) for key in kind.shaped_by}
-    return {"network": network, "agent": own}
+    task = TaskSpec.from_data(source.task)
+    run = {"controller": task.controller} if task.shows_baseline else {}
+    return {"network": network, "agent": own, "run": run}
 
 
 def _observation_kind(found: Survey, agent: str, source: SavedPolicy | None) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.process import Stop, Stopped
-from apex_mesh.common.episodes.controller import UsersRule
+from apex_mesh.common.envs.controller import UsersRule, is_for_bare_env
 from apex_mesh.common.episodes.play import play
 from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.protocol.messages import ArrayFields
@@ -54,6 +54,11 @@ def from_dataset(agent: Agent[Any], folder: RunFolder) -> Demonstrations | None:
         return None
     if not agent.takes_demonstrations:
         raise ConfigError(f"{config.agent.name} cannot learn from --demonstrations.")
+    if agent.task.interpreted:
+        raise ConfigError(
+            "This policy corrects a baseline or sees its own actions, so it cannot learn from "
+            "--demonstrations. Start a new run with them."
+        )
     name = config.run.demonstrations
     episodes = (episode.rows(agent.task) for episode in read_dataset(name, agent.task))
     return _kept(folder, "dataset", name) or _checked(agent, name, episodes)
@@ -74,8 +79,9 @@ class HeadStart:
     def _of_controller(self, stop: Stop) -> Demonstrations | None:
         """Its steps, episodes and time are paid for, so they count as the run's."""
         agent, config, counters = self._agent, self._config, self._counters
-        name, usable = config.run.controller, agent.takes_demonstrations and not agent.task.agents
-        if not (name and usable and config.replay.demonstration_share):
+        name, usable = config.run.controller, agent.takes_demonstrations
+        usable &= not (agent.task.agents or agent.task.interpreted)
+        if not (name and usable and config.replay.demonstration_share) or is_for_bare_env(name):
             return None
         if kept := _kept(self._folder, "controller", name):
             return kept

@@ -1,4 +1,6 @@
-"""Resolves a request into a job, and refuses one that could not run. Nothing is written here."""
+"""Resolves a request into a job, and refuses one that could not run. Nothing is written here,
+though a new run makes its first steps.
+"""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,23 +16,27 @@ from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.machine import machine_bytes
+from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.base.sources import Digests
 from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.envs.batch import RandomController
-from apex_mesh.common.episodes.controller import UsersRule
+from apex_mesh.common.envs.controller import UsersRule
 from apex_mesh.common.episodes.play import play_all, scoring_pool
 from apex_mesh.common.protocol.layout import Layout, Rounds
 from apex_mesh.common.protocol.messages import RunSpec
+from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.transfers import LARGE_BYTES
 from apex_mesh.common.protocol.weights import load_weights, weights_bytes
 from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.spec import make_spec
+from apex_mesh.common.runs.validation import with_changes
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.learner.configuration import Survey, configure, measured_settings
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
+from apex_mesh.learner.opening.choices import open_run
 from apex_mesh.learner.tracking.process import require_installed
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag
@@ -48,12 +54,14 @@ class Job:
     asked: Tables
     """The settings that the user gave."""
     measured: list[str]
-    """The names of those that follow from timing the env."""
+    """The names of those that follow from measuring the env."""
     dataset: Demonstrations | None
     code: Digests
     """Of the user's modules that the env imports."""
     edited: list[str]
     """Those of them that have changed since the run was last started."""
+    spent: Counters
+    """By the opening of a new run."""
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -71,22 +79,25 @@ class Job:
         return weights_bytes(self.agent.policy) >= LARGE_BYTES
 
 
-def make_job(found: Survey) -> Job:
+def make_job(found: Survey, stop: Stop | None = None) -> Job:
     (config, task), folder = configure(found), found.folder
     device = choose_device(config.run.device)
     if config.learner.tensorboard:
         import_extra("tensorboard", "tensorboard", "--tensorboard")
     if config.learner.track:
         require_installed(config.learner.track)
+    _check_sizes(config, agent_class(config.agent.name)(config, task).layout())
+    if config.evaluation.kwargs or config.run.controller:
+        _try_scoring(config, task)
+    opening = open_run(config, task, found, stop)
+    config = with_changes(config, opening.settings)
     torch.manual_seed(config.run.seed)
-    agent = agent_class(config.agent.name)(config, task)
+    agent = agent_class(config.agent.name)(config, opening.task)
     _check_sizes(config, agent.layout())
     if config.run.init_from and not folder.checkpoint_paths():
         _take_first_weights(agent, RunFolder(Path(config.run.init_from)))
-    if config.evaluation.kwargs or config.run.controller:
-        _try_scoring(config, task)
     dataset = from_dataset(agent, folder)
-    measured = measured_settings(found)
+    measured = [*measured_settings(found), *opening.measured]
     return Job(
         config,
         agent,
@@ -97,6 +108,7 @@ def make_job(found: Survey) -> Job:
         dataset,
         found.findings.code,
         found.edited,
+        opening.spent,
     )
 
 
@@ -144,7 +156,7 @@ def _try_scoring(config: Config[Any], task: TaskSpec) -> None:
     """One step with `evaluation.kwargs` and the controller, so that a mistake shows at once."""
     name = config.run.controller
     try:
-        with closing(scoring_pool(config, task, 1, known_rule=not name)) as pool:
+        with closing(scoring_pool(config, task, 1)) as pool:
             play_all(pool, UsersRule(name) if name else RandomController, range(3), cut_at=1)
     except (ConfigError, RunError) as error:
         used = ["evaluation.kwargs"] * bool(config.evaluation.kwargs) + ["the controller"] * bool(

@@ -13,6 +13,8 @@ STALL_SECONDS = 2.0
 """Longer than an actor's last message and its next heartbeat take to show in a status."""
 GRACE_SECONDS, CLOSING_SECONDS = 3.0, 30.0
 """What the last scores may overrun a time limit by, and what they may take without one."""
+PROOF_SHARE, PROOF_OVERTIME = 1.0, 3
+"""With a baseline they may take as long as the training, which is lost without them."""
 
 
 class Limits:
@@ -21,6 +23,7 @@ class Limits:
     def __init__(self, job: Job, lease: Lease, counters: Counters) -> None:
         self._job, self._stop, self._lease, self._counters = job, job.config.stop, lease, counters
         self._held_back = 0.0
+        self._share = max(job.config.evaluation.share, PROOF_SHARE * bool(job.agent.task.baseline))
         self._stalled_since, self._progress = time.monotonic(), (0, 0)
 
     def reached(self) -> bool:
@@ -58,8 +61,9 @@ class Limits:
 
     def follow(self, status: Status, closing_needs: float) -> None:
         """Hold back time for the last scores, and grant again what a dead or hung copy drew."""
-        most = self._job.config.evaluation.share * (self._stop.max_seconds or 0)
-        self._held_back = closing_needs if GRACE_SECONDS < closing_needs <= most else 0.0
+        most = min(0.5, self._share) * (self._stop.max_seconds or 0)
+        fits = closing_needs <= most * (2 if self._job.agent.task.baseline else 1)  # with fewer
+        self._held_back = min(closing_needs, most) if fits and closing_needs > GRACE_SECONDS else 0
         progress, now = (status.env_steps, status.episodes), time.monotonic()
         at_rest = status.fleet and all(actor.idle for actor in status.fleet)
         if not at_rest or status.queue_length or progress != self._progress:
@@ -68,11 +72,14 @@ class Limits:
             self._stalled_since = now
             self._lease.write(self.allowance())
 
+    def overtime(self) -> float:
+        """What the last scores may take besides, where the run would otherwise be for nothing."""
+        free = self._job.agent.task.baseline and self._stop.max_seconds is None
+        return PROOF_OVERTIME * self.closing_seconds() if free else 0
+
     def closing_seconds(self) -> float:
-        config, spent = self._job.config, self._counters.train_seconds
-        seconds = max(
-            CLOSING_SECONDS, config.evaluation.share * spent, self._held_back + GRACE_SECONDS
-        )
+        spent = self._counters.train_seconds
+        seconds = max(CLOSING_SECONDS, self._share * spent, self._held_back + GRACE_SECONDS)
         if self._stop.max_seconds is None:
             return seconds
         return min(seconds, max(0, self._stop.max_seconds - spent) + GRACE_SECONDS)

@@ -56,7 +56,8 @@ class Learner:
         self.agent = job.agent.to(job.device)
         self.agent.start_learning()
         saved = after_edits(job, restore(self.agent, job.folder))
-        self.counters = counters = saved.counters
+        self._resumed = saved.counters.env_steps > 0
+        self.counters = counters = saved.counters if self._resumed else job.spent.model_copy()
         self._clock_origin: float | None = None
         self._periodic, self._publishes_apart = threading.Lock(), False
 
@@ -130,7 +131,7 @@ class Learner:
                 self.reporter.summarise("running")
 
     def open(self, to_train: bool = True) -> None:
-        resumed = self.counters.env_steps > 0
+        resumed = self._resumed
         if to_train:
             self._take_a_head_start()
         values, job = self.publisher.opening() | self.limits.allowance(), self._job
@@ -176,6 +177,7 @@ class Learner:
         """A run too short for any evaluation spends no steps on one at its end either."""
         config = self._job.config
         due = status.updates >= config.evaluation.every or config.run.controller is not None
+        due |= self.evaluator.selection.unbeaten
         return bool(status.fleet and status.env_steps) and (due or self.evaluator.owes_a_score)
 
     def _score_the_result(self, whatever_it_takes: bool) -> None:
@@ -191,7 +193,7 @@ class Learner:
         if whatever_it_takes or self._can_be_scored(status):
             seconds = inf if whatever_it_takes else self.limits.closing_seconds()
             self.evaluator.average.add(self.publisher.current())
-            self.evaluator.conclude(status, seconds, wait)
+            self.evaluator.conclude(status, seconds, self.limits.overtime(), wait)
 
     def save(self) -> None:
         """Save now. No other thread may be running the periodic tasks."""
@@ -217,7 +219,7 @@ class Learner:
     def _save_progress(self) -> None:
         """A run that never got going leaves its folder free for another try with other settings."""
         self.intake.count()
-        if self.counters.env_steps:
+        if self.counters.env_steps > self._job.spent.env_steps:
             self.save()
 
     def _close(self, state: State) -> Status:

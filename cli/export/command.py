@@ -18,6 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
+from apex_mesh.cli.export.corrections import CONTROLLER_ACTION, as_controller_input
 from apex_mesh.cli.export.program import Program, input_columns, output_names
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.tables import Tables
@@ -31,6 +32,7 @@ from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder, WhichWeights, write_atomically
 from apex_mesh.common.spaces.masks import MASK, find_mask
 from apex_mesh.common.spaces.structure import parts_of
+from apex_mesh.common.spaces.task import TaskSpec
 
 CHECKED_STEPS, MOST_FAILURES = 200, 3
 Runner = Callable[[Arrays], list[Array]]
@@ -74,6 +76,8 @@ def export_policy(
         write_atomically(output, draft.read_bytes())
     inputs = ", ".join(f"{name} {c.dtype}{list(c.shape)}" for name, c in columns.items())
     results = "the action and the next state" if "state" in columns else "the action"
+    if agent.task.baseline and agent.task.baseline.alone:
+        results += ". That is the baseline's, since no policy has beaten it yet"
     return (
         f"Wrote {output}. It acted as the live policy did for {CHECKED_STEPS} steps.\n"
         f"It takes {inputs}, and returns {results}."
@@ -91,8 +95,26 @@ def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:
         ) from None
 
 
+class _StandIn(RandomController):
+    """It repeats its latest draw."""
+
+    def __init__(self, task: TaskSpec) -> None:
+        super().__init__(task, None)
+
+    def draw(self, observation: Any, info: dict[str, Any]) -> Any:
+        self._drawn = super().act(observation, info)
+        return self._drawn
+
+    def act(self, observation: Any, info: dict[str, Any]) -> Any:
+        return self._drawn
+
+
 def check(run: Runner, agent: Agent[Any]) -> None:
-    policy, columns, task = Policy(agent), input_columns(agent), replace(agent.task, by_part=False)
+    """A controller may need its env, so random actions stand in for the controller's."""
+    columns, task = input_columns(agent), TaskSpec.from_data(agent.task.to_data())
+    task = replace(task, baseline=None, shows_action=False)
+    stand_in = _StandIn(task)
+    policy = Policy(agent, controller=stand_in if agent.task.controller else None)
     rng = np.random.default_rng(0)  # the same draws as the policy's
     for number, (observation, mask, reward, first) in enumerate(_seen_at_random(agent)):
         if first:
@@ -101,6 +123,8 @@ def check(run: Runner, agent: Agent[Any]) -> None:
         task.observe(step := task.blank_step(1), 0, observation, info := {MASK: mask})
         given |= {name: step[name][0] for name in step} | {"observation": step["obs"][0]}
         given["reward"] = np.float32(reward)  # type: ignore[assignment]
+        if CONTROLLER_ACTION in columns:
+            given[CONTROLLER_ACTION] = as_controller_input(task, stand_in.draw(observation, info))
         if task.masked:
             given[MASK] = task.actions.flags(find_mask(observation, info))
         if "noise" in columns:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from apex_mesh.cli.export.corrections import CONTROLLER_ACTION, Corrections, controller_column
 from apex_mesh.cli.export.selectors import selector_for
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.rl.agent import Agent
@@ -15,7 +16,7 @@ from apex_mesh.common.spaces.structure import leaves_of
 
 def input_columns(agent: Agent[Any]) -> Columns:
     """The program's arguments, in order."""
-    task, actions, frames = agent.task, agent.task.actions, agent.config.network.frames
+    task, actions = agent.task, agent.task.actions
     noise = Column(dtype="float32", shape=(*actions.column.shape, actions.count))
     known = task.step_columns | {"noise": noise}
     columns = {"observation": task.flat_observation} | {
@@ -23,9 +24,18 @@ def input_columns(agent: Agent[Any]) -> Columns:
     }
     if task.masked:
         columns[MASK] = Column(dtype="bool", shape=actions.mask_shape)
-    if remembered := (frames - 1) * task.flat_observation.size + prod(agent.memory_shape):
+    if task.controller:
+        columns[CONTROLLER_ACTION] = controller_column(task)
+    if remembered := sum(_state_sizes(agent)):
         columns["state"] = Column(dtype="float32", shape=(2 + remembered,))
     return columns
+
+
+def _state_sizes(agent: Agent[Any]) -> list[int]:
+    """Of the older frames, the memory, and the last action as the policy sees it."""
+    task, older = agent.task, agent.config.network.frames - 1
+    frame = (task.flat_observation if task.by_part else task.observation).size
+    return [older * frame, prod(agent.memory_shape), task.shows_action and task.values.width]
 
 
 def output_names(agent: Agent[Any]) -> list[str]:
@@ -44,13 +54,21 @@ class Program(nn.Module):
         super().__init__()
         self.agent, self.columns = agent.requires_grad_(False), input_columns(agent)
         self.selector = selector_for(agent.task.actions)
+        self.corrections = Corrections(agent.task) if agent.task.interpreted else None
         self.eval()
 
     def forward(self, *inputs: Tensor) -> Any:
         given, agent = dict(zip(self.columns, inputs, strict=True)), self.agent
         newest, older = given["observation"].float()[None], agent.config.network.frames - 1
-        sizes = [1, 1, older * newest.numel(), prod(agent.memory_shape)]
-        under_way, last_action, past, memory = given.get("state", torch.zeros(2)).split(sizes)
+        state, sizes = given.get("state", torch.zeros(2)), [1, 1, *map(int, _state_sizes(agent))]
+        under_way, last_action, past, memory, taken = state.split(sizes)
+        task, own, mask = agent.task, self.corrections, given.get(MASK)
+        if own:
+            base = own.base(given)
+            shown = [own.features(base)] if task.shows_baseline else []
+            if shown := shown + [taken] * task.shows_action:
+                newest = torch.cat([newest.flatten(), *shown])[None]
+            mask = own.mask(base, mask) if task.correction and mask is not None else mask
         frames = newest
         if older:
             past = past.view(older, *newest.shape[1:]).where(under_way[0] > 0, newest)
@@ -62,9 +80,16 @@ class Program(nn.Module):
             "last_action": last_action.long(),
         }
         scores, memory = agent.score_actions(seen, memory.view(1, *agent.memory_shape))
-        action, number = self.selector(scores[0], given.get(MASK))
+        action, number = self.selector(scores[0], mask)
+        if own:
+            values = own.of(action)
+            if task.baseline and task.baseline.alone:
+                values = base
+            elif task.correction:
+                values = own.corrected(base, scores[0], values)
+            action, taken = own.action(values), own.features(values) if task.shows_action else taken
         if "state" not in given:
             return action
         parts = [torch.ones(1), number.float()]
-        parts += [part for part in (frames[1:], memory) if part.numel()]
+        parts += [part for part in (frames[1:], memory, taken) if part.numel()]
         return action, torch.cat([part.flatten() for part in parts])

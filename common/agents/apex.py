@@ -28,6 +28,9 @@ from apex_mesh.common.rl.windows import push_frame
 from apex_mesh.common.spaces.masks import MASK
 from apex_mesh.common.spaces.task import TaskSpec
 
+FIRST_LEAD = 1.0
+"""By how much following the baseline is valued above other actions, before any update."""
+
 
 class ApexSettings(LadderSettings, ValueSettings):
     double_q: bool = True
@@ -54,6 +57,7 @@ class ActingState(NamedTuple):
 
 class Apex(QAgent[ApexSettings]):
     Settings = ApexSettings
+    corrects = True
     policy: DuelingQ
 
     def __init__(self, config: Config[ApexSettings], task: TaskSpec) -> None:
@@ -64,6 +68,8 @@ class Apex(QAgent[ApexSettings]):
         with torch.no_grad():
             for parameter in self.policy.head.parameters():
                 parameter.mul_(self.settings.head_scale)
+            if self.task.correction:  # the last parameter is the advantages' bias
+                parameter[0] += FIRST_LEAD
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return self.settings.epsilons(ladder)

@@ -80,6 +80,9 @@ class ActorCritic(nn.Module):
     """Two dense networks, which share only the scaling or the convolutions, and any core."""
 
     part_of: Tensor
+    prior: Tensor
+    reach: Tensor
+    """For corrections: the first logits, and what a Box's entries are divided by."""
     novelty_worth: Tensor
     """The learner sets it, and actors add it to their rewards."""
 
@@ -93,7 +96,9 @@ class ActorCritic(nn.Module):
         inputs = self.torso.width + memory
         self.heads = dense_network(inputs, config.network, sum(self.widths), 2, head_scale=0.01)
         self.log_std = nn.Parameter(torch.full([actions.continuous], config.agent.first_std).log())
-        self.returns = PopArt()
+        self.returns, own = PopArt(), task.correction
+        for name, value in ("prior", own.prior if own else 0), ("reach", own.reach if own else 1):
+            self.register_buffer(name, torch.tensor(value).float(), persistent=False)
         self.register_buffer("novelty_worth", torch.zeros(()))
 
     def forward(self, seen: Tensors, memory: Tensor) -> tuple[Outputs, Tensor]:
@@ -109,7 +114,7 @@ class ActorCritic(nn.Module):
         if self.parts:
             legal = seen["legal"].flatten(0, 1) if "legal" in seen else None
             logits = log_softmax_by_part(
-                logits=logits, legal=legal, part_of=self.part_of, parts=self.parts
+                logits=logits + self.prior, legal=legal, part_of=self.part_of, parts=self.parts
             )
         return Outputs(mean, logits, values[:, 0]), memory
 
@@ -134,6 +139,7 @@ class ActingState(NamedTuple):
 class Ppo(Agent[PpoSettings]):
     Settings = PpoSettings
     handles = "composite"
+    corrects = True
     policy: ActorCritic
     largest_reward: Tensor
     rate_factor: Tensor
@@ -188,7 +194,9 @@ class Ppo(Agent[PpoSettings]):
             log_prob -= 0.5 * np.square(noise).sum(1) + log_std.sum()
         if context.exploration is not None and policy.parts:
             scores = log_probs + context.rng.gumbel(size=log_probs.shape)
-        action = self.actions.choose(raw.clip(-1, 1), scores, legal)
+        action = self.actions.choose(
+            (raw / policy.reach.numpy(force=True)).clip(-1, 1), scores, legal
+        )
         if policy.parts:
             log_prob += np.take_along_axis(log_probs, self.actions.places(action), 1).sum(1)
         extras = {"raw": raw, "log_prob": log_prob, "memory": state.memory}
@@ -202,7 +210,9 @@ class Ppo(Agent[PpoSettings]):
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         outputs, memory = self.policy({n: seen[n][:, None] for n in ("frames", "first")}, memory)
-        return torch.cat([outputs.mean.clamp(-1, 1), outputs.log_probs], 1), memory
+        return torch.cat(
+            [(outputs.mean / self.policy.reach).clamp(-1, 1), outputs.log_probs], 1
+        ), memory
 
     def prepare(self, segment: Arrays) -> Arrays:
         own = {name: column[:, self.window.lead :] for name, column in segment.items()}

@@ -27,7 +27,6 @@ from apex_mesh.common.rl.distributions import (
     gumbel,
     log_softmax_by_part,
     squashed_gaussian,
-    sum_by_part,
 )
 from apex_mesh.common.rl.transitions import ReturnSettings, transitions
 from apex_mesh.common.rl.windows import push_frame
@@ -41,6 +40,11 @@ FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
 FIT_EVERY, LOOK_EVERY = 8, 1000
 PATIENCE = 3
 """Entropy falls this many times more slowly while no episode has terminated."""
+
+
+LEANING, USUAL_LEANING, WIDENING, NARROWEST = 0.7, 0.02, 0.03, 0.25
+"""A correction's range widens while its mean exceeds this share of it in more than this share of
+the states, by this much per unit of that excess. Otherwise it narrows, down to the last."""
 
 
 class SacSettings(CriticSettings, ReturnSettings):
@@ -72,12 +76,18 @@ class Draw(NamedTuple):
     """[batch, choices]: of the discrete parts, which are averaged over and not drawn."""
     entropy: Tensor
     """[batch, 2]: of the continuous entries, estimated from this draw, and of the parts."""
+    mean: Tensor
+    """Of the continuous entries, before they are squashed."""
 
 
 class SoftPolicy(nn.Module):
     """Its `torso` is the scaling or the convolutions, which only the critics' loss trains."""
 
     part_of: Tensor
+    prior: Tensor | None
+    """For corrections: the log-probability of each discrete choice."""
+    widths_used: Tensor | None
+    """For corrections: [2, entries], how far down and up the policy goes, before the sinh."""
 
     def __init__(self, task: TaskSpec, settings: NetworkSettings, actions: VectorActions) -> None:
         super().__init__()
@@ -86,12 +96,20 @@ class SoftPolicy(nn.Module):
         self.register_buffer("part_of", torch.tensor(actions.part_of), persistent=False)
         self.torso = Torso(task, settings.model_copy(update={"hidden": ()}))
         self.head = dense_network(self.torso.width, settings, sum(self.widths), 1, head_scale=0.01)
+        prior = torch.tensor(own.prior).float() if (own := task.correction) else None
+        self.register_buffer("prior", prior, persistent=False)
+        self.register_buffer("widths_used", torch.ones(2, actions.continuous) if own else None)
+
+    def widened(self, squashed: Tensor) -> Tensor:
+        """From [-1, 1] to what the critics see."""
+        used = self.widths_used
+        return squashed if used is None else squashed * used[1].where(squashed > 0, used[0])
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The Gaussians' means and log deviations, and the logits."""
         mean, spread, logits = self.head(features[None])[0].split(self.widths, 1)
         log_std = (2 * spread + 2).sigmoid() * (HIGHEST_LOG_STD - LOWEST_LOG_STD) + LOWEST_LOG_STD
-        return mean, log_std, logits
+        return mean, log_std, logits if self.prior is None else logits + self.prior
 
     def draw(self, features: Tensor, legal: Tensor | None) -> Draw:
         mean, log_std, logits = self(features)
@@ -99,12 +117,25 @@ class SoftPolicy(nn.Module):
             mean=mean, log_std=log_std, noise=torch.randn_like(mean)
         )
         if not self.parts:
-            return Draw(action, logits, entropy[:, None])
+            return Draw(self.widened(action), logits, entropy[:, None], mean)
         log_probs = log_softmax_by_part(
             logits=logits, legal=legal, part_of=self.part_of, parts=self.parts
         )
         probs = log_probs.exp()
-        return Draw(action, probs, torch.stack([entropy, -(probs * log_probs).sum(1)], 1))
+        of_parts = -(probs * log_probs).sum(1)
+        if self.prior is not None:  # the bonus then pulls towards the prior, and not to uniform
+            prior, most = self.legal_prior(legal)
+            of_parts = of_parts + (probs * prior).sum(1) + most
+        return Draw(self.widened(action), probs, torch.stack([entropy, of_parts], 1), mean)
+
+    def legal_prior(self, legal: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Its log-probabilities, and its entropy [batch]. It is uniform without a baseline."""
+        logits = torch.zeros_like(self.part_of).float() if self.prior is None else self.prior
+        logits = logits[None] if legal is None else logits.expand_as(legal)
+        prior = log_softmax_by_part(
+            logits=logits, legal=legal, part_of=self.part_of, parts=self.parts
+        )
+        return prior, -(prior.exp() * prior).sum(1)
 
 
 def twin_values(
@@ -129,8 +160,10 @@ class ActingState(NamedTuple):
 class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
-    picks_frames = takes_demonstrations = True
+    picks_frames = takes_demonstrations = corrects = True
     policy: SoftPolicy
+    reach: Tensor
+    """Of each continuous entry of a correction, and otherwise 1."""
     temperature: Tensor
     """What a nat of each kind of entropy is worth, in the rewards' own unit."""
     pessimism: Tensor
@@ -143,7 +176,9 @@ class Sac(Agent[SacSettings]):
         self.actions = self.task.actions
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = SoftPolicy(self.task, config.network, self.actions)
-        self._returns = self.settings
+        self._returns, own = self.settings, self.task.correction
+        self._reach = np.float32(own.reach if own else 1)
+        self.register_buffer("reach", torch.tensor(self._reach), persistent=False)
 
     def exploration(self, ladder: Array, env_steps: int) -> Array:
         return np.asarray(self.settings.noise_steps ** (1 - ladder))
@@ -164,13 +199,16 @@ class Sac(Agent[SacSettings]):
             noise = next_noise(noise=noise, steps=steps, first=step["first"], rng=context.rng)
             for_mean, for_logits = self.tensor(noise).split(self.policy.widths[1:], 1)
             mean, logits = mean + log_std.exp() * for_mean, logits + gumbel(for_logits)
-        scores = mean.tanh().numpy(force=True), logits.numpy(force=True)
+        scores = self._entries(mean).numpy(force=True), logits.numpy(force=True)
         action = self.actions.choose(*scores, step.get(MASK))
         return Decision(action, ActingState(stack, noise, paid, terminates), {})
 
     def score_actions(self, seen: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         mean, _, logits = self.policy(self.policy.torso(seen["frames"]))
-        return torch.cat([mean.tanh(), logits], 1), memory
+        return torch.cat([self._entries(mean), logits], 1), memory
+
+    def _entries(self, raw: Tensor) -> Tensor:
+        return (self.policy.widened(raw.tanh()) / self.reach).clamp(-1, 1)
 
     def start_learning(self) -> None:
         policy, optimizer = self.policy, self.config.optimizer
@@ -194,7 +232,10 @@ class Sac(Agent[SacSettings]):
         action = batch.pop("action")
         chosen = np.zeros((len(action), *self.actions.legal_shape), np.float32)
         np.put_along_axis(chosen, self.actions.places(action), 1, axis=1)
-        batch |= {"continuous": action[:, : self.actions.continuous], "chosen": chosen}
+        batch |= {
+            "continuous": action[:, : self.actions.continuous] * self._reach,
+            "chosen": chosen,
+        }
         return batch | ({"legal": rows[MASK][:, self.window.lead]} if MASK in rows else {})
 
     def before_update(self, batch: Tensors, updates: int) -> None:
@@ -226,11 +267,14 @@ class Sac(Agent[SacSettings]):
 
     @torch.no_grad()
     def soft_target(self, batch: Tensors) -> Tensor:
-        """R + discount * (Q(s', a') + temperature * entropy(s')), for a' from the policy."""
+        """R + discount * (Q(s', a') + temperature * entropy(s')), for a' from the policy.
+
+        The entropy is raised to a mean of 0 if need be, or ending an episode would spare a cost.
+        """
         features = self.policy.torso(batch["end_frames"])
         draw = self.policy.draw(features, batch.get("end_legal"))
         value = self.popart(self._value(self.targets, features, draw))
-        value += (draw.entropy * self.temperature).sum(1)
+        value += ((draw.entropy - draw.entropy.mean(0).clamp(max=0)) * self.temperature).sum(1)
         return torch.addcmul(batch["reward"][:, 0], batch["discount"][:, 0], value)
 
     def _value(self, critics: StackedLayers, features: Tensor, draw: Draw) -> Tensor:
@@ -245,6 +289,11 @@ class Sac(Agent[SacSettings]):
         excess = self._excess_entropy(entropy.detach(), legal).nan_to_num_().clamp_(-1, 1)
         self.temperature.mul_((-TEMPERATURE_RATE * excess).exp_())
         self.temperature.clamp_(*(bound * scale for bound in TEMPERATURE_RANGE))
+        if (used := self.policy.widths_used) is not None:
+            means = draw.mean.detach().tanh()
+            leaning = (torch.stack([-means, means]) > LEANING).float().mean(1)
+            used += WIDENING * (leaning - USUAL_LEANING) * used.clamp(max=1)
+            used.clamp_(min=NARROWEST).clamp_(max=self.reach)
         return {"policy_grad_norm": stepped["grad_norm"], "entropy": entropy.detach().sum()}
 
     def _excess_entropy(self, entropy: Tensor, legal: Tensor | None) -> Tensor:
@@ -258,8 +307,6 @@ class Sac(Agent[SacSettings]):
 
         excesses = [excess(entropy[0] / max(1, policy.widths[0]), *settings.entropy)]
         if policy.parts:
-            legal = torch.ones_like(policy.part_of[None]) if legal is None else legal
-            choices = sum_by_part(legal.float(), policy.part_of, policy.parts).clamp_(min=1)
-            uniform = choices.log_().sum(1).mean()
-            excesses.append(excess(entropy[1] / uniform, *settings.discrete_entropy))
+            most = policy.legal_prior(legal)[1].mean()
+            excesses.append(excess(entropy[1] / most, *settings.discrete_entropy))
         return torch.stack(excesses)

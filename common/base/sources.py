@@ -34,6 +34,11 @@ def digests(modules: Iterable[str]) -> Digests:
     return {name: _digest(file) if (file := _source(name)) else "" for name in sorted(modules)}
 
 
+def digest_of(name: str) -> str:
+    """Of the module in `module:name`."""
+    return "".join(digests([name.partition(":")[0]]).values())
+
+
 def differing(before: Digests, now: Digests) -> list[str]:
     """A module that is new was imported by one that has changed."""
     return [name for name, digest in before.items() if now.get(name) != digest]

@@ -22,14 +22,14 @@ class Controller(Protocol):
     def act(self, observation: Any, info: dict[str, Any]) -> Any: ...
 
 
-Rule = Callable[[TaskSpec], Controller]
-"""Makes a controller. It can be pickled, and equal ones make the same."""
+Rule = Callable[[TaskSpec, Any], Controller]
+"""Makes a controller for an env. It can be pickled, and equal ones make the same."""
 
 
 class RandomController:
     """Takes uniform legal actions. The class itself is a `Rule`."""
 
-    def __init__(self, task: TaskSpec) -> None:
+    def __init__(self, task: TaskSpec, env: Any) -> None:
         self._actions, self._rng = task.actions, np.random.default_rng(0)
 
     def reset(self) -> None:

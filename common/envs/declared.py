@@ -1,9 +1,11 @@
 """What an env declares of itself: its spaces, masks, levels and action features."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, Wrapper
+from gymnasium.wrappers import TimeLimit
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.curriculum import checked_levels
@@ -30,8 +32,15 @@ def task_of(env: Env) -> TaskSpec:
         raise EnvFault(error.message) from None
     levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
     task = TaskSpec(env.observation_space, env.action_space, mask is not None, levels, features)
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or 0
-    return replace(task, time_limit=limit, **getattr(env, "task_facts", {}))
+    return replace(task, time_limit=_time_limit(env), **getattr(env, "task_facts", {}))
+
+
+def _time_limit(env: Any) -> int:
+    """An env that was never registered has no spec to say so."""
+    while isinstance(env, Wrapper) and not isinstance(env, TimeLimit):
+        env = env.env
+    own = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return int(env._max_episode_steps if isinstance(env, TimeLimit) else own or 0)
 
 
 def _features(env: Env, actions: Actions) -> Array | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from apex_mesh.common.envs.batch import Controller, EnvBatch, Rule, Start
 from apex_mesh.common.envs.gym_api import close_each, five_values
+from apex_mesh.common.envs.interpreter import Interpreter
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.masks import MASK
 from apex_mesh.common.spaces.task import TaskSpec
@@ -20,6 +21,7 @@ class LoopBatch(EnvBatch):
         """Of the episodes under way."""
         self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._controllers: dict[tuple[Rule, int, Any], Controller] = {}
+        self._interpreters: dict[int, Interpreter] = {}
 
     def step(self, copies: Array, actions: Array, starts: dict[int, Start]) -> tuple[Array, Arrays]:
         rows, moves = self._task.blank_copies(len(copies)), self._moves(actions[copies])
@@ -37,19 +39,28 @@ class LoopBatch(EnvBatch):
         close_each(self.envs)
 
     def _moves(self, actions: Array) -> list[Any]:
-        return self._task.actions.for_each_env(actions)
+        task = self._task
+        return list(actions) if task.interpreted else task.actions.for_each_env(actions)
 
     def _controller(self, rule: Rule, copy: int, agent: Any = None) -> Controller:
         if (key := (rule, copy, agent)) not in self._controllers:
-            self._controllers[key] = rule(self._task)
+            self._controllers[key] = rule(self._task, self.envs[copy])
         return self._controllers[key]
+
+    def _observer(self, copy: int, start: Start) -> TaskSpec | Interpreter:
+        """A rule reads no rows."""
+        return self._interpreters[copy] if self._task.interpreted and not start.rule else self._task
 
     def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
         if start.rule:
             self._controller(start.rule, copy).reset()
+        elif self._task.interpreted:
+            if copy not in self._interpreters:
+                self._interpreters[copy] = Interpreter(self._task, self.envs[copy])
+            self._interpreters[copy].reset()
         options = {} if (level := self.levels[copy]) is None else {"options": {"level": level}}
         self._seen[copy] = observation, info = self.envs[copy].reset(seed=start.seed, **options)
-        self._task.observe(rows, place, observation, info)
+        self._observer(copy, start).observe(rows, place, observation, info)
         if start.record:
             self.notes[copy].recorded = deepcopy((None, observation, info.get(MASK)))
 
@@ -57,12 +68,15 @@ class LoopBatch(EnvBatch):
         """Returns whether the episode has ended."""
         if start.rule:
             move = self._controller(start.rule, copy).act(*self._seen[copy])
+        elif self._task.interpreted:
+            move = self._interpreters[copy].move(move)
         taken = deepcopy(move) if start.record else None  # an env may change arrays in place
         observation, reward, terminal, timeout, info = five_values(self.envs[copy].step(move))
         rows["reward"][place], rows["terminal"][place] = reward, terminal
+        rows["last"][place] = last = bool(terminal or timeout)
         self._seen[copy] = observation, info
-        self._task.observe(rows, place, observation, info)
-        self.note_info(copy, info, last := bool(terminal or timeout))
+        self._observer(copy, start).observe(rows, place, observation, info)
+        self.note_info(copy, info, last)
         if start.record:
             self.notes[copy].recorded = taken, *deepcopy((observation, info.get(MASK)))
         return last

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.envs.batch import Notes, Rule, Start
 from apex_mesh.common.envs.batches import make_batch
 from apex_mesh.common.envs.lookup import is_known
@@ -35,11 +35,17 @@ class _Attempt:
     trajectory: Trajectory = field(default_factory=Trajectory)
 
 
-def scoring_pool(config: Config[Any], task: TaskSpec, size: int, known_rule: bool = True) -> Pool:
-    """With `evaluation.kwargs`. Users' code gets a worker, whether it is the env or a rule."""
-    env = config.evaluation_env
+def scoring_pool(config: Config[Any], task: TaskSpec, size: int, rule: str | None = None) -> Pool:
+    """With `evaluation.kwargs`."""
+    return open_pool(config, config.evaluation_env, task, size, rule)
+
+
+def open_pool(
+    config: Config[Any], env: EnvSettings, task: TaskSpec, size: int, rule: str | None = None
+) -> Pool:
+    """Of single envs. Users' code gets a worker, whether it is the env or a rule."""
     pool = Pool(env, task, size, Timeouts(config.actor.hung_seconds), scoring=True)
-    here = known_rule and is_known(env) and not env.isolate
+    here = is_known(env) and not (env.isolate or rule or config.run.controller)
     return pool.fill(make_batch(env, task, size, singly=True) if here else None)
 
 

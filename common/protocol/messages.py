@@ -63,7 +63,7 @@ class EvaluationJob(Weights):
     """A player and its seeds, under a version of their own."""
 
     controller: bool = False
-    """Whether the run's controller is to play in place of the weights."""
+    """Whether the run's controller, or else its constant baseline, plays in the weights' place."""
     seed: NonNegativeInt
     episodes: PositiveInt
     cut_at: PositiveInt

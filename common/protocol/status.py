@@ -9,6 +9,10 @@ ScoreSource = Literal["evaluation", "selection", "training"]
 """Fresh episodes, those that chose the weights and so flatter them, or recent training ones."""
 RECENT_EPISODES = 100
 """How many training episodes a status describes."""
+KEPT_BASELINE = (
+    "No policy has beaten the baseline on whole episodes yet, so the baseline is what load_policy "
+    "and `apex eval` play. Train on with a higher limit, or try `--weights final`."
+)
 InfoFigures = dict[str, dict[str, float]]
 Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
 
@@ -100,6 +104,8 @@ class Status(Counters):
     eval_return: float | None
     best_return: float | None
     score_source: ScoreSource | None = None
+    baseline: bool = False
+    """Whether the saved policy is the run's baseline."""
     best_interval: list[float] | None = None
     final_return: float | None = None
     controller_return: float | None = None
@@ -149,7 +155,8 @@ class Status(Counters):
     def score(self) -> str:
         """The saved policy's, with a label unless fresh episodes gave it."""
         labelled = self.score_source in ("selection", "training")
-        return self.shown("best") + f" ({self.score_source})" * labelled
+        label = "baseline" if self.baseline else self.score_source if labelled else None
+        return self.shown("best") + f" ({label})" * bool(label)
 
     def merit(self) -> float | None:
         """What ranks it among runs on one env. Where no episode ends, each may have another cut."""

@@ -38,6 +38,7 @@ class Acting:
         self._separable = all(_leads_with(count, agent.initial_state(count)) for count in (2, 3))
         self._own_states = defaultdict[int, Any](lambda: agent.initial_state(1))
         self._apart = not self._separable and may_part
+        self.may_part = self._separable or may_part
 
     def choose(self, copies: Array, step: Arrays, context: Context) -> Choice:
         """`step` has the rows of `copies`, which are in rising order. `context` covers all."""

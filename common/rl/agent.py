@@ -57,6 +57,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """Whether its network starts with a `Torso`, which can take a Dict's images apart."""
     takes_demonstrations: ClassVar[bool] = False
     """Whether it can learn from episodes that it did not play. Their window values are zeros."""
+    corrects: ClassVar[bool] = False
+    """Whether, given `task.correction`, it starts at the baseline and explores near it."""
     shaped_by: ClassVar[tuple[str, ...]] = ()
     """Those of its own settings that a run takes over from the run that it starts from."""
     window: Window

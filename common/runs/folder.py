@@ -49,6 +49,8 @@ class SavedPolicy(Message):
     score_source: ScoreSource = "selection"
     interval: list[float] | None = None
     cut_at: int | None = None
+    baseline: bool = False
+    """Whether the task's baseline is to play alone, since no weights have beaten it."""
     state_dict: ArrayFields
 
 
@@ -81,6 +83,10 @@ class RunFolder:
     @property
     def output(self) -> Path:
         return self.path / "output.log"
+
+    @property
+    def env_log(self) -> Path:
+        return self.path / "env.log"
 
     @property
     def tracking(self) -> Path:

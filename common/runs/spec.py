@@ -48,7 +48,9 @@ def trusted_config(spec: RunSpec, imports: Collection[str]) -> Config[Any]:
 
 
 def build_agent(spec: RunSpec, config: Config[Any]) -> Agent[Any]:
-    return agent_class(config.agent.name)(config, TaskSpec.from_data(spec.task))
+    if (task := TaskSpec.from_data(spec.task)).controller not in (None, config.run.controller):
+        raise ConfigError("The run's baseline is a controller that its settings do not name.")
+    return agent_class(config.agent.name)(config, task)
 
 
 def load_published(
@@ -68,7 +70,7 @@ def make_spec(agent: Agent[Any], env_code: Digests) -> RunSpec:
     config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
     for name, keys in {
         "curriculum": ("enabled", "review"),
-        "evaluation": ("episodes", "envs", "kwargs"),
+        "evaluation": ("episodes", "envs", "kwargs", "max_steps"),
         "run": ("seed", "controller"),
     }.items():
         config[name] = {key: tables[name][key] for key in keys if key in tables[name]}

@@ -9,7 +9,9 @@ from gymnasium import Space, spaces
 
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.action_values import ActionValues
 from apex_mesh.common.spaces.actions import Actions
+from apex_mesh.common.spaces.baseline import Baseline, Correction
 from apex_mesh.common.spaces.image_parts import ImageParts, has_images, is_picture
 from apex_mesh.common.spaces.masks import MASK, find_mask
 from apex_mesh.common.spaces.numbered_actions import NumberedActions, can_be_numbered
@@ -49,11 +51,18 @@ class TaskSpec:
     """Of a vector env, how many copies it had when it was asked for one."""
     masked_by_method: bool = field(default=False, compare=False)
     time_limit: int = field(default=0, compare=False)
-    """The most steps of an episode, where the env is registered with that."""
+    """The most steps of an episode, where the env says so."""
+    baseline: Baseline | None = field(default=None, compare=False)
+    shows_action: bool = False
+    """Whether an observation ends with the action that led to it."""
 
     def as_trained(self, trained_on: "TaskSpec") -> Self:
         """A run from before `action_masks()` was read goes on without it."""
-        return replace(self, masked=trained_on.masked) if self.masked_by_method else self
+        masked = trained_on.masked if self.masked_by_method else self.masked
+        return replace(self.for_weights_of(trained_on), masked=masked)
+
+    def for_weights_of(self, other: "TaskSpec") -> Self:
+        return replace(self, baseline=other.baseline, shows_action=other.shows_action)
 
     def with_parts(self) -> Self:
         by_part = self.actions.kind != "team" and has_images(self.observation_space)
@@ -70,6 +79,8 @@ class TaskSpec:
             "masked_by_method": self.masked_by_method,
             "vector_size": self.vector_size,
             "time_limit": self.time_limit,
+            "baseline": self.baseline and self.baseline._asdict(),
+            "shows_action": self.shows_action,
         }
 
     @classmethod
@@ -77,6 +88,8 @@ class TaskSpec:
         own = {item.name: data[item.name] for item in fields(cls) if item.name in data}
         for name in "observation_space", "action_space":
             own[name] = rebuild(own[name])
+        if own.get("baseline"):
+            own["baseline"] = Baseline(**own["baseline"])
         return cls(**own)
 
     @cached_property
@@ -88,14 +101,42 @@ class TaskSpec:
         return NumberedActions(space) if numbered else VectorActions(space)
 
     @cached_property
+    def values(self) -> ActionValues:
+        return ActionValues(self.action_space)
+
+    @cached_property
+    def correction(self) -> Correction | None:
+        """It is there if the policy's actions are corrections to the baseline's."""
+        spans = self.baseline and self.baseline.spans
+        return None if spans is None else Correction(self.actions, self.values, list(spans))
+
+    @property
+    def controller(self) -> str | None:
+        """The one that is the baseline."""
+        return self.baseline.controller if self.baseline else None
+
+    @cached_property
+    def shows_baseline(self) -> bool:
+        """Whether the controller's action follows the env's own observation."""
+        return bool(self.correction and self.controller)
+
+    @cached_property
+    def interpreted(self) -> bool:
+        """Whether rows differ from what the env shows and takes, and need an `Interpreter`."""
+        return bool(self.correction or self.shows_action or (self.baseline and self.baseline.alone))
+
+    @cached_property
     def parts(self) -> ImageParts:
         return ImageParts(self.observation_space)
 
     @cached_property
     def observation(self) -> Column:
+        if actions := self.shows_baseline + self.shows_action:
+            width = self.flat_observation.size + actions * self.values.width
+            return Column(dtype="float32", shape=(width,))
         return self.parts.column if self.by_part else self.flat_observation
 
-    @property
+    @cached_property
     def flat_observation(self) -> Column:
         """A Box keeps its shape. Any other space is flattened, with categories one-hot."""
         box: Any = self.observation_space
@@ -189,6 +230,10 @@ class TaskSpec:
             shown = self.parts.pack(observation)
         elif not isinstance(self.observation_space, spaces.Box):
             shown = spaces.flatten(self.observation_space, observation)
-        if np.asarray(shown).shape != self.observation.shape:  # NumPy would broadcast some
+        own = self.observation if self.by_part else self.flat_observation
+        if np.asarray(shown).shape != own.shape:  # NumPy would broadcast some
             list(parts_of(self.observation_space, observation))  # raises, and names the part
-        step["obs"][index] = shown
+        if own is self.observation:
+            step["obs"][index] = shown
+        else:
+            step["obs"][index, : own.size] = np.ravel(shown)

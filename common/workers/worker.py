@@ -27,6 +27,7 @@ from apex_mesh.common.base.process import Stop, Stopped, Timer, ending
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.failures import EnvFailure, as_failure
 from apex_mesh.common.envs.lookup import inherit, registration_of
+from apex_mesh.common.workers.output import redirect_env_output
 from apex_mesh.common.workers.supervisor import CLOSE_SECONDS, HURRIED_SECONDS, supervise
 from apex_mesh.common.workers.timeouts import SURE_SECONDS
 
@@ -168,7 +169,7 @@ def _serve(
 
     signal.signal(signal.SIGTERM, interrupt)
     os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
-    os.dup2(2, 1)  # what an env prints must not mix with a command's result
+    redirect_env_output()
     del sys.argv[1:]
     inherit(registration)
     multiprocessing.set_start_method(None, force=True)  # an env may start processes its own way

@@ -1,6 +1,6 @@
 """How many episodes a run can afford to score, and how much of each."""
 
-from math import ceil
+from math import ceil, inf
 from statistics import fmean
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ PROMISING_SHARE = 0.5
 SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
 """The least that is worth scoring, and where the run's progress is scored while no episode has
 ended, and at least once one has."""
+FIRST_SURPRISE = 4
+"""The first episodes also make their envs, so a step counts as at most this many of training's."""
 LONGEST_TO_MEAN = 1.5
 """Episodes that are played side by side take as long as the longest."""
 
@@ -36,7 +38,7 @@ class Budget:
         self._config, self._settings, self._task = job.config, job.config.evaluation, job.agent.task
         self._spare, self._earned_until, self._paid = 0.0, train_seconds, False
         self._share = self._settings.share
-        self._step_seconds = self._scored_steps = self._trained_steps = 0.0
+        self._step_seconds = self._scored_steps = self._trained_steps = self._longest_cut = 0.0
         self.copies = 1
         """Those of the whole fleet that could play at once."""
         self.limit = step_limit(self._settings, self._task)
@@ -62,9 +64,11 @@ class Budget:
 
     def pay(self, episodes: Episodes, of_a_policy: bool) -> None:
         seconds, steps = sum(e.seconds for e in episodes), sum(e.steps for e in episodes)
+        most = inf if self._paid else FIRST_SURPRISE * self._step_seconds or inf
         self._spare, self._paid = self._spare - seconds / self.copies, True
+        self._longest_cut = max(self._longest_cut, *(episode.steps for episode in episodes))
         if of_a_policy and steps:
-            self._step_seconds = seconds / steps
+            self._step_seconds = min(most, seconds / steps)
             self._scored_steps = fmean(episode.steps for episode in episodes)
             self._scored_steps *= bool(self._trained_steps) or episodes[0].ending == "whole"
 
@@ -79,19 +83,41 @@ class Budget:
         return plan if affordable or overdue or settings.share == 1 else None
 
     def within(self, seconds: float, players: int, episodes: int = 0) -> Plan | None:
-        """With the whole fleet. Where no episode has ended, a few are played as far as they get."""
-        usual, episodes = self._usual_steps, episodes or self._settings.episodes
-        episodes = episodes if usual or self._settings.max_steps else min(episodes, FEWEST_EPISODES)
+        """With the whole fleet. Where no episode has ended, they are played as far as they get."""
+        asked, episodes = episodes, episodes or self._closing_episodes
         steps = seconds / max(1e-9, self._seconds_per_step(players, episodes))
-        least = min(self.limit, LONGEST_TO_MEAN * usual or self._settings.max_steps or SHORTEST_CUT)
+        least = min(self.limit, self._longest or SHORTEST_CUT)
+        if steps < least and not asked:
+            return self.within(seconds, players, self.fewest_episodes)
         return Plan(episodes, int(min(self.limit, steps))) if steps >= least else None
+
+    @property
+    def episode_seconds(self) -> float:
+        """Of one whole episode, as far as its length is known."""
+        return max(self._usual_steps, self._longest_cut) * self._step_seconds
+
+    @property
+    def fewest_episodes(self) -> int:
+        return min(FEWEST_EPISODES, self._closing_episodes)
+
+    @property
+    def _closing_episodes(self) -> int:
+        """An episode that is very long averages its own luck."""
+        usual, most = self._usual_steps or self._settings.max_steps, self._settings.episodes
+        if usual and usual < USUAL_CUT:
+            return most
+        return min(most, FEWEST_EPISODES, self.copies if self._config.env.isolate else 1)
+
+    @property
+    def _longest(self) -> float:
+        usual = self._usual_steps
+        margin = LONGEST_TO_MEAN if usual < USUAL_CUT else 1
+        return margin * usual or self._settings.max_steps or 0
 
     def seconds_for(self, players: int) -> float:
         """What `within` needs for whole episodes, if their length is known."""
-        steps = min(
-            self.limit, LONGEST_TO_MEAN * self._usual_steps or self._settings.max_steps or 0
-        )
-        return steps * self._seconds_per_step(players, self._settings.episodes)
+        steps = min(self.limit, self._longest)
+        return steps * self._seconds_per_step(players, self._closing_episodes)
 
     @property
     def _usual_steps(self) -> float:
@@ -100,4 +126,7 @@ class Budget:
 
     def _seconds_per_step(self, players: int, episodes: int) -> float:
         """With a margin, as an evaluation that overruns gives no score at all."""
-        return 1.25 * players * ceil(episodes / self.copies) * self._step_seconds
+        rounds: float = ceil(episodes / self.copies)
+        if not self._config.env.isolate:  # copies in one process take turns
+            rounds = min(rounds, max(0.2, episodes / min(self.copies, self._settings.episodes)))
+        return 1.25 * players * rounds * self._step_seconds

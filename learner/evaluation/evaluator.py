@@ -33,7 +33,9 @@ class Evaluator:
         self.average = WeightAverage(settings.average, average, settings.average_share)
         self.budget, self._files = Budget(job, counters.train_seconds), PolicyFiles(job)
         incumbent = self._files.read_incumbent(average)
-        self.selection = Selection(job.config, counters, self.budget, incumbent)
+        task = job.agent.task  # a controller that a resume has added is only scored
+        has_baseline = task.baseline is not None and task.controller == job.config.run.controller
+        self.selection = Selection(job.config, counters, self.budget, incumbent, has_baseline)
         self.saved: Result | None = None
         """What best.policy holds. It has no `best` score once it has moved on from the scored."""
         self._evaluation: Evaluation[None] | None = None
@@ -41,13 +43,15 @@ class Evaluator:
         self._polls, self._jobs, self._written = Timer(0.005), 0, self.selection.result
         self._next_update = counters.updates + settings.every
         self._began = self._next_save = 0.0
-        self._concluded = False
+        self._concluded, self._resumed = False, incumbent is not None
         self._status: Status | None = None
 
     @property
     def owes_a_score(self) -> bool:
         """A resumed run's incumbent has none until it has played again."""
-        return self.selection.holds and self.selection.result is None
+        return (
+            self.selection.incumbent is not None and self.selection.result is None and self._resumed
+        )
 
     def step(self, status: Status | None) -> bool:
         """Returns whether an evaluation has ended. `status` is the latest report."""
@@ -71,19 +75,21 @@ class Evaluator:
         """The seconds for the least that scores the saved policy."""
         return self.budget.seconds_for(self.selection.players(compared=self.selection.holds))
 
-    def conclude(self, status: Status, seconds: float, wait: Callable[[], bool]) -> None:
+    def conclude(
+        self, status: Status, seconds: float, overtime: float, wait: Callable[[], bool]
+    ) -> None:
         """Score what the run leaves behind, within `seconds`. `wait` says whether to go on."""
-        deadline, spare = (
-            time.monotonic() + seconds,
-            self._settings.share * status.train_seconds / 2,
-        )
+        deadline = time.monotonic() + seconds
+        spare = max(1, self._settings.share * status.train_seconds / 2)
+
+        def left() -> float:
+            return deadline - time.monotonic()
+
         self.budget.follow(status)
         self._lease.write({"closing": "1"})
-        self._concluded, final = True, self.average.weights
-        self._begin(
-            self.selection.conclude(final, lambda: deadline - time.monotonic(), max(1, spare))
-        )
-        while self._evaluation and time.monotonic() < deadline and wait():
+        self._concluded = True
+        self._begin(self.selection.conclude(self.average.weights, left, spare, overtime))
+        while self._evaluation and left() + overtime > 0 and wait():
             self._collect()
 
     def save(self, at_the_end: bool = False) -> None:
@@ -99,7 +105,10 @@ class Evaluator:
         """Ever more rarely as the run ages."""
         seconds, newest, result = self._counters.train_seconds, self.average.weights, self._written
         self._next_save = seconds + min(max(1, seconds / 50), 60)
-        if self.selection.holds or (result and result.weights.updates == newest.updates):
+        if self.selection.unbeaten and not result:
+            self._files.write_baseline(newest, None, "training")
+        scored = result and result.weights and result.weights.updates == newest.updates
+        if self.selection.holds or scored:
             return
         scores = {name: s for name, s in result.scores.items() if name != "best"} if result else {}
         self.saved = Result(newest, "training", scores)
@@ -141,9 +150,11 @@ class Evaluator:
             )
             if self.selection.holds or self._counters.train_seconds < stale:
                 self.saved, self._next_save, best = result, stale, result.scores["best"]
-                self._files.write_best(
-                    result.weights, self.selection.incumbent, best, result.source
-                )
+                if result.weights:
+                    incumbent = self.selection.incumbent
+                    self._files.write_best(result.weights, incumbent, best, result.source)
+                else:
+                    self._files.write_baseline(self.average.weights, best, result.source)
             else:
                 self._save_newest()
 

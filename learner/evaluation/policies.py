@@ -20,9 +20,8 @@ class PolicyFiles:
         for path in self._folder.incumbent, self._folder.best:
             if path.exists():
                 old = read_file(SavedPolicy, path)
-                return like.model_copy(
-                    update={"updates": old.updates, "state_dict": old.state_dict}
-                )
+                own = {"updates": old.updates, "state_dict": old.state_dict}
+                return None if old.baseline else like.model_copy(update=own)
         return None
 
     def write_best(
@@ -36,17 +35,29 @@ class PolicyFiles:
             self._folder.incumbent.unlink(missing_ok=True)
         self._set_aside = apart
 
+    def write_baseline(self, newest: Weights, score: Score | None, source: ScoreSource) -> None:
+        """The weights are there for a run that starts from this one."""
+        self._folder.incumbent.unlink(missing_ok=True)
+        self._write(self._folder.best, newest, score, source, baseline=True)
+        self._set_aside = None
+
     def write_final(self, final: Weights, score: Score | None) -> None:
         self._write(self._folder.final, final, score, "evaluation")
 
     def _write(
-        self, path: Path, weights: Weights, score: Score | None, source: ScoreSource
+        self,
+        path: Path,
+        weights: Weights,
+        score: Score | None,
+        source: ScoreSource,
+        baseline: bool = False,
     ) -> None:
         policy = SavedPolicy(
             config=self._job.config.to_tables(),
             task=self._job.agent.task.to_data(),
             updates=weights.updates,
             score_source=source,
+            baseline=baseline,
             state_dict=weights.state_dict,
             **score.model_dump(include={"mean_return", "interval", "cut_at"}) if score else {},
         )

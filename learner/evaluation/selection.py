@@ -1,7 +1,8 @@
 """Decides which weights are the run's policy: the newest, unless the incumbent beats them.
 
-The incumbent is the weights that have scored best, head to head. Each evaluation is a generator
-that yields what it wants played and is sent the episodes, so it reads from top to bottom.
+The incumbent is the weights that have scored best, head to head. Before any have beaten it, it is
+the run's baseline, for which None stands here. Each evaluation is a generator that yields what it
+wants played and is sent the episodes, so it reads from top to bottom.
 """
 
 import secrets
@@ -27,7 +28,7 @@ class Request(NamedTuple):
     """A player and its seeds."""
 
     weights: Weights | None
-    """None is the run's controller."""
+    """None is the run's controller, or else its constant baseline."""
     seeds: range
     cut_at: int
     urgent: bool = False
@@ -40,7 +41,7 @@ Evaluation = Generator[Request, list[Episode], T]
 class Result(NamedTuple):
     """The weights to save, and the scores of one set of episodes."""
 
-    weights: Weights
+    weights: Weights | None
     source: ScoreSource
     scores: dict[str, Score]
     """Of these weights as `best`, and of any of `eval`, `final` and `controller`."""
@@ -52,33 +53,54 @@ class Selection:
     """Owns the incumbent, the latest result and the counter `target_tests`. It does no I/O."""
 
     def __init__(
-        self, config: Config[Any], counters: Counters, budget: Budget, incumbent: Weights | None
+        self,
+        config: Config[Any],
+        counters: Counters,
+        budget: Budget,
+        incumbent: Weights | None,
+        has_baseline: bool = False,
     ) -> None:
         self._config, self._counters, self._budget = config, counters, budget
-        self._controlled = config.run.controller is not None
+        self._controlled, self._has_baseline = config.run.controller is not None, has_baseline
         self.incumbent, self.reached_target = incumbent, False
-        self.holds = incumbent is not None
+        self._won = incumbent is not None
         """Whether the incumbent won the latest comparison, or awaits its score after a resume."""
         self.result: Result | None = None
+        self._rules_episodes: dict[tuple[int, int], Episode] = {}
+
+    @property
+    def unbeaten(self) -> bool:
+        """Whether the baseline is the incumbent."""
+        return self._has_baseline and self.incumbent is None
+
+    @property
+    def holds(self) -> bool:
+        """Whether newer weights have to play before they are saved."""
+        return self._won or self.unbeaten or (self._has_baseline and self._controlled)
 
     def players(self, compared: bool = True) -> int:
-        return 1 + self._controlled + (compared and self.incumbent is not None)
+        rule = self._controlled or self.unbeaten
+        return 1 + rule + (compared and self.incumbent is not None)
 
     def compare(self, newest: Weights, plan: Plan) -> Evaluation[None]:
         """While the run trains."""
         seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
         played = yield Request(newest, seeds, plan.cut_at)
-        if not (yield from self._test_target(newest, played)):
-            kept = yield from self._choose(newest, played, seeds, plan.cut_at)
-            if self.holds and self.incumbent:
-                yield from self._test_target(self.incumbent, kept)
+        if self._has_baseline or not (yield from self._test_target(newest, played)):
+            chosen, best = yield from self._choose(newest, played, seeds, plan.cut_at)
+            if self._has_baseline or chosen is not newest:
+                yield from self._test_target(chosen, best)
 
-    def conclude(self, final: Weights, left: Callable[[], float], spare: float) -> Evaluation[None]:
-        """At the run's end, in the seconds that are `left`. A close call may take `spare` more."""
+    def conclude(
+        self, final: Weights, left: Callable[[], float], spare: float, overtime: float = 0
+    ) -> Evaluation[None]:
+        """At the run's end, in the seconds that are `left`. A close call may take `spare` of them,
+        and the least comparison that lets the final weights be saved may take `overtime`.
+        """
         within = self._budget.within
         if self.reached_target and (result := self.result):
             known = result.scores["best"]
-            if result.weights.updates == final.updates:
+            if result.weights and result.weights.updates == final.updates:
                 result.scores["final"] = known
             elif within(left(), 1, known.episodes):
                 seeds = range(known.seed, known.seed + known.episodes)
@@ -86,15 +108,23 @@ class Selection:
             return
         both = self._budget.seconds_for(players := self.players() + self.players(compared=False))
         plan = within(left(), players) or within(left(), self.players())
-        if plan and self.incumbent and (self.holds or 0 < both <= left()):
+        if self.holds and not plan:
+            plan = within(left() + overtime, self.players(), self._budget.fewest_episodes)
+        chosen: Weights | None = self.incumbent if self.holds else final
+        if plan and (self.holds or (self.incumbent and 0 < both <= left())):
+            plan = (self.unbeaten and not both and within(left(), self.players())) or plan
             seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
             played = yield Request(final, seeds, plan.cut_at)
-            deadline = max(left() - spare, both)
-            yield from self._choose(final, played, seeds, plan.cut_at, lambda: left() - deadline)
-        chosen = self.incumbent if self.holds and self.incumbent else final
-        if plan := within(left(), self.players(compared=chosen is not final)):
+            deadline = 0 if self.unbeaten else max(left() - spare, both)
+            chosen, _ = yield from self._choose(
+                final, played, seeds, plan.cut_at, lambda: left() - deadline
+            )
+            assert self.result
+            self.result.scores["final"] = self.result.scores["eval"]
+        plan = within(left(), self.players(compared=chosen is not final))
+        if plan and not (self.result and plan.cut_at < self._steps_scored(self.result)):
             seeds = range(TEST_SEED, TEST_SEED + plan.episodes)
-            best = last = yield Request(chosen, seeds, plan.cut_at)
+            best = last = yield from self._play(chosen, seeds, plan.cut_at)
             if chosen is not final:
                 last = yield Request(final, seeds, plan.cut_at)
             yield from self._report(chosen, "evaluation", plan.cut_at, best, eval=last, final=last)
@@ -106,71 +136,97 @@ class Selection:
         seeds: range,
         cut_at: int,
         spare: Callable[[], float] = lambda: 0.0,
-    ) -> Evaluation[list[Episode]]:
-        """Returns the chosen weights' episodes. A close call plays on for `spare` seconds."""
-        incumbent = self.incumbent
-        if incumbent is None or incumbent.has_values_of(newest):
-            self.incumbent, self.holds = newest, False
-            yield from self._report(newest, "evaluation", cut_at, played, eval=played)
-            return played
-        ours, theirs = played, (kept := (yield Request(incumbent, seeds, cut_at)))
-        while not (wins := beats(theirs, ours, loss := self._loss(theirs, cut_at))):
-            settled = beats(ours, theirs, loss) or not any(leads(ours, theirs))
-            if (
-                settled
-                or len(ours) > MOST_EPISODES
-                or not self._budget.within(spare(), 2, len(ours))
-            ):
+    ) -> Evaluation[tuple[Weights | None, list[Episode]]]:
+        """Returns the choice and its episodes. A close call plays on for `spare` seconds."""
+        incumbent, unbeaten = self.incumbent, self.unbeaten
+        if incumbent.has_values_of(newest) if incumbent else not unbeaten:
+            self.incumbent, self._won = newest, False
+            return (yield from self._report(newest, "evaluation", cut_at, played, eval=played))
+        ours, theirs = played, (kept := (yield from self._play(incumbent, seeds, cut_at)))
+        while True:
+            loss, short = self._loss(theirs, cut_at), self._are_short([*ours, *theirs], cut_at)
+            lost, won = beats(theirs, ours, loss), beats(ours, theirs, loss)
+            settled = lost or won or not any(leads(ours, theirs)) or len(ours) > MOST_EPISODES
+            if settled or not (plan := self._budget.within(spare(), 2, len(ours))):
                 break
-            more = self._seeds(len(ours))
+            more = self._seeds(plan.episodes)
             ours = ours + (yield Request(newest, more, cut_at))
-            theirs = theirs + (yield Request(incumbent, more, cut_at))
-        if not wins and (leads_by(ours, theirs, loss) or not any(leads(ours, theirs))):
+            theirs = theirs + (yield from self._play(incumbent, more, cut_at))
+        if unbeaten:  # a good January proves nothing of the year
+            lost = short or not won
+        elif self._has_baseline and self._controlled and not lost:
+            lost = sum(leads(played, (yield from self._play(None, seeds, cut_at)))) < 0
+        if not lost and (won or leads_by(ours, theirs, loss) or not any(leads(ours, theirs))):
             self.incumbent = newest
-        chosen, best = (incumbent, kept) if wins else (newest, played)
-        yield from self._report(chosen, "selection", cut_at, best, eval=played)
-        self.holds = wins
-        return best
+        chosen, best = (incumbent, kept) if lost else (newest, played)
+        self._won = lost
+        return (yield from self._report(chosen, "selection", cut_at, best, eval=played))
 
-    def _test_target(self, weights: Weights, screening: Episodes) -> Evaluation[bool]:
-        """Weights that seem to meet the target play fresh episodes until that is decided."""
-        target, counters, limit = (
-            self._config.stop.target_return,
-            self._counters,
-            self._budget.limit,
-        )
+    def _test_target(self, weights: Weights | None, screening: Episodes) -> Evaluation[bool]:
+        """A player that seems to meet the target plays fresh episodes until that is decided."""
+        target, counters = self._config.stop.target_return, self._counters
         if target is None or score(screening).mean_return < target:
             return False
-        counters.target_tests += 1
+        counters.target_tests, limit = counters.target_tests + 1, self._budget.limit
         size = max(SMALLEST_ROUND, len(screening), min(self._budget.copies, LARGEST_ROUND))
         seeds, played, passed = self._seeds(size), list[Episode](), None
         while passed is None:
-            played += yield Request(weights, seeds, limit, urgent=True)
+            played += yield from self._play(weights, seeds, limit, urgent=True)
             passed = meets_target(played, target, counters.largest_loss, counters.target_tests)
             seeds = range(seeds.stop, seeds.stop + size * (1 + len(played) // (4 * size)))
         if passed:
-            yield from self._report(weights, "evaluation", limit, played, eval=played)
-            self.incumbent, self.holds, self.reached_target = weights, True, True
+            chosen, _ = yield from self._report(weights, "evaluation", limit, played, eval=played)
+            self.incumbent, self._won, self.reached_target = chosen, True, True
         return passed
 
     def _report(
-        self, weights: Weights, source: ScoreSource, cut_at: int, best: Episodes, **others: Episodes
-    ) -> Evaluation[None]:
-        """The controller plays the very same episodes."""
+        self,
+        weights: Weights | None,
+        source: ScoreSource,
+        cut_at: int,
+        best: list[Episode],
+        **others: Episodes,
+    ) -> Evaluation[tuple[Weights | None, list[Episode]]]:
+        """The controller plays the very same episodes, and takes its place back if it wins."""
         beside, gains = [episode for each in others.values() for episode in each], []
         if self._controlled:
             seeds = range(best[0].seed, best[-1].seed + 1)
-            others["controller"] = its = yield Request(None, seeds, cut_at)
+            others["controller"] = its = yield from self._play(None, seeds, cut_at)
+            if self._has_baseline and not self._are_short(its, cut_at) and beats(its, best, 0):
+                weights, best, self.incumbent = None, its, None
             beside, gains = [*beside, *its], leads(best, its)
         scores = {
             name: score(own, [*best, *beside]) for name, own in (others | {"best": best}).items()
         }
         difference = fmean(gains) if gains else None
         self.result = Result(weights, source, scores, difference, confidence_interval(gains))
+        return weights, best
+
+    def _play(
+        self, weights: Weights | None, seeds: range, cut_at: int, urgent: bool = False
+    ) -> Evaluation[list[Episode]]:
+        """The rule does not change, so it plays no episode twice."""
+        if weights:
+            return (yield Request(weights, seeds, cut_at, urgent))
+        known = self._rules_episodes
+        if any((seed, cut_at) not in known for seed in seeds):
+            played = yield Request(None, seeds, cut_at, urgent)
+            latest = list(known.items())[-2 * MOST_EPISODES :]
+            self._rules_episodes = known = dict(latest) | {(e.seed, cut_at): e for e in played}
+        return [known[seed, cut_at] for seed in seeds]
+
+    def _are_short(self, episodes: Episodes, cut_at: int) -> bool:
+        """Whether any was cut for want of time."""
+        return cut_at < self._budget.limit and any(each.ending == "cut" for each in episodes)
+
+    @staticmethod
+    def _steps_scored(result: Result) -> float:
+        """By the closing comparison, which a shorter test would not improve on."""
+        return result.scores["final"].mean_steps if "final" in result.scores else 0
 
     def _loss(self, episodes: Episodes, cut_at: int) -> float:
         """Early weights may be a little better at the start of a year, and know nothing else."""
-        short = cut_at < self._budget.limit and any(each.ending == "cut" for each in episodes)
+        short = self._are_short(episodes, cut_at)
         least = CUT_SHORT_LEAD * short * abs(sum(episode.total for episode in episodes))
         return max(self._counters.largest_loss, least)
 

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.protocol.layout import Layout
-from apex_mesh.common.protocol.status import Status, span, verdict
+from apex_mesh.common.protocol.status import KEPT_BASELINE, Status, span, verdict
 from apex_mesh.common.runs.sizing import copies_per_actor
 from apex_mesh.common.workers.measuring import EnvProfile
 from apex_mesh.learner.configuration import Survey, actors_of
@@ -65,6 +65,23 @@ def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[s
     return [f"{name:14}{value:{width}}  {setting}" for name, value, setting in rows]
 
 
+def describe_opening(job: Job) -> Iterator[str]:
+    task, config = job.agent.task, job.config
+    if baseline := task.baseline:
+        what = baseline.controller or f"the constant action {_brief(baseline.constant or [])}"
+        within = f", at first by up to {_brief(baseline.spans)}" if baseline.spans else ""
+        how = f"learns to correct it{within}" if task.correction else "has to beat it"
+        yield f"The baseline is {what}. The policy {how}."
+    if job.spent.env_steps:
+        past = f", and the policy sees {config.network.frames} steps at once" * task.shows_action
+        steps = f"{job.spent.env_steps:,}"
+        yield f"After a first look of {steps} steps, the discount is {config.agent.gamma}{past}."
+
+
+def _brief(values: list[float]) -> str:
+    return f"[{', '.join(f'{value:.3g}' for value in values[:8])}{', ...' * (len(values) > 8)}]"
+
+
 def announce_start(job: Job, found: Survey) -> None:
     config, layout = job.config, job.spec.layout
     log.info(
@@ -77,11 +94,13 @@ def announce_start(job: Job, found: Survey) -> None:
         log.warning(advice)
     for line in describe_choices(config, layout, found.local):
         log.info("  %s", line)
+    for line in describe_opening(job):
+        log.info(line)
     if layout.has_replay:
         log.info("A full replay takes %s.", describe_need(layout, config.replay))
 
 
-def announce_end(job: Job, status: Status) -> None:
+def announce_end(job: Job, status: Status, whole_seconds: float = 0) -> None:
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()
     effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"
     log.info("%s after %s. Best return: %s.", outcome, effort, status.score())
@@ -91,10 +110,14 @@ def announce_end(job: Job, status: Status) -> None:
         log.warning("The run ended before its first update, so the saved policy is untrained.")
     for line in describe_scores(status) if status.env_steps else ():
         log.info(line)
+    if whole_seconds and (status.cut_at or "best" not in status.scores):
+        log.info("A whole episode takes %s s or more for each player.", f"{whole_seconds:,.0f}")
 
 
 def describe_scores(status: Status) -> Iterator[str]:
     """Scores stand side by side only where they come from the same episodes."""
+    if status.baseline:
+        yield KEPT_BASELINE
     if (best := status.scores.get("best")) is None:
         recent = "That score is from recent training episodes. " * (status.best_return is not None)
         yield f"{recent}The saved policy has not been scored. `apex eval` does that."
@@ -114,11 +137,11 @@ def describe_scores(status: Status) -> Iterator[str]:
     ):
         if name in status.scores:
             yield f"On the same episodes, {player} {status.shown(name)}."
-    if status.difference is not None:
+    if status.difference is not None and not status.baseline:
         more_failures = best.failures > status.scores["controller"].failures
         yield verdict(status.difference, status.difference_interval, more_failures)
     later = status.scores.get("final") or status.scores["eval"]
-    if best.mean_steps < QUITTING_SHARE * later.mean_steps:
+    if not status.baseline and best.mean_steps < QUITTING_SHARE * later.mean_steps:
         yield (
             f"The saved policy ends its episodes after {best.mean_steps:,.0f} steps, and later "
             f"weights after {later.mean_steps:,.0f}. Check whether the reward pays for quitting, "

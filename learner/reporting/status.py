@@ -98,6 +98,7 @@ class Monitor:
         scores = dict(saved.scores) if saved else {}
         fields: dict[str, Any] = {"scores": scores, "best_return": None, "eval_return": None}
         fields["cut_at"] = max((score.cut_at or 0 for score in scores.values()), default=0) or None
+        fields["baseline"] = self._evaluator.selection.unbeaten
         for name, score in scores.items():
             fields |= {f"{name}_return": score.mean_return, f"{name}_info": score.info}
         if newest := scores.get("eval"):
@@ -111,7 +112,11 @@ class Monitor:
             return fields | {"score_source": saved.source}
         # Training leaves out the episodes that failed, and plays others than a controller does.
         fair = saved and not (self._counters.env_restarts or self._job.config.run.controller)
-        if fair and (recent := _mean(self._intake.recent_returns)) is not None:
+        if (
+            fair
+            and not fields["baseline"]
+            and (recent := _mean(self._intake.recent_returns)) is not None
+        ):
             fields |= {"best_return": recent, "score_source": "training"}
         return fields
 

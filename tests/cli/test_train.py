@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+import tempfile
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -128,12 +129,19 @@ def test_an_env_that_raises_ends_the_run_with_its_traceback(commands):
     assert "The env fails every time: ZeroDivisionError: the simulator broke" in output
 
 
-def test_ctrl_c_gets_out_of_an_env_that_blocks(commands):
-    launcher = commands.start("apex", "train", "--env=support.envs:Stuck")
-    wait_until(lambda: "connecting" in launcher.output())
+@pytest.fixture
+def scratch():
+    """Its path is short enough for a socket's."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+def test_ctrl_c_gets_out_of_an_env_that_blocks(commands, scratch):
+    launcher = commands.start("apex", "train", "--env=support.envs:Stuck", TMPDIR=scratch)
+    wait_until(lambda: any(log.read_text() for log in Path(scratch).glob("*/env.log")))
     family = psutil.Process(launcher.pid).children(recursive=True)
     launcher.send_signal(signal.SIGINT)
-    assert launcher.wait(60) == 0
+    assert (launcher.wait(60), "connecting" in launcher.output()) == (0, True)
     wait_until(lambda: not any(map(is_running, family)))
 
 

@@ -17,6 +17,7 @@ from support.parts import env_id, task_for
 
 IMPORTS = (
     *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle", "misleading")),
+    "support.plants",
     "gymnasium.wrappers",
 )
 SMALL = (

@@ -25,12 +25,16 @@ def episodes(*totals, steps=10, **rest):
 class Simulated:
     """`draw(updates, seeds)` gives totals or episodes. The controller's `updates` are None."""
 
-    def __init__(self, draw, *settings, loss=0.0):
+    def __init__(self, draw, *settings, loss=0.0, baseline=False):
         self.config, self.draw = parse_config(parse_assignments(settings)), draw
         self.plan, self.requests = Plan(self.config.evaluation.episodes, LIMIT), []
-        budget = SimpleNamespace(limit=LIMIT, copies=20, seconds_for=lambda players: 1)
-        budget.within = lambda seconds, players, episodes=0: self.plan if seconds > 0 else None
-        self.selection = Selection(self.config, Counters(largest_loss=loss), budget, None)
+        budget = SimpleNamespace(
+            limit=LIMIT, copies=20, fewest_episodes=5, seconds_for=lambda players: 1
+        )
+        budget.within = lambda seconds, players, episodes=0: (
+            self.plan._replace(episodes=episodes or self.plan.episodes) if seconds > 0 else None
+        )
+        self.selection = Selection(self.config, Counters(largest_loss=loss), budget, None, baseline)
 
     def compare(self, updates):
         return self._run(self.selection.compare(weights(updates), self.plan))

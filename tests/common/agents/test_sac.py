@@ -122,3 +122,16 @@ def test_a_resumed_learner_goes_on_with_the_one_step_targets_that_it_had():
     agent.start_learning()
     learn(agent, sample, 7)
     assert in_buffer(agent, sample).batch["discount"].unique() == 0.5
+
+
+def test_a_narrow_policys_entropy_does_not_make_going_on_worse_than_ending():
+    agent = make_agent("support.controls:Idle", *SAC)
+    sample = filled_replay(agent, 1).sample(0)
+    agent.start_learning()
+    with torch.no_grad():
+        agent.policy.head.biases[-1][..., 1] = -5
+        agent.targets.weights[-1].zero_()
+    agent.temperature += 1
+    batch = in_buffer(agent, sample).batch
+    assert agent.policy.draw(agent.policy.torso(batch["frames"]), None).entropy.mean() < -3
+    assert agent.soft_target(batch).mean() == pytest.approx(0, abs=0.01)

@@ -34,4 +34,4 @@ def test_the_last_episodes_get_the_steps_that_the_time_allows(seconds, cut_at):
 def test_where_no_episode_has_ended_a_few_are_played_as_far_as_they_get():
     budget = budget_for("evaluation.share=1", ended=0)
     assert budget.while_training(1, False).cut_at == UNENDED_CUT
-    assert budget.within(1000, 1) == pytest.approx((5, 40_000), abs=1)
+    assert budget.within(1000, 1) == pytest.approx((4, 80_000), abs=1)

@@ -114,3 +114,42 @@ def test_a_failed_episode_is_no_way_to_meet_a_target_of_costs():
     run = Simulated(lambda _, seeds: [crash] * len(seeds), "stop.target_return=-10")
     run.compare(1)
     assert not run.selection.reached_target
+
+
+def guarded(draw, *settings):
+    return Simulated(draw, *settings, baseline=True)
+
+
+@pytest.mark.parametrize("settings", [[], ["run.controller=a:b"]], ids=["constant", "controller"])
+def test_the_baseline_stays_until_weights_beat_it_on_the_same_episodes(settings):
+    run = guarded(scoring(at_None=3, at_1=1, at_2=3, at_3=4), *settings)
+    assert [run.compare(updates).weights for updates in (1, 2)] == [None, None]
+    assert (run.compare(3).weights.updates, run.selection.unbeaten) == (3, False)
+
+
+def test_weights_that_are_worse_than_the_controller_are_hardly_ever_handed_over():
+    rng, handed = np.random.default_rng(0), 0
+    for _ in range(100):
+        run = guarded(
+            lambda n, seeds: rng.normal(-1 * bool(n), 3, len(seeds)), "run.controller=a:b"
+        )
+        for updates in range(1, 10):
+            run.compare(updates)
+        handed += run.conclude(10).weights is not None
+    assert handed <= 2
+
+
+def test_a_controller_takes_its_place_back_and_a_target_is_no_way_past_it():
+    levels = {None: 3, 1: 4, 2: 2}
+    run = guarded(lambda n, seeds: [levels[n]] * len(seeds), "run.controller=a:b")
+    assert [run.compare(updates).weights.updates for updates in (1, 2)] == [1, 1]
+    levels[1] = 2.5
+    assert run.conclude(2).weights is None
+    run = guarded(lambda n, seeds: [levels[n]] * len(seeds), "stop.target_return=1")
+    assert (run.compare(2).weights, run.selection.reached_target) == (None, True)
+
+
+def test_the_beginnings_of_episodes_never_unseat_the_baseline():
+    run = guarded(lambda n, seeds: [{"total": 10 * (n or 0), "ending": "cut"}] * len(seeds))
+    run.plan = run.plan._replace(cut_at=100)
+    assert run.compare(1).weights is None

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.episodes.controller import UsersController
+from apex_mesh.common.envs.controller import UsersController
 
 MIXED = spaces.Dict(mode=spaces.Discrete(3, start=1), level=spaces.Box(0, 1, (2,)))
 

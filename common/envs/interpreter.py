@@ -1,0 +1,57 @@
+"""Stands between one env and a policy that has a baseline, or that sees its own last action."""
+
+from typing import Any
+
+import numpy as np
+
+from apex_mesh.common.envs.batch import Controller
+from apex_mesh.common.envs.controller import UsersController
+from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.baseline import Baseline
+from apex_mesh.common.spaces.masks import MASK, find_mask
+from apex_mesh.common.spaces.task import TaskSpec
+
+
+class Interpreter:
+    """Owns the baseline's controller and the latest actions. Whoever steps the env calls it."""
+
+    def __init__(self, task: TaskSpec, env: Any, controller: Controller | None = None) -> None:
+        """A `controller` stands in for the baseline's own."""
+        self._task, self._values, self._baseline = task, task.values, task.baseline or Baseline()
+        name, space = self._baseline.controller, task.action_space
+        needed = name and (task.correction or self._baseline.alone)
+        self._controller: Controller | None = None
+        if name and needed:
+            self._controller = controller or UsersController(name, space, env)
+        self._base = np.array(self._baseline.constant or self._values.low)
+        self._taken = np.zeros(self._values.width)
+
+    def reset(self) -> None:
+        self._taken = np.zeros_like(self._taken)
+        if self._controller:
+            self._controller.reset()
+
+    def observe(self, step: Arrays, index: int, observation: Any, info: dict[str, Any]) -> None:
+        """As the task does. As in a plain loop, the controller never sees a last observation."""
+        task, values = self._task, self._values
+        if self._controller and not step["last"][index]:
+            self._base = values.of(self._controller.act(observation, info))
+        task.observe(step, index, observation, info)
+        shown = [values.features(self._base)] if task.shows_baseline else []
+        if shown := shown + [self._taken] * task.shows_action:
+            step["obs"][index, task.flat_observation.size :] = np.concatenate(shown)
+        if task.masked and task.correction:
+            flags = task.actions.flags(find_mask(observation, info))
+            step[MASK][index] = task.actions.legal(task.correction.mask(self._base, flags))
+
+    def move(self, action: Array) -> Any:
+        """From a row's action to the env's."""
+        task, values = self._task, self._values
+        if self._baseline.alone:
+            taken = self._base
+        elif task.correction:
+            taken = task.correction.apply(self._base, action)
+        else:
+            taken = values.of(task.actions.for_each_env(action[None])[0])
+        self._taken = values.features(taken)
+        return values.action(taken)

@@ -1,0 +1,85 @@
+"""What a new run takes from its first steps: a baseline, a discount and the frames to stack."""
+
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.process import Stop
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.sources import digest_of
+from apex_mesh.common.base.tables import Tables, flatten, merge, nest
+from apex_mesh.common.envs.controller import is_for_bare_env
+from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.spaces.baseline import Baseline
+from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.learner.configuration import Survey
+from apex_mesh.learner.opening.memory import frames_needed
+from apex_mesh.learner.opening.search import Search
+from apex_mesh.learner.opening.trials import Trial, Trials
+
+FEWEST_STEPS = 60
+"""A search for a constant needs this many."""
+LOWEST_DISCOUNT, HORIZONS = 0.95, 5
+"""The discount looks ahead a fifth of an episode (Hansen et al. 2024)."""
+CHOSEN = "agent.gamma", "network.frames", "network.changes"
+
+
+class Opening(NamedTuple):
+    """The run's task, with its baseline."""
+
+    task: TaskSpec
+    settings: Tables
+    """Those that were chosen, of which the user has set none."""
+    spent: Counters
+    measured: tuple[str, ...] = ()
+    """The names of those that could have been chosen."""
+
+
+def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | None) -> Opening:
+    """A controller is the baseline of any run. The rest is for the general presets on vectors."""
+    if found.saved is not None:
+        return Opening(task, {}, Counters())
+    name = config.run.controller
+    usable = name and not (task.agents or task.actions.kind == "team" or is_for_bare_env(name))
+    controller = Baseline(name, code=digest_of(name)) if name and usable else None
+    if not task.correction:
+        task = replace(task, baseline=controller)
+    if not (found.findings.profile and _may_choose(config, task)):
+        return Opening(task, {}, Counters())
+    with closing(trials := Trials(config, task, stop)):
+        search, baseline = Search(trials, task), controller
+        if name and controller:
+            baseline = search.around(name)._replace(code=controller.code)
+        elif trials.budget >= FEWEST_STEPS and not name:
+            baseline = search.constant()
+        if not task.time_limit:
+            search.see_an_end(baseline)
+    chosen, asked = _discount(config, trials.played, task.time_limit), flatten(found.asked)
+    if not (getattr(config.agent, "memory", 0) or "network.frames" in asked):
+        frames = frames_needed([trial.steps for trial in search.noisy], task)
+        chosen |= {"network.frames": frames, "network.changes": True} if frames > 1 else {}
+    settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
+    task = replace(task, baseline=baseline, shows_action="network.frames" in chosen)
+    return Opening(task, settings, trials.spent, tuple(k for k in CHOSEN if k not in asked))
+
+
+def _may_choose(config: Config[Any], task: TaskSpec) -> bool:
+    """A dataset, a first policy and a user's network all presume the env's own terms."""
+    presumed = config.run.demonstrations or config.run.init_from or config.network.custom
+    general = config.run.preset == task.with_parts().kind == "vector"
+    single = not (task.agents or task.vector_size)
+    return general and single and agent_class(config.agent.name).corrects and not presumed
+
+
+def _discount(config: Config[Any], played: list[Trial], time_limit: int) -> dict[str, Any]:
+    """Episodes have a length if time ends them, or if all that ended did so at one step."""
+    whole = [trial for trial in played if trial.episode.ending == "whole"]
+    lengths = {trial.episode.steps for trial in whole}
+    timed_out = [trial.episode.steps for trial in whole if trial.timed_out]
+    longest = max((trial.episode.steps for trial in played), default=0)
+    fixed = longest if len(whole) > 1 and lengths == {longest} else 0
+    if not (steps := max([time_limit, *timed_out]) or fixed):
+        return {}
+    gamma = round(max(LOWEST_DISCOUNT, 1 - HORIZONS / steps), 4)
+    return {"agent.gamma": gamma} if gamma < config.agent.gamma else {}

@@ -1,0 +1,111 @@
+"""Small envs with the habits of real plants, and rules for them."""
+
+from collections import deque
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from support.misleading import Coins
+
+
+class Tank(gym.Env):
+    """Hold a level against an outflow of 2, with an inflow whose bound is far too wide."""
+
+    observation_space = spaces.Box(-5, 5, (1,), np.float32)
+
+    def __init__(self, bound=2000.0, delay=0, length=20, chatty=False):
+        self.action_space = spaces.Box(0, bound, (1,), np.float32)
+        self.delay, self.length, self.chatty, self.outflow = delay, length, chatty, 2.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.steps = self.np_random.uniform(-1, 1), 0
+        self.pipe = deque([self.outflow] * self.delay)
+        return np.float32([self.level]), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        if self.chatty:
+            print("solver: converged")
+        self.pipe.append(float(action[0]))
+        inflow, self.steps = self.pipe.popleft(), self.steps + 1
+        self.level = np.clip(self.level + 0.2 * (inflow - self.outflow), -5, 5)
+        reward = -(self.level**2) - 0.01 * min(inflow, 100) ** 2
+        return np.float32([self.level]), reward, False, self.steps == self.length, {}
+
+
+def match_outflow(observation, info):
+    return 2.0
+
+
+def ask_the_tank(observation, info, env):
+    return env.unwrapped.outflow - observation[0]
+
+
+class BareRule:
+    def __init__(self, bare_env):
+        self.tank = bare_env
+
+    def reset(self):
+        pass
+
+    def act(self, observation, info):
+        return self.tank.outflow - observation[0]
+
+
+class Schedule:
+    """It has an entry for each step of an episode, and no more."""
+
+    def reset(self):
+        self.plan = iter([2.0] * 20)
+
+    def act(self, observation, info):
+        return next(self.plan)
+
+
+def three_valves(env):
+    choose = gym.wrappers.TransformAction(env, lambda n: np.float32([2 * n]), spaces.Discrete(3))
+    return gym.wrappers.TimeLimit(gym.wrappers.TransformObservation(choose, np.negative, None), 7)
+
+
+class Tripping(Tank):
+    """It trips, for less than a poor episode costs, unless the inflow is near the outflow."""
+
+    def __init__(self):
+        super().__init__(bound=8.0, length=200)
+
+    def step(self, action):
+        observation, _, _, timeout, info = super().step(action)
+        trips = abs(action[0] - self.outflow) > 0.3
+        return observation, -10.0 if trips else -0.1, bool(trips), timeout, info
+
+
+class Echo(Coins):
+    """It pays for calling the coin of `lag` steps ago."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, lag):
+        super().__init__(length=50)
+        self.coins = deque([0] * (lag + 1), lag + 1)
+
+    def toss(self):
+        self.coins.append(int(self.np_random.integers(2)))
+        return np.float32([self.coins[-1], 0])
+
+    def pay(self, action):
+        return float(action == self.coins[0])
+
+
+def half_right(observation, info):
+    """For `Coins`. It is wrong where the coin is between 0 and 0.5."""
+    return int(observation[0] > 0.5)
+
+
+def first_legal(observation, info, env):
+    """For any `Control`."""
+    from apex_mesh.common.spaces.task import TaskSpec
+
+    actions = TaskSpec(env.observation_space, env.action_space).actions
+    return actions.random(info.get("action_mask"), np.random.default_rng(observation))
