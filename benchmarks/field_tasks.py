@@ -4,6 +4,7 @@
 """
 
 import os
+import sys
 import tempfile
 from functools import cache
 from importlib import import_module
@@ -120,6 +121,7 @@ def seasonal_set_points(observation: Any, info: Info) -> list[float]:
 
 def grid() -> Env:
     """Grid2Op: one day of a power grid, with every control."""
+    sys.modules["gym"] = None  # type: ignore[assignment]  # it would try simglucose's old one
     network = import_module("grid2op").make("l2rpn_case14_sandbox", test=True)
     return TimeLimit(import_module("grid2op.gym_compat").GymEnv(network), max_episode_steps=288)
 

@@ -1,8 +1,8 @@
-"""Seconds to a score, beside an earlier release that is checked out in another folder.
+"""Seconds and steps to a score, beside an earlier release that is checked out in another folder.
 
 Cheap tasks run to a confirmed target, by the learner's own clock. The others follow slow.py. Tasks
-that mostly sleep run at the same time under both releases, and the rest in turn. Each result is
-saved as it comes, and a second call goes on where the first stopped.
+that mostly sleep or are judged by their steps run at the same time under both releases, and the
+rest in turn. Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
 import os
@@ -22,7 +22,15 @@ from slow_ours import run_ours
 
 CHEAP = {"CartPole-v1": "CartPole-v1", "own_pole": "own_task:OwnPole"}
 RACES = slow_tasks.RACES | {n: r for n, r in brittle_tasks.RACES.items() if "brittle" in n}
-SLEEPING = "pole", "swing", "brittle_pole", "brittle_rod"
+BY_STEPS = {
+    "Pendulum-v1": -200,
+    "MountainCarContinuous-v0": 90,
+    "LunarLanderContinuous-v3": 200,
+    "BipedalWalker-v3": 280,
+    "LunarLander-v3": 200,
+}
+"""With the preset that an unknown env gets."""
+TOGETHER = "pole", "swing", "brittle_pole", "brittle_rod", *BY_STEPS
 
 
 def package(checkout: Path, folder: Path) -> dict[str, str]:
@@ -36,7 +44,9 @@ def package(checkout: Path, folder: Path) -> dict[str, str]:
 def measure(task: str, seed: int, environment: dict[str, str]) -> Result:
     if task in RACES:
         return run_ours(RACES[task], seed, environment)
-    options = f"--env={CHEAP[task]}", f"--seed={seed}", "--target-return=475", "--max-seconds=120"
+    options = [f"--env={CHEAP.get(task, task)}", f"--seed={seed}", "--max-seconds=300"]
+    options += [f"--target-return={BY_STEPS.get(task, 475)}"]
+    options += ["--preset=vector"] * (task in BY_STEPS)
     with trained(*options, environment=environment) as folder:
         summary = read_summary(folder)
     figures = {"seconds": round(summary["train_seconds"], 2), "env_steps": summary["env_steps"]}
@@ -45,19 +55,21 @@ def measure(task: str, seed: int, environment: dict[str, str]) -> Result:
 
 def table(results: Results) -> str:
     rows = []
-    for task in *CHEAP, *RACES:
+    for task in *CHEAP, *RACES, *BY_STEPS:
         runs = [results.having(task=task, release=name) for name in ("earlier", "this")]
         if all(runs):
             before, now = (median(run["seconds"] for run in own) for own in runs)
             missed = "/".join(str(sum(not run["reached"] for run in own)) for own in runs)
-            rows.append([task, len(runs[1]), before, now, f"{now / before:.2f}", missed])
-    return markdown(["Task", "Seeds", "Earlier, s", "This, s", "Ratio", "Misses"], rows)
+            steps = (f"{median(run['env_steps'] for run in own):,.0f}" for own in runs)
+            rows.append([task, len(runs[1]), before, now, f"{now / before:.2f}", *steps, missed])
+    heading = "Earlier, s", "This, s", "Ratio", "Earlier, steps", "This, steps", "Misses"
+    return markdown(["Task", "Seeds", *heading], rows)
 
 
 @click.command(help=__doc__)
 @click.argument("earlier", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/releases.jsonl")
-@click.option("--task", "tasks", multiple=True, default=[*CHEAP, *RACES])
+@click.option("--task", "tasks", multiple=True, default=[*CHEAP, *RACES, *BY_STEPS])
 @click.option("--seed", "seeds", multiple=True, type=int, default=range(131, 134))
 def main(earlier: Path, output: Path, tasks: list[str], seeds: list[int]) -> None:
     torch.set_num_threads(1)
@@ -66,7 +78,7 @@ def main(earlier: Path, output: Path, tasks: list[str], seeds: list[int]) -> Non
         checkouts = {"earlier": earlier, "this": HERE.parent}
         releases = {name: package(path, Path(scratch, name)) for name, path in checkouts.items()}
         for seed, task in ((seed, task) for seed in seeds for task in tasks):
-            with ThreadPoolExecutor(2 if task in SLEEPING else 1) as threads:
+            with ThreadPoolExecutor(2 if task in TOGETHER else 1) as threads:
                 runs = [
                     threads.submit(
                         partial(results.ensure, task=task, seed=seed, release=name),

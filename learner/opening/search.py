@@ -15,6 +15,8 @@ from apex_mesh.learner.opening.trials import Trial, Trials
 GLANCE, LOOK, LONGEST = 50, 200, 300
 """The steps of a first look at a rule, of a second, and of the search's episodes."""
 NOISY_STEPS, MOST_NOISY_EPISODES = 100, 8
+AT_ONCE = 6
+"""Random episodes of up to this many steps leave nothing to learn from."""
 CLEARLY, RUINOUSLY = 3, 20
 """The factors by which a constant must beat random play, and by which noise may harm a baseline."""
 RUNG, RUNGS, FINEST, MOST_CHOICES = 3.0, 11, 6, 8
@@ -58,8 +60,8 @@ class Search:
         if not (self._is_promising() and self._is_confirmed()):
             return None
         chance = _merit(random := self.noisy)
-        # Resting earns nothing to go by. Actions within [-1, 1] were scaled to what is useful.
-        is_safe = self._is_scaled and not all(trial.stopped for trial in random)
+        # Actions within [-1, 1] were scaled to what is useful, and no reward is nothing to go by.
+        is_safe = self._is_scaled and fmean(t.episode.steps for t in random) > AT_ONCE
         if is_safe or not any(self._tried[self._best()].steps.rewards):
             return Baseline(constant=list(map(float, self._best())))
         self._negligible = NEGLIGIBLE * abs(chance)
