@@ -4,7 +4,7 @@ LOWEST ?= $(VENV)/lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark results install install-visdom redis browser
+.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark field results install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
@@ -49,6 +49,9 @@ benchmark: $(VENV)/.benchmarks redis
 	mkdir -p runs
 	$(BIN)/python benchmarks/time_to_score.py runs/time_to_score.jsonl
 
+field: $(VENV)/field/.installed redis
+	$(VENV)/field/bin/python benchmarks/field.py
+
 results: $(VENV)/.dev
 	$(BIN)/python benchmarks/overview.py
 
@@ -72,6 +75,13 @@ $(VENV)/visdom-assets: scripts/visdom-assets
 $(VENV)/kubernetes: | $(VENV)/.core
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge \
 		etcd kubernetes-client kubernetes-helm kubernetes-server
+
+# These simulators pin old packages, so they get an environment of their own.
+$(VENV)/field/.installed: pyproject.toml constraints.txt $(wildcard benchmarks/field-*.txt)
+	@scripts/make-venv $(PYTHON) $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable . --requirement benchmarks/field-packages.txt
+	$(@D)/bin/pip install --quiet --no-deps --requirement benchmarks/field-simulators.txt
+	@touch $@
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@scripts/make-venv $(PYTHON) $(VENV)

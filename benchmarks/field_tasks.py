@@ -1,6 +1,6 @@
 """Simulators that others wrote, each with the rule that an engineer would try first.
 
-`make .venv/field` installs them. Those that are `held_out` played no part in any tuning.
+`make field` installs them. Those that are `held_out` played no part in any tuning.
 """
 
 import os

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from math import inf
 
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.protocol.broker import Broker
@@ -19,7 +20,7 @@ from apex_mesh.learner.lease import Lease, Values
 
 log = logging.getLogger(__name__)
 STALE_SECONDS, STALE_SHARE = 2.0, 0.1
-"""Scored weights give way to unscored ones once the run has grown by both of these."""
+"""While scores rise, scored weights give way to newer ones once the run has grown by both."""
 
 
 class Evaluator:
@@ -148,6 +149,7 @@ class Evaluator:
                 result,
                 self._began + max(STALE_SECONDS, STALE_SHARE * self._began),
             )
+            stale = stale if self.selection.rising else inf
             if self.selection.holds or self._counters.train_seconds < stale:
                 self.saved, self._next_save, best = result, stale, result.scores["best"]
                 if result.weights:

@@ -65,6 +65,8 @@ class Selection:
         self.incumbent, self.reached_target = incumbent, False
         self._won = incumbent is not None
         """Whether the incumbent won the latest comparison, or awaits its score after a resume."""
+        self.rising = True
+        """Whether the newest weights led in the latest comparison, so that later ones may too."""
         self.result: Result | None = None
         self._rules_episodes: dict[tuple[int, int], Episode] = {}
 
@@ -159,7 +161,7 @@ class Selection:
         if not lost and (won or leads_by(ours, theirs, loss) or not any(leads(ours, theirs))):
             self.incumbent = newest
         chosen, best = (incumbent, kept) if lost else (newest, played)
-        self._won = lost
+        self._won, self.rising = lost, sum(leads(ours, theirs)) > 0
         return (yield from self._report(chosen, "selection", cut_at, best, eval=played))
 
     def _test_target(self, weights: Weights | None, screening: Episodes) -> Evaluation[bool]:

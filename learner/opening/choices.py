@@ -45,10 +45,10 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
     controller = Baseline(name, code=digest_of(name)) if name and usable else None
     if not task.correction:
         task = replace(task, baseline=controller)
-    if not (found.findings.profile and _may_choose(config, task)):
+    if not ((profile := found.findings.profile) and _may_choose(config, task)):
         return Opening(task, {}, Counters())
     with closing(trials := Trials(config, task, stop)):
-        search, baseline = Search(trials, task), controller
+        search, baseline = Search(trials, task, profile.seconds), controller
         if name and controller:
             baseline = search.around(name)._replace(code=controller.code)
         elif trials.budget >= FEWEST_STEPS and not name:
@@ -66,7 +66,8 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
 
 def _may_choose(config: Config[Any], task: TaskSpec) -> bool:
     """A dataset, a first policy and a user's network all presume the env's own terms."""
-    presumed = config.run.demonstrations or config.run.init_from or config.network.custom
+    run, network = config.run, config.network
+    presumed = run.demonstrations or run.init_from or network.custom or network.convolutions
     general = config.run.preset == task.with_parts().kind == "vector"
     single = not (task.agents or task.vector_size)
     return general and single and agent_class(config.agent.name).corrects and not presumed

@@ -1,5 +1,6 @@
 """Looks for the best constant action, and for how far from a baseline it is safe to explore."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, inf, sqrt
 from statistics import fmean
@@ -14,6 +15,8 @@ from apex_mesh.learner.opening.trials import Trial, Trials
 
 GLANCE, LOOK, LONGEST = 50, 200, 300
 """The steps of a first look at a rule, of a second, and of the search's episodes."""
+GLANCE_SHARE = 0.15
+"""The first takes at most this share of the trials' time, since it mostly finds nothing."""
 NOISY_STEPS, MOST_NOISY_EPISODES = 100, 8
 AT_ONCE = 6
 """Random episodes of up to this many steps leave nothing to learn from."""
@@ -35,7 +38,8 @@ def exceeds(ours: float, theirs: float, factor: float) -> bool:
 class Search:
     """Owns what has been found so far. It stops wherever the trials' budget does."""
 
-    def __init__(self, trials: Trials, task: TaskSpec) -> None:
+    def __init__(self, trials: Trials, task: TaskSpec, step_seconds: float) -> None:
+        self._glance = int(np.clip(GLANCE_SHARE * trials.seconds / step_seconds, 10, GLANCE))
         self._trials, self._task, self._values = trials, task, (values := task.values)
         self._count, self._nothing = values.continuous, values.held(np.zeros_like(values.low))
         limit = np.where(values.high - values.low > NO_BOUND, STAND_IN, inf)
@@ -84,11 +88,16 @@ class Search:
                 self._trials.play([rule or self._random], LOOK, [seed + 1])
 
     def _is_promising(self) -> bool:
-        horizon = self._affordable(GLANCE)
-        chance = self._play_noisy(self._random, horizon)
-        if self._task.masked or chance == -inf:
+        horizon, first = self._affordable(self._glance), []
+        if not self._task.masked:
+            first = list(dict.fromkeys(map(tuple, [self._nothing, self._middle, *self._choices()])))
+        seeds = range(min(MOST_NOISY_EPISODES, ceil(NOISY_STEPS / horizon)))
+        rules = [replace(self._random, seed=seed) for seed in seeds] + list(map(Dithered, first))
+        played = self._trials.play(rules, horizon, [*seeds, *[0] * len(first)])
+        self._tried = dict(zip(first, played[len(seeds) :], strict=False))
+        chance = self._play_noisy(self._random, horizon, played=played[: len(seeds)])
+        if not self._tried or chance == -inf:
             return False
-        self._try([self._nothing, self._middle, *self._choices()], horizon)
         cheap = all(trial.stopped for trial in self._tried.values())
         blind = all(trial.merit == chance for trial in self._tried.values())
         shares = list(1 / RUNG ** np.arange(1, RUNGS)) if self._count and (cheap or blind) else []
@@ -189,20 +198,21 @@ class Search:
         first_seed: int = 0,
         hopeless: float = -inf,
         spare: int = 0,
+        played: Sequence[Trial] = (),
     ) -> float:
         """Returns the mean merit. It stops once that is ruinously below `hopeless`, or before it
         would leave fewer steps than `spare`.
         """
-        self.noisy = played = list[Trial]()
+        self.noisy = played = list(played)
         while (missing := NOISY_STEPS - sum(trial.episode.steps for trial in played)) > 0:
-            if self._trials.steps_left - horizon < spare:
+            if self._trials.steps_left - horizon < spare or len(played) >= MOST_NOISY_EPISODES:
                 break
             each = played[-1].episode.steps if played else horizon
             count = min(self._trials.copies, ceil(missing / max(1, each)))
             seeds = range(first := first_seed + len(played), first + count)
             rules = [replace(rule, seed=seed) for seed in seeds]
             played += (more := self._trials.play(rules, horizon, seeds))
-            if not more or len(played) >= MOST_NOISY_EPISODES:
+            if not more:
                 break
             if hopeless and exceeds(hopeless, _merit(played), RUINOUSLY):
                 break

@@ -19,7 +19,7 @@ from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.common.workers.pool import Pool
 
-SHARE, MOST_STEPS, MOST_COPIES = 0.15, 3000, 4
+SHARE, MOST_STEPS, MOST_COPIES = 0.15, 3000, 8
 """The most of each of the run's limits, and the most in any case."""
 
 
@@ -54,7 +54,7 @@ class Trials:
     def __init__(self, config: Config[Any], task: TaskSpec, stop: Stop | None) -> None:
         self._config, self._task, self._stop, limits = config, task, stop, config.stop
         self.budget = int(min(MOST_STEPS, SHARE * (limits.max_steps or inf)))
-        self._episodes, self._seconds = (
+        self._episodes, self.seconds = (
             SHARE * (limit or inf) for limit in (limits.max_episodes, limits.max_seconds)
         )
         self.copies = min(MOST_COPIES, config.actor.envs) if config.env.isolate else 1
@@ -65,7 +65,7 @@ class Trials:
     @property
     def steps_left(self) -> int:
         spent = self.spent
-        over = spent.train_seconds > self._seconds or len(self.played) + 1 > self._episodes
+        over = spent.train_seconds > self.seconds or len(self.played) + 1 > self._episodes
         return 0 if over else self.budget - spent.env_steps
 
     def play(self, rules: Sequence[Rule], horizon: int, seeds: Sequence[int] = ()) -> list[Trial]:
@@ -89,7 +89,7 @@ class Trials:
         records, ended = [dict[int, Trajectory]() for _ in jobs], dict[int, Episode]()
 
         def late() -> bool:
-            return time.monotonic() - started > self._seconds - spent.train_seconds
+            return time.monotonic() - started > self.seconds - spent.train_seconds
 
         rounds = {
             n: play(pool, rule, deque([self._first_seed + seed]), horizon, own, late, patience)

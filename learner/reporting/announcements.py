@@ -104,11 +104,11 @@ def announce_end(job: Job, status: Status, whole_seconds: float = 0) -> None:
     outcome = "Reached the target" if status.reached_target else status.state.capitalize()
     effort = f"{status.train_seconds:.1f} s, {status.env_steps:,} steps, {status.updates:,} updates"
     log.info("%s after %s. Best return: %s.", outcome, effort, status.score())
-    if not status.env_steps:
+    if not (trained := status.env_steps > job.spent.env_steps):
         log.warning("No experience arrived, so there is no score and no policy was saved.")
-    elif not status.updates:
+    elif not (status.updates or status.baseline):
         log.warning("The run ended before its first update, so the saved policy is untrained.")
-    for line in describe_scores(status) if status.env_steps else ():
+    for line in describe_scores(status) if trained else ():
         log.info(line)
     if whole_seconds and (status.cut_at or "best" not in status.scores):
         log.info("A whole episode takes %s s or more for each player.", f"{whole_seconds:,.0f}")
