@@ -19,8 +19,10 @@ from apex_mesh.common.workers.pool import Pool
 
 LINGER_SECONDS = 0.1
 """How long a full segment waits for others to share its message."""
-FAILURE_STEPS = 20
-"""A step that makes the simulator fail costs this many times the mean size of a reward."""
+FAILURE_STEPS, FREQUENT = (2, 20), 0.03
+"""A step that makes the simulator fail costs between these multiples of the mean size of a reward.
+It is the most where that share of all steps fail. Rare failures are mostly chance, and a high
+cost would only be noise."""
 
 
 class Collected(NamedTuple):
@@ -62,6 +64,7 @@ class Collector:
         self._info_totals: list[InfoTotals] = []
         self._rewards, self._steps = 0.0, 0
         """The sum of the rewards' sizes so far, and their number."""
+        self._failures = 0
         self._due: float | None = None
         self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
@@ -91,7 +94,9 @@ class Collector:
         It is recorded as leading back to the same state, at a cost. So it is worse than any action
         that works, whatever the sign of the rewards, and a failure by chance ends no value.
         """
-        cost, each = FAILURE_STEPS * self._rewards / max(1, self._steps), self._acting.seats_each
+        self._failures, steps = self._failures + 1, max(1, self._steps)
+        multiple = np.interp(self._failures / steps, (0, FREQUENT), FAILURE_STEPS)
+        cost, each = float(multiple) * self._rewards / steps, self._acting.seats_each
         for seat in range(each):
             self._writer.repeat(copy * each + seat, -cost)
 

@@ -1,8 +1,9 @@
 """Seconds and steps to a score, beside an earlier release that is checked out in another folder.
 
-Cheap tasks run to a confirmed target, by the learner's own clock. The others follow slow.py. Tasks
-that mostly sleep or are judged by their steps run at the same time under both releases, and the
-rest in turn. Each result is saved as it comes, and a second call goes on where the first stopped.
+Cheap tasks run to a confirmed target, by the learner's own clock. The slow ones follow slow.py. The
+two releases take turns on CartPole, and otherwise run at the same time.
+
+Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
 import os
@@ -30,7 +31,6 @@ BY_STEPS = {
     "LunarLander-v3": 200,
 }
 """With the preset that an unknown env gets."""
-TOGETHER = "pole", "swing", "brittle_pole", "brittle_rod", *BY_STEPS
 
 
 def package(checkout: Path, folder: Path) -> dict[str, str]:
@@ -78,7 +78,7 @@ def main(earlier: Path, output: Path, tasks: list[str], seeds: list[int]) -> Non
         checkouts = {"earlier": earlier, "this": HERE.parent}
         releases = {name: package(path, Path(scratch, name)) for name, path in checkouts.items()}
         for seed, task in ((seed, task) for seed in seeds for task in tasks):
-            with ThreadPoolExecutor(2 if task in TOGETHER else 1) as threads:
+            with ThreadPoolExecutor(1 if task in CHEAP else 2) as threads:
                 runs = [
                     threads.submit(
                         partial(results.ensure, task=task, seed=seed, release=name),

@@ -1,7 +1,8 @@
 """How many episodes a run can afford to score, and how much of each."""
 
+from collections import deque
 from math import ceil, inf
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from apex_mesh.common.episodes.statistics import Episodes, step_limit
@@ -39,6 +40,8 @@ class Budget:
         self._spare, self._earned_until, self._paid = 0.0, train_seconds, False
         self._share = self._settings.share
         self._step_seconds = self._scored_steps = self._trained_steps = self._longest_cut = 0.0
+        self._training_seconds = deque[float](maxlen=200)
+        """A step's, at each report. Some are far too long, as when a limit stops the copies."""
         self.copies = 1
         """Those of the whole fleet that could play at once."""
         self.limit = step_limit(self._settings, self._task)
@@ -53,10 +56,12 @@ class Budget:
         self._trained_steps = (
             status.episodes and status.env_steps / self._task.seats / status.episodes
         )
+        self._trained_steps = min(self._trained_steps, self._task.time_limit or inf)
         self.limit = step_limit(self._settings, self._task, self._trained_steps)
         speed = sum(a.steps_per_second / max(0.01, 1 - a.waiting) for a in status.fleet)
         if speed and not self._paid:
-            self._step_seconds = sum(sizes) / speed
+            self._training_seconds.append(sum(sizes) / speed)
+            self._step_seconds = median(self._training_seconds)
 
     def earn(self, train_seconds: float) -> None:
         self._spare += self._share * (train_seconds - self._earned_until)

@@ -35,3 +35,11 @@ def test_where_no_episode_has_ended_a_few_are_played_as_far_as_they_get():
     budget = budget_for("evaluation.share=1", ended=0)
     assert budget.while_training(1, False).cut_at == UNENDED_CUT
     assert budget.within(1000, 1) == pytest.approx((4, 80_000), abs=1)
+
+
+def test_copies_that_a_limit_has_stopped_do_not_make_the_env_look_slow():
+    budget = budget_for()
+    for speed in 200, 200, 1:
+        actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=speed, waiting=0.5)
+        budget.follow(SimpleNamespace(fleet=[actor], episodes=10, env_steps=1000, train_return=0))
+    assert budget.episode_seconds == pytest.approx(1)
