@@ -19,10 +19,12 @@ from apex_mesh.common.workers.pool import Pool
 
 LINGER_SECONDS = 0.1
 """How long a full segment waits for others to share its message."""
-FAILURE_STEPS, FREQUENT = (2, 20), 0.03
+FAILURE_STEPS, FREQUENT = (2, 20), 0.02
 """A step that makes the simulator fail costs between these multiples of the mean size of a reward.
-It is the most where that share of all steps fail. Rare failures are mostly chance, and a high
-cost would only be noise."""
+It is the most once that share of all steps have failed, and stays so when the policy has learned
+to avoid them. Rare failures are mostly chance, and a high cost would only be noise."""
+PRIOR_STEPS = 200
+"""So many steps without a failure are presumed, or an early one would look frequent."""
 
 
 class Collected(NamedTuple):
@@ -64,7 +66,7 @@ class Collector:
         self._info_totals: list[InfoTotals] = []
         self._rewards, self._steps = 0.0, 0
         """The sum of the rewards' sizes so far, and their number."""
-        self._failures = 0
+        self._failures, self._peak_rate = 0, 0.0
         self._due: float | None = None
         self._rng, self.reward_unit = rng, 1.0
         self.explore(rank=0, actors=1, env_steps=0)
@@ -95,7 +97,8 @@ class Collector:
         that works, whatever the sign of the rewards, and a failure by chance ends no value.
         """
         self._failures, steps = self._failures + 1, max(1, self._steps)
-        multiple = np.interp(self._failures / steps, (0, FREQUENT), FAILURE_STEPS)
+        self._peak_rate = max(self._peak_rate, self._failures / (steps + PRIOR_STEPS))
+        multiple = np.interp(self._peak_rate, (0, FREQUENT), FAILURE_STEPS)
         cost, each = float(multiple) * self._rewards / steps, self._acting.seats_each
         for seat in range(each):
             self._writer.repeat(copy * each + seat, -cost)

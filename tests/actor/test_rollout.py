@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from apex_mesh import load_policy
-from apex_mesh.actor.collector import FAILURE_STEPS, FREQUENT
+from apex_mesh.actor.collector import FAILURE_STEPS, FREQUENT, PRIOR_STEPS
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.evaluation import claim_seeds, collect_episodes
@@ -143,7 +143,9 @@ def test_a_step_that_breaks_the_simulator_leads_back_to_its_state_at_a_cost(rig,
     order(tmp_path, "raise")
     rows = joined([message.rows for message in messages(rig, actor, 5)])
     costly = rows["reward"] < 0
-    cost = np.interp(1 / (actor.runner.collector._steps - 20), (0, FREQUENT), FAILURE_STEPS)
+    cost = np.interp(
+        1 / (actor.runner.collector._steps - 20 + PRIOR_STEPS), (0, FREQUENT), FAILURE_STEPS
+    )
     assert rows["reward"][costly] == pytest.approx(-cost, rel=0.2)
     assert (rows["last"][costly].all(), rows["terminal"].any(), costly.any()) == (True, False, True)
 
