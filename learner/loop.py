@@ -65,7 +65,8 @@ class Learner:
         self.trainer = Trainer(job, self.intake.store, counters)
         self.publisher = Publisher(job, broker, self.lease, counters)
         average = self.publisher.current().model_copy(update=_average_in(saved, job))
-        self.evaluator = Evaluator(job, broker, self.lease, counters, average)
+        returns = self.intake.recent_returns
+        self.evaluator = Evaluator(job, broker, self.lease, counters, average, returns)
         self.saver = Saver(job, counters, self.intake, self.evaluator.average)
         self.limits = Limits(job, self.lease, counters)
         monitor = Monitor(job, counters, self.intake, self.trainer, self.evaluator)

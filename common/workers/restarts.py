@@ -22,7 +22,8 @@ class Restarts:
     """
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count, self.brief = 0, False
+        """The second leaves tracebacks out of the log."""
         self._repeats, self._last_life = Counter[int](), dict[int, int]()
         self.shown: set[str] = set()
         """The kinds that the log has told of."""
@@ -44,7 +45,8 @@ class Restarts:
             self._repeats[copy], self._last_life[copy] = repeats, life
         if failure.kind not in self.shown and len(self.shown) < MOST_KINDS:
             self.shown.add(failure.kind)
-            log.warning("%s\nThat copy is replaced. More such failures are only counted.", failure)
+            told = f"The env failed: {_reason(failure)}" if self.brief else failure
+            log.warning("%s\nThat copy is replaced. More such failures are only counted.", told)
         if repeats > MOST_REPEATS and "repeats" not in self.shown:
             self.shown.add("repeats")
             log.warning("A copy keeps failing. If only so many can run at once, lower --envs.")
@@ -59,6 +61,9 @@ class Restarts:
 
     def broken(self) -> BrokenEnv | ConfigError:
         """The error for an env that fails every time, as it did last."""
-        lines = self.latest.message.splitlines()
-        reason = lines[-1] if lines[0].endswith("raised:") else lines[0].partition(" It was")[0]
-        return self.latest.refusal or BrokenEnv(f"The env fails every time: {reason}")
+        return self.latest.refusal or BrokenEnv(f"The env fails every time: {_reason(self.latest)}")
+
+
+def _reason(failure: EnvFailure) -> str:
+    lines = failure.message.splitlines()
+    return lines[-1] if lines[0].endswith("raised:") else lines[0].partition(" It was")[0]

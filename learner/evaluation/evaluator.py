@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
-from math import inf
+from collections.abc import Callable, Iterable
 
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.protocol.broker import Broker
@@ -27,7 +26,13 @@ class Evaluator:
     """Owns the weights' average, the open job and the saved policy. The periodic tasks call it."""
 
     def __init__(
-        self, job: Job, broker: Broker, lease: Lease, counters: Counters, average: Weights
+        self,
+        job: Job,
+        broker: Broker,
+        lease: Lease,
+        counters: Counters,
+        average: Weights,
+        training_returns: Iterable[float],
     ) -> None:
         self._settings = settings = job.config.evaluation
         self._broker, self._lease, self._counters = broker, lease, counters
@@ -36,12 +41,14 @@ class Evaluator:
         incumbent = self._files.read_incumbent(average)
         task = job.agent.task  # a controller that a resume has added is only scored
         has_baseline = task.baseline is not None and task.controller == job.config.run.controller
-        self.selection = Selection(job.config, counters, self.budget, incumbent, has_baseline)
+        self.selection = Selection(
+            job.config, counters, self.budget, incumbent, has_baseline, training_returns
+        )
         self.saved: Result | None = None
         """What best.policy holds. It has no `best` score once it has moved on from the scored."""
         self._evaluation: Evaluation[None] | None = None
         self.open_job: EvaluationJob | None = None
-        self._polls, self._jobs, self._written = Timer(0.005), 0, self.selection.result
+        self._polls, self._jobs, self._latest = Timer(0.005), 0, self.selection.result
         self._next_update = counters.updates + settings.every
         self._began = self._next_save = 0.0
         self._concluded, self._resumed = False, incumbent is not None
@@ -62,7 +69,7 @@ class Evaluator:
         self._status = status
         self.budget.earn(self._counters.train_seconds)
         if self._counters.updates and self._counters.train_seconds > self._next_save:
-            self._save_newest()
+            self._save_best()
         if self._evaluation:
             return self._collect()
         due = self.owes_a_score or newest.updates >= self._next_update
@@ -99,21 +106,31 @@ class Evaluator:
             at_the_end and self._concluded and self.saved and "final" not in self.saved.scores
         )
         if outdated or not (self.saved and "best" in self.saved.scores):
-            self._save_newest()
+            self._save_best()
         self._files.write_final(self.average.weights, self.saved and self.saved.scores.get("final"))
 
-    def _save_newest(self) -> None:
-        """Ever more rarely as the run ages."""
-        seconds, newest, result = self._counters.train_seconds, self.average.weights, self._written
-        self._next_save = seconds + min(max(1, seconds / 50), 60)
-        if self.selection.unbeaten and not result:
-            self._files.write_baseline(newest, None, "training")
+    def _save_best(self, fresh_until: float = 0) -> None:
+        """The scored weights while they are fresh or hold, and otherwise the newest."""
+        seconds, newest, selection = (
+            self._counters.train_seconds,
+            self.average.weights,
+            self.selection,
+        )
+        self._next_save = max(fresh_until, seconds + min(max(1, seconds / 50), 60))
+        result, incumbent = selection.result, selection.incumbent
         scored = result and result.weights and result.weights.updates == newest.updates
-        if self.selection.holds or scored:
-            return
-        scores = {name: s for name, s in result.scores.items() if name != "best"} if result else {}
-        self.saved = Result(newest, "training", scores)
-        self._files.write_best(newest, self.selection.incumbent, None, "training")
+        if not (selection.holds or scored or seconds < fresh_until):
+            scores = {n: s for n, s in result.scores.items() if n != "best"} if result else {}
+            self.saved = Result(newest, "training", scores)
+            self._files.write_best(newest, incumbent, None, "training")
+        elif result and result is not self.saved:
+            self.saved, best = result, result.scores["best"]
+            if result.weights:
+                self._files.write_best(result.weights, incumbent, best, result.source)
+            else:
+                self._files.write_baseline(newest, best, result.source)
+        elif selection.unbeaten and not result:
+            self._files.write_baseline(newest, None, "training")
 
     def _begin(self, evaluation: Evaluation[None]) -> None:
         self._evaluation, self._began = evaluation, self._counters.train_seconds
@@ -144,21 +161,9 @@ class Evaluator:
             own = {"version": f"{self._lease.id}-{self._jobs}", "controller": weights is None}
             own |= {"seed": seeds.start, "episodes": len(seeds), "cut_at": cut_at, "urgent": urgent}
             self._open(EvaluationJob.model_validate(dict(weights or self.average.weights) | own))
-        if (result := self.selection.result) and result is not self._written:
-            self._written, stale = (
-                result,
-                self._began + max(STALE_SECONDS, STALE_SHARE * self._began),
-            )
-            stale = stale if self.selection.rising else inf
-            if self.selection.holds or self._counters.train_seconds < stale:
-                self.saved, self._next_save, best = result, stale, result.scores["best"]
-                if result.weights:
-                    incumbent = self.selection.incumbent
-                    self._files.write_best(result.weights, incumbent, best, result.source)
-                else:
-                    self._files.write_baseline(self.average.weights, best, result.source)
-            else:
-                self._save_newest()
+        if self.selection.result is not self._latest:
+            self._latest = self.selection.result
+            self._save_best(self._began + max(STALE_SECONDS, STALE_SHARE * self._began))
 
     def _open(self, job: EvaluationJob | None) -> None:
         """It replaces the one that is open. None ends the evaluation."""

@@ -6,7 +6,8 @@ wants played and is sent the episodes, so it reads from top to bottom.
 """
 
 import secrets
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
+from math import inf
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ from apex_mesh.learner.evaluation.evidence import beats, leads_by, meets_target
 
 T = TypeVar("T")
 SMALLEST_ROUND, LARGEST_ROUND, MOST_EPISODES = 10, 100, 1000
+LATEST_EPISODES = 10
+"""The training episodes that speak for the newest weights."""
 CUT_SHORT_LEAD = 0.1
 """The least lead, as a share of the score, where only the episodes' beginnings were played."""
 
@@ -58,14 +61,16 @@ class Selection:
         counters: Counters,
         budget: Budget,
         incumbent: Weights | None,
-        has_baseline: bool = False,
+        has_baseline: bool,
+        training_returns: Iterable[float],
     ) -> None:
+        self._training_returns = training_returns
         self._config, self._counters, self._budget = config, counters, budget
         self._controlled, self._has_baseline = config.run.controller is not None, has_baseline
         self.incumbent, self.reached_target = incumbent, False
         self._won = incumbent is not None
         """Whether the incumbent won the latest comparison, or awaits its score after a resume."""
-        self.rising = True
+        self._rising = True
         """Whether the newest weights led in the latest comparison, so that later ones may too."""
         self.result: Result | None = None
         self._rules_episodes: dict[tuple[int, int], Episode] = {}
@@ -78,7 +83,8 @@ class Selection:
     @property
     def holds(self) -> bool:
         """Whether newer weights have to play before they are saved."""
-        return self._won or self.unbeaten or (self._has_baseline and self._controlled)
+        guarded = self.unbeaten or (self._has_baseline and self._controlled)
+        return self._won or guarded or not (self._rising and self._training_does_better())
 
     def players(self, compared: bool = True) -> int:
         rule = self._controlled or self.unbeaten
@@ -161,7 +167,7 @@ class Selection:
         if not lost and (won or leads_by(ours, theirs, loss) or not any(leads(ours, theirs))):
             self.incumbent = newest
         chosen, best = (incumbent, kept) if lost else (newest, played)
-        self._won, self.rising = lost, sum(leads(ours, theirs)) > 0
+        self._won, self._rising = lost, sum(leads(ours, theirs)) > 0
         return (yield from self._report(chosen, "selection", cut_at, best, eval=played))
 
     def _test_target(self, weights: Weights | None, screening: Episodes) -> Evaluation[bool]:
@@ -216,6 +222,12 @@ class Selection:
             latest = list(known.items())[-2 * MOST_EPISODES :]
             self._rules_episodes = known = dict(latest) | {(e.seed, cut_at): e for e in played}
         return [known[seed, cut_at] for seed in seeds]
+
+    def _training_does_better(self) -> bool:
+        """Whether any of its latest episodes has beaten the saved score, where that can be told."""
+        best = self.result.scores["best"] if self.result else None
+        latest = list(self._training_returns)[-LATEST_EPISODES:]
+        return best is None or bool(best.cut_at) or max(latest, default=inf) > best.mean_return
 
     def _are_short(self, episodes: Episodes, cut_at: int) -> bool:
         """Whether any was cut for want of time."""

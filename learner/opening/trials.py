@@ -84,7 +84,8 @@ class Trials:
     def _side_by_side(self, jobs: list[tuple[Rule, int]], horizon: int) -> None:
         while len(self._pools) < len(jobs):
             self._pools.append(open_pool(self._config, self._config.env, self._task, 1))
-            self._pools[-1].restarts.shown = self._pools[0].restarts.shown
+            restarts = self._pools[-1].restarts  # the actors show each traceback
+            restarts.shown, restarts.brief = self._pools[0].restarts.shown, True
         started, spent, patience = time.monotonic(), self.spent, WAIT_SECONDS * (len(jobs) == 1)
         records, ended = [dict[int, Trajectory]() for _ in jobs], dict[int, Episode]()
 

@@ -29,18 +29,21 @@ class Simulated:
         self.config, self.draw = parse_config(parse_assignments(settings)), draw
         self.plan, self.requests = Plan(self.config.evaluation.episodes, LIMIT), []
         budget = SimpleNamespace(
-            limit=LIMIT, copies=20, fewest_episodes=5, seconds_for=lambda players: 1
+            limit=LIMIT, copies=20, fewest_episodes=5, seconds_for=lambda players: players
         )
         budget.within = lambda seconds, players, episodes=0: (
-            self.plan._replace(episodes=episodes or self.plan.episodes) if seconds > 0 else None
+            self.plan._replace(episodes=episodes or self.plan.episodes)
+            if seconds >= players
+            else None
         )
-        self.selection = Selection(self.config, Counters(largest_loss=loss), budget, None, baseline)
+        counters, self.training = Counters(largest_loss=loss), []
+        self.selection = Selection(self.config, counters, budget, None, baseline, self.training)
 
     def compare(self, updates):
         return self._run(self.selection.compare(weights(updates), self.plan))
 
-    def conclude(self, updates, spare=0):
-        return self._run(self.selection.conclude(weights(updates), lambda: 100, spare))
+    def conclude(self, updates, spare=0, seconds=100):
+        return self._run(self.selection.conclude(weights(updates), lambda: seconds, spare))
 
     def _run(self, evaluation):
         played = None

@@ -106,6 +106,19 @@ def test_a_resume_keeps_the_average_and_the_recency_and_scores_the_incumbent_afr
     rig.train(second, actor, until=lambda: "best" in scores(second))
 
 
+def test_scored_weights_come_back_when_training_declines(rig):
+    learner, actor = rig.learner("evaluation.every=10", env="Constant"), rig.actor()
+    rig.train(learner, actor, until=lambda: "best" in scores(learner))
+    scored, folder = learner.evaluator.saved.weights.updates, RunFolder(rig.folder / "run")
+    learner.counters.updates += 1000
+    for latest, saved in (6, learner.counters.updates), (4, scored):
+        learner.intake.recent_returns.extend([latest] * 10)
+        learner.evaluator.average.add(learner.publisher.current())
+        learner.counters.train_seconds += 100
+        learner.evaluator.step(None)
+        assert folder.best_policy().updates == saved
+
+
 @pytest.fixture
 def package(rig, monkeypatch):
     """An env whose reward is in a file that its `__init__.py` only imports."""

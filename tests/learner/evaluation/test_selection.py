@@ -39,6 +39,14 @@ def test_a_slow_decline_is_caught_though_no_single_step_of_it_shows():
     assert run.conclude(30).weights.updates < 15
 
 
+@pytest.mark.parametrize(("training", "saved"), [([600, *[170] * 10], 1), ([170, 600, 170], 2)])
+def test_with_no_time_to_compare_scored_weights_stay_unless_training_beats_them(training, saved):
+    run = Simulated(lambda n, seeds: [{1: 500, 2: 170}[n]] * len(seeds))
+    run.compare(1)
+    run.training += training
+    assert run.conclude(2, seconds=1).weights.updates == saved
+
+
 @pytest.mark.parametrize("gambler_is", [1, 2])
 def test_a_rare_large_loss_fools_nobody_once_training_has_seen_one(gambler_is):
     def draw(updates, seeds):

@@ -94,6 +94,12 @@ def test_a_policy_gets_the_past_that_it_needs(env, setting, frames):
     assert (chosen.get("network", {}).get("frames", 1), task.shows_action) == (frames, frames > 1)
 
 
+def test_it_names_a_failure_and_leaves_the_traceback_to_the_actors(caplog):
+    opening("support.brittle:Brittle", "env.kwargs={hows=['raise'], every=5}")
+    assert "The env failed: ArithmeticError: the solver diverged" in caplog.text
+    assert "Traceback" not in caplog.text
+
+
 def test_a_seed_fixes_the_search():
     first, second = (opening(TANK).task.baseline for _ in range(2))
     np.testing.assert_equal(first, second)
