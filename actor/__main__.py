@@ -28,7 +28,7 @@ log = logging.getLogger("apex_mesh.actor")
 @option(
     "--envs",
     type=click.IntRange(1, MOST_ENVS),
-    help="The most copies of the env, evaluation included (the run's own number).",
+    help="The most copies of the env, evaluation included (what suits this machine).",
 )
 @local_option
 @suspended_option

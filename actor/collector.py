@@ -14,7 +14,6 @@ from apex_mesh.common.protocol.status import RECENT_EPISODES
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.acting import Acting
 from apex_mesh.common.rl.agent import Agent, Context
-from apex_mesh.common.rl.rewards import in_unit
 from apex_mesh.common.workers.pool import Pool
 
 LINGER_SECONDS = 0.1
@@ -109,6 +108,11 @@ class Collector:
             self._writer.truncate(copy * each + seat)
         self._totals[copy] = 0
 
+    @property
+    def has_steps(self) -> bool:
+        """In segments that are full."""
+        return self._writer.ready > 0
+
     def take(self) -> Collected | None:
         """A message's content, if one is full or has waited long enough.
 
@@ -136,7 +140,9 @@ class Collector:
 
     def _collected(self, segments: Arrays) -> Collected:
         columns = self._layout.rows.items()
-        prepared = self._agent.prepare(in_unit(segments, self.reward_unit))
+        sizes, new = self._agent.reward_sizes, self._layout.new_rows(segments)
+        sizes.add(new, self.context.env_steps)
+        prepared = self._agent.prepare(sizes.for_learning(segments, self.reward_unit))
         rows = {name: segments[name].astype(column.dtype, copy=False) for name, column in columns}
         windows, gradients = ({}, prepared) if self._layout.gradients else (prepared, {})
         results = self.level_sampler.take_results() if self.level_sampler else {}

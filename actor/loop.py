@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from statistics import fmean
 
-from apex_mesh.actor.admission import require_same_env
+from apex_mesh.actor.admission import admit
 from apex_mesh.actor.runner import Runner
 from apex_mesh.common.base.process import Meter, Stop, Stopped, background
 from apex_mesh.common.protocol import fleet
@@ -113,10 +113,11 @@ class Actor:
             self.runner.close()
         self.runner = None
         agent = build_agent(spec, config := trusted_config(spec, self._imports))
-        if spec.code and not self._local:
-            require_same_env(spec.code, agent, self._stop)
-        if self._most_envs and agent.task.vector_size <= 1:  # its messages keep the run's layout
-            config = with_changes(config, fit_copies(config, self._most_envs))
+        suitable = None if self._local else admit(spec, agent, self._stop)
+        if (most := self._most_envs or suitable) and agent.task.vector_size <= 1:
+            config = with_changes(
+                config, fit_copies(config, most)
+            )  # messages keep the run's layout
         self.runner = runner = Runner(self._broker, self.id, spec, agent, config)
         self.beat()
         envs, env = runner.pool.size, config.env.id

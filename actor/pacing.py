@@ -17,11 +17,11 @@ LONG_STEPS, MOVING, SPACING = 2000, 3, 0.3
 class Pacing:
     """Owns the leading copy's count of steps. The acting thread calls it."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, wanted: bool = True) -> None:
         # Evaluations borrow the lower half.
         self._order = np.argsort(np.roll(np.arange(size), -(size // 2)))
         self._leader, self._clock, self._length = size // 2, 0, 0
-        self._moving, self.over = min(MOVING, size), size == 1
+        self._moving, self.over = min(MOVING, size), size == 1 or not wanted
         self._steps_are_scarce = False
 
     def follow(self, steps_are_scarce: bool, actors: int) -> None:

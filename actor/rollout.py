@@ -8,7 +8,7 @@ from apex_mesh.actor.allowance import Allowance
 from apex_mesh.actor.collector import Collector
 from apex_mesh.actor.pacing import Pacing
 from apex_mesh.common.envs.batch import Start
-from apex_mesh.common.protocol.wire import Array
+from apex_mesh.common.protocol.wire import Array, rows_where
 from apex_mesh.common.workers.pool import Pool
 
 
@@ -18,23 +18,28 @@ class Rollout:
     """
 
     def __init__(
-        self, pool: Pool, collector: Collector, allowance: Allowance, rng: np.random.Generator
+        self,
+        pool: Pool,
+        collector: Collector,
+        allowance: Allowance,
+        rng: np.random.Generator,
+        paced: bool,
     ) -> None:
         self._pool, self._collector, self._allowance, self._rng = pool, collector, allowance, rng
         self.training, self._held = np.zeros((2, pool.size), bool)
-        self.pacing, self._actions = Pacing(pool.size), pool.task.blank_actions(pool.size)
-        self.pacing.over |= not collector.may_part
+        self.pacing, self._actions = Pacing(pool.size, paced), pool.task.blank_actions(pool.size)
 
     @property
     def idle(self) -> bool:
-        """Whether each copy hangs, or was stopped by the allowance."""
-        training = np.flatnonzero(self.training).tolist()
-        return self._allowance.refused and self._pool.overdue.issuperset(training)
+        """Whether the allowance has stopped every copy, and no step is still to be sent."""
+        return self._allowance.refused and not (self.training.any() or self._collector.has_steps)
 
     def step(self, wait: float, lend: Callable[[Array, Array], list[int]]) -> int:
         """Returns how many copies got an action. `lend` may take some, given their `last` flags."""
         pool, collector = self._pool, self._collector
         copies, rows, notes, failed = pool.receive(wait)
+        if not (ours := self.training[copies]).all():  # they were paused while they stalled
+            copies, rows = copies[ours], rows_where(rows, ours)
         for copy, by_itself in failed.items():
             if by_itself and self.training[copy]:
                 collector.penalise(copy)
@@ -61,6 +66,8 @@ class Rollout:
             copies, actions = copies[stays], actions[stays]
             self._start_episodes()
         pool.send(copies, actions)
+        for copy in pool.overdue if self._allowance.refused else ():
+            self.pause(copy)  # its steps count now, or they would be granted a second time
         return len(copies)
 
     def pause(self, copy: int) -> None:

@@ -48,10 +48,12 @@ class Runner:
         pool.fill(make_batch(env, agent.task, size) if here else None)
         self.allowance = Allowance(broker, size, spec.layout.segment_steps if pool.together else 1)
         self.collector = Collector(agent, pool, rng)
-        self.rollout = Rollout(pool, self.collector, self.allowance, rng)
         # Only single envs step apart, and an episode that is scored in part has no end to reach.
-        self.rollout.pacing.over |= bool(here or agent.task.vector_size or agent.task.agents)
-        self.rollout.pacing.over |= config.evaluation.max_steps is not None
+        apart = self.collector.may_part and not (
+            here or agent.task.vector_size or agent.task.agents
+        )
+        paced = apart and config.evaluation.max_steps is None
+        self.rollout = Rollout(pool, self.collector, self.allowance, rng, paced)
         self.evaluator = Evaluator(broker, actor, agent, config, pool)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.rejected_weights, self._complaints = 0, Timer(10.0, due_now=True)

@@ -56,7 +56,7 @@ def launch(
         start = partial(_start_role, _environment(address) | {ENV_OUTPUT: str(output)}, console)
 
         def start_learner() -> Child:
-            options = ["--local", f"--config={config}", f"--resolved={resolved}"]
+            options = ["--local", f"--resolved={resolved}"] + [f"--config={config}"] * bool(asked)
             options += [f"--run-dir={request.run_dir}"] if request.run_dir else []
             options += ["--no-progress"] * console.is_terminal
             return start("learner", *options, grace=SAVE_SECONDS)

@@ -54,10 +54,9 @@ def train(
     with tempfile.TemporaryDirectory() as scratch:
         config, resolved = Path(scratch, "config.toml"), Path(scratch, "resolved.toml")
         write_toml(config, tables)
-        folder = [f"--run-dir={Path(run_dir)}"] if run_dir else []
-        _run(
-            [f"--config={config}", f"--resolved={resolved}", *folder], with_own_command(environment)
-        )
+        arguments = [f"--resolved={resolved}"] + [f"--config={config}"] * bool(tables)
+        arguments += [f"--run-dir={Path(run_dir)}"] if run_dir else []
+        _run(arguments, with_own_command(environment))
         if resolved.exists():
             return Path(read_toml(resolved)["folder"])
     return Path(run_dir or default_folder(tables, "default"))  # it was interrupted at once

@@ -13,8 +13,10 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.sources import digest_of
 from apex_mesh.common.base.tables import Tables, merge
 from apex_mesh.common.envs.batch import Controller
+from apex_mesh.common.envs.gym_api import one_number
 from apex_mesh.common.envs.interpreter import Interpreter
 from apex_mesh.common.envs.make import make_own
+from apex_mesh.common.envs.normalizers import NORMALIZERS_OFF, switch_off_normalizers
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.common.rl.agent import Agent, Context
@@ -40,6 +42,8 @@ class Policy:
         """`env` is for a controller that asks for it, and `controller` replaces the run's."""
         self._agent, self._env, self._controller = agent, env, controller
         self._is_given_env = env is not None
+        if agent.task.normalizers_off:
+            switch_off_normalizers(env)
         self._interpreter: Interpreter | None = None
         self._context = Context(np.random.default_rng(0))
         self.reset()
@@ -64,12 +68,19 @@ class Policy:
             info = info | {MASK: action_masks}
         if task.masked and find_mask(observation, info) is None:
             warnings.warn(NO_MASK, stacklevel=2)
+        if task.normalizers_off and self._env is None:
+            warnings.warn(NORMALIZERS_OFF, stacklevel=2)
         step = task.blank_step(1)
-        step["reward"][0], step["first"][0] = reward, self._first
+        step["reward"][0], step["first"][0] = one_number(reward), self._first
+        task.observe(step, 0, observation, info)
+        for name, what in ("obs", "observation"), ("reward", "reward"):
+            if not np.isfinite(step[name]).all():
+                raise ValueError(f"The {what} holds NaN or infinity, so the policy cannot act.")
         if task.interpreted and not self._interpreter:
             self._interpreter = Interpreter(task, self._env, self._controller)
             self._interpreter.reset()
-        (self._interpreter or task).observe(step, 0, observation, info)
+        if self._interpreter:
+            self._interpreter.observe(step, 0, observation, info)
         action, self._state, _ = self._agent.act(step, self._state, self._context)
         self._first = False
         if self._interpreter:

@@ -7,20 +7,22 @@ and the user's own settings. `survey` needs no torch, so it can run while torch 
 import reprlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
 from apex_mesh.common.agents import agent_class, require_handled
+from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.modules import import_module, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings
 from apex_mesh.common.base.sources import differing, digest_of
-from apex_mesh.common.base.tables import Tables, flatten, merge, nest, read_toml
+from apex_mesh.common.base.tables import Tables, flatten, merge, nest
 from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
-from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, as_stored
+from apex_mesh.common.runs.folder import RunFolder, SavedPolicy
 from apex_mesh.common.runs.presets import automatic_agent, automatic_preset, named_preset
 from apex_mesh.common.runs.records import read_starts
 from apex_mesh.common.runs.sizing import (
@@ -50,7 +52,8 @@ MEASURED = (
     *("actor.envs", "actor.segment", "replay.warmup", "agent.critic_hidden"),
     *("evaluation.episodes", "evaluation.envs"),
 )
-Examine = Callable[[EnvSettings, bool, float | None, Collection[str]], Findings]
+WARM_START_STEPS = 1000
+Examine = Callable[[EnvSettings, bool, float | None, Collection[str], Any], Findings]
 
 
 class Survey(NamedTuple):
@@ -77,10 +80,14 @@ def survey(request: Request, run_name: str, meet: Examine = examine, resume: boo
         findings = _findings(meet, identity.env, asked, not known)
         agent = automatic_agent(findings.task.actions.kind, identity.run.preset)
         asked = merge(nest("agent.name", agent), asked)
+        if crowding := findings.crowding:
+            asked = merge(nest("run.envs", crowding.most), asked)
         folder = RunFolder(request.run_dir or default_folder(asked, run_name))  # it names the agent
         if not (resume and folder.in_use):
+            if resume:
+                folder.refuse_others_files()
             return Survey(asked, request.local, folder, None, findings, [])
-    saved = as_stored(read_toml(folder.config))
+    saved = folder.settings()
     saved.pop("stop", None)
     saved.get("run", {}).pop("device", None)
     saved.get("replay", {}).pop("keep_after_edit", None)
@@ -99,7 +106,9 @@ def _findings(
             import_module(module)
     identity = parse_identity(tables, "actor")
     modules = {*modules, *filter(None, [module_of(identity.run.controller or "")])}
-    return meet(env, measure, identity.actor.hung_seconds, sorted(modules))
+    is_free = not flatten(tables).keys() & {"run.envs", "actor.envs"}
+    wanted = partial(useful_copies, free_cores=cores()) if is_free else None
+    return meet(env, measure, identity.actor.hung_seconds, sorted(modules), wanted)
 
 
 def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
@@ -130,7 +139,7 @@ def actors_of(config: Config[Any], local: bool) -> int:
 
 
 def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
-    identity, (task, _, profile, needs_a_process) = parse_identity(found.asked), found.findings
+    identity, (task, _, profile, needs_a_process, _) = parse_identity(found.asked), found.findings
     agent, env = identity.agent.name, identity.env
     require_handled(agent, env.id, task)
     source = RunFolder(Path(path)).best_policy() if (path := identity.run.init_from) else None
@@ -144,6 +153,8 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     if task.vector_size > 1:  # it could not be told its size
         always |= {"actor": {"envs": task.vector_size}, "evaluation": {"envs": 1}}
     shapes = _shapes_of(source, agent) if source else {}
+    if source and not source.baseline:  # its critics, if it has any, learn first
+        shapes |= nest("optimizer.warmup", WARM_START_STEPS)
 
     def with_choices(chosen: Tables) -> Config[Any]:
         chosen = merge(chosen, always)
@@ -236,7 +247,7 @@ def _refuse_changes(folder: RunFolder, before: Config[Any], now: Config[Any]) ->
 
 def _look_up(config: Config[Any], key: str) -> Any:
     section, _, name = key.partition(".")
-    table = config.to_tables()[section]
+    table = masked(config.to_tables()[section])
     return table.get(name) if name else table
 
 

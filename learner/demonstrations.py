@@ -19,7 +19,6 @@ from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message, joined
 from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.rl.rewards import count_rewards
 from apex_mesh.common.runs.datasets import read_dataset
 from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
 from apex_mesh.common.workers.pool import Pool
@@ -132,8 +131,7 @@ class HeadStart:
     def _keep(self, kind: Kind, new: Demonstrations) -> Demonstrations:
         if not _kept(self._folder, kind, new.source):
             write_atomically(self._folder.demonstrations(kind), new.encode())
-            if self._config.env.normalize_rewards:
-                count_rewards(self._counters, new.rows["reward"])
+            self._agent.reward_sizes.add(new.rows, self._counters.env_steps)
         mean = new.rows["reward"].sum(dtype=float) / new.episodes
         log.info(
             "Learning from %s steps of %s, whose %d episodes have a mean return of %.5g.",

@@ -4,6 +4,8 @@ import logging
 from collections import deque
 from statistics import median
 
+import numpy as np
+
 from apex_mesh.common.base.errors import diverged
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.envs.curriculum import CurriculumTracker
@@ -11,7 +13,6 @@ from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import RECENT_EPISODES, Counters
 from apex_mesh.common.protocol.wire import BadMessage, NotFinite
-from apex_mesh.common.rl.rewards import count_rewards
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.replay.drain import Drain
@@ -50,7 +51,7 @@ class Intake:
         self.drain = Drain(broker, job.spec, self.store, serials)
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
         self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0
-        self.has_begun = False
+        self._reward_sizes, self.has_begun = job.agent.reward_sizes, False
         """Whether any message for this run has come, even a faulty one."""
         self.recent_returns = deque(recent.returns, RECENT_EPISODES)
         self.recent_info = deque(recent.info_totals, RECENT_EPISODES)
@@ -84,16 +85,17 @@ class Intake:
     def _count_experience(self, message: Experience) -> None:
         counters, self._bad_gradients = self._counters, 0
         counters.env_steps += int(self._layout.transitions(message.rows["last"]).sum())
+        (sizes := self._reward_sizes).add(self._layout.new_rows(message.rows), counters.env_steps)
         if self._config.env.normalize_rewards:
-            rewards = message.rows.get("rewards", message.rows["reward"])
-            count_rewards(counters, rewards[:, -self._layout.segment_steps :])
+            counters.reward_unit, counters.nonzero_rewards = sizes.unit, sizes.count
         counters.episodes += len(message.returns)
         counters.env_restarts += message.env_restarts
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
         if message.returns:
-            loss = median(self.recent_returns) - min(message.returns)
-            counters.largest_loss = max(counters.largest_loss, loss)
+            loss = np.array(median(self.recent_returns) - min(message.returns))
+            loss = sizes.narrow(loss)  # or one outlier would prevent every proof
+            counters.largest_loss = max(counters.largest_loss, float(loss))
         self.recent_info.extend(message.info_totals)
         self.recent_successes.extend(message.successes)
         self.weight_lags[message.actor] = max(0, counters.updates - message.updates)

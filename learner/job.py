@@ -19,10 +19,11 @@ from apex_mesh.common.base.machine import machine_bytes
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.base.sources import Digests
-from apex_mesh.common.base.tables import Tables
+from apex_mesh.common.base.tables import Tables, flatten, merge, nest
 from apex_mesh.common.envs.batch import RandomController
 from apex_mesh.common.envs.controller import UsersRule
 from apex_mesh.common.episodes.play import play_all, scoring_pool
+from apex_mesh.common.nn.standardize import Standardize
 from apex_mesh.common.protocol.layout import Layout, Rounds
 from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.protocol.status import Counters
@@ -31,6 +32,7 @@ from apex_mesh.common.protocol.weights import load_weights, weights_bytes
 from apex_mesh.common.protocol.wire import MAX_BYTES, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder
+from apex_mesh.common.runs.records import read_starts
 from apex_mesh.common.runs.spec import make_spec
 from apex_mesh.common.runs.validation import with_changes
 from apex_mesh.common.spaces.task import TaskSpec
@@ -40,6 +42,8 @@ from apex_mesh.learner.opening.choices import open_run
 from apex_mesh.learner.tracking.process import require_installed
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag
+
+RESTING_BATCHES = 100
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,11 @@ class Job:
 
     @cached_property
     def spec(self) -> RunSpec:
-        return make_spec(self.agent, self.code)
+        starts = read_starts(self.folder) if self.folder.in_use else []
+        given = flatten(merge(*(start.settings for start in starts), self.asked)).keys()
+        timed = "actor.envs" in (starts[0].measured if starts else self.measured)
+        is_free = timed and bool(self.config.env.isolate) and not given & {"run.envs", "actor.envs"}
+        return make_spec(self.agent, self.code, actors_choose_copies=is_free)
 
     @cached_property
     def prefetch(self) -> int:
@@ -86,7 +94,8 @@ def make_job(found: Survey, stop: Stop | None = None) -> Job:
         import_extra("tensorboard", "tensorboard", "--tensorboard")
     if config.learner.track:
         require_installed(config.learner.track)
-    _check_sizes(config, agent_class(config.agent.name)(config, task).layout())
+    layout = agent_class(config.agent.name)(config, task).layout()
+    _check_sizes(config := _within_memory(config, layout), layout)
     if config.evaluation.kwargs or config.run.controller:
         _try_scoring(config, task)
     opening = open_run(config, task, found, stop)
@@ -110,6 +119,15 @@ def make_job(found: Survey, stop: Stop | None = None) -> Job:
         found.edited,
         opening.spent,
     )
+
+
+def _within_memory(config: Config[Any], layout: Layout) -> Config[Any]:
+    """A replay that is too large needs no room for steps that the run will never make."""
+    replay, steps = config.replay, config.stop.max_steps
+    if not (steps and layout.has_replay and replay_bytes(layout, replay)[0] > machine_bytes()):
+        return config
+    needed = max(2 * steps, replay.warmup, layout.envs * layout.segment_steps)  # resets take rows
+    return with_changes(config, nest("replay.capacity", min(replay.capacity, needed)))
 
 
 def _check_sizes(config: Config[Any], layout: Layout) -> None:
@@ -173,3 +191,6 @@ def _take_first_weights(agent: Agent[Any], source: RunFolder) -> None:
             f"The policy in {source.path} does not fit this run: {error}. "
             "It needs the same [network] settings and spaces of the same size."
         ) from None
+    for module in agent.policy.modules():
+        if isinstance(module, Standardize):
+            module.resting = RESTING_BATCHES

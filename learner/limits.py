@@ -1,16 +1,15 @@
 """A run's limits: whether one is reached, what actors may still spend, and time for last scores."""
 
-import time
 from math import ceil
 
 from apex_mesh.common.base.tables import read_toml
-from apex_mesh.common.protocol.fleet import slowdown
 from apex_mesh.common.protocol.status import Counters, Status
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.lease import Lease, Values
 
-STALL_SECONDS = 2.0
-"""Longer than an actor's last message and its next heartbeat take to show in a status."""
+STALLED_REPORTS = 4
+"""More than an actor's last message and its next heartbeat take to show in a status. Seconds would
+also pass while the learner itself stalls."""
 GRACE_SECONDS, CLOSING_SECONDS = 3.0, 30.0
 """What the last scores may overrun a time limit by, and what they may take without one."""
 PROOF_SHARE, PROOF_OVERTIME = 1.0, 3
@@ -24,7 +23,7 @@ class Limits:
         self._job, self._stop, self._lease, self._counters = job, job.config.stop, lease, counters
         self._held_back = 0.0
         self._share = max(job.config.evaluation.share, PROOF_SHARE * bool(job.agent.task.baseline))
-        self._stalled_since, self._progress = time.monotonic(), (0, 0)
+        self._stalled_reports, self._progress = 0, (0, 0)
 
     def reached(self) -> bool:
         stop, counters = self._stop, self._counters
@@ -64,12 +63,15 @@ class Limits:
         most = min(0.5, self._share) * (self._stop.max_seconds or 0)
         fits = closing_needs <= most * (2 if self._job.agent.task.baseline else 1)  # with fewer
         self._held_back = min(closing_needs, most) if fits and closing_needs > GRACE_SECONDS else 0
-        progress, now = (status.env_steps, status.episodes), time.monotonic()
+        progress, self._stalled_reports = (
+            (status.env_steps, status.episodes),
+            self._stalled_reports + 1,
+        )
         at_rest = status.fleet and all(actor.idle for actor in status.fleet)
         if not at_rest or status.queue_length or progress != self._progress:
-            self._stalled_since, self._progress = now, progress
-        elif now - self._stalled_since >= STALL_SECONDS * slowdown(status.actors):
-            self._stalled_since = now
+            self._stalled_reports, self._progress = 0, progress
+        elif self._stalled_reports >= STALLED_REPORTS:
+            self._stalled_reports = 0
             self._lease.write(self.allowance())
 
     def overtime(self) -> float:

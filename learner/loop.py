@@ -2,21 +2,17 @@
 
 import logging
 import threading
-import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from math import inf
 from typing import Any
 
-import tomli_w
-
+from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.base.errors import RunError
-from apex_mesh.common.base.process import Stop, Stopped, background
-from apex_mesh.common.base.tables import read_toml
+from apex_mesh.common.base.process import RunningClock, Stop, Stopped, background
 from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker
 from apex_mesh.common.protocol.status import State, Status
 from apex_mesh.common.protocol.wire import joined
-from apex_mesh.common.runs.folder import as_stored, write_atomically
 from apex_mesh.common.runs.records import read_summary
 from apex_mesh.learner import cuda
 from apex_mesh.learner.demonstrations import HeadStart
@@ -58,7 +54,11 @@ class Learner:
         saved = after_edits(job, restore(self.agent, job.folder))
         self._resumed = saved.counters.env_steps > 0
         self.counters = counters = saved.counters if self._resumed else job.spent.model_copy()
-        self._clock_origin: float | None = None
+        if saved.reward_sizes:
+            self.agent.reward_sizes.restore(saved.reward_sizes)
+        else:  # formats 1 and 2
+            self.agent.reward_sizes.presume(counters.nonzero_rewards, counters.reward_unit)
+        self._clock = RunningClock()
         self._periodic, self._publishes_apart = threading.Lock(), False
 
         self.intake = Intake(job, broker, counters, saved.serials, saved.recent)
@@ -111,7 +111,7 @@ class Learner:
         self.intake.count()
         updated = self.trainer.step()
         if updated or self.intake.has_begun:  # a restored replay needs no arrival
-            self._tick()
+            self.counters.train_seconds += self._clock.lap()
         self.publisher.offer()
         self.saver.offer()
         if not self._publishes_apart:
@@ -141,8 +141,9 @@ class Learner:
         self.lease.acquire(values, self._stop)
         try:
             self.reporter.open(self.counters)
-            write_atomically(job.folder.config, tomli_w.dumps(job.config.to_tables()).encode())
-            record_start(job, resumed)
+            before = job.folder.settings() if resumed else {}
+            job.folder.write_settings(job.config.to_tables())
+            record_start(job, before)
         except RunError:
             self.reporter.mark_as_failed()
             self._release("failed", {})
@@ -167,7 +168,7 @@ class Learner:
         return summary if self.limits.were_met_by(summary) else None
 
     def _asks_for_new_scores(self) -> bool:
-        before, now = as_stored(read_toml(self._job.folder.config)), self._job.config.to_tables()
+        before, now = masked([self._job.folder.settings(), self._job.config.to_tables()])
         changed = (
             (before[table].get(key) or None) != (now[table].get(key) or None)
             for table, key in SCORING
@@ -201,11 +202,6 @@ class Learner:
         self.evaluator.average.add(self.publisher.current())
         self.saver.save()
         self.evaluator.save(at_the_end=True)
-
-    def _tick(self) -> None:
-        if self._clock_origin is None:
-            self._clock_origin = time.monotonic() - self.counters.train_seconds
-        self.counters.train_seconds = time.monotonic() - self._clock_origin
 
     def _threads(self) -> ExitStack:
         repeated = [(self.lease.renew, LEASE_SECONDS / 5), (self.intake.drain.step, 0.0)]

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.options import MOST_ENVS, Command, Words, option, with_options
-from apex_mesh.common.base.tables import Tables, merge, nest, parse_assignments, read_toml
+from apex_mesh.common.base.tables import Tables, flatten, merge, nest, parse_assignments, read_toml
 
 FLAGS = {
     "env": "env.id",
@@ -45,11 +46,12 @@ class Request:
     """Whether all actors are on this machine, as under `apex train`."""
 
     def tables(self) -> Tables:
-        return merge(
-            read_toml(self.config_file) if self.config_file else {},
-            parse_assignments(self.assignments),
-            *(nest(key, value) for key, value in self.flags.items()),
-        )
+        in_file = read_toml(self.config_file) if self.config_file else {}
+        flags = (nest(key, value) for key, value in self.flags.items())
+        tables = merge(in_file, parse_assignments(self.assignments), *flags)
+        if self.config_file and not flatten(in_file) and "env.id" not in flatten(tables):
+            raise ConfigError(f"{self.config_file} holds no settings, and no env is named.")
+        return tables
 
 
 task_options = (

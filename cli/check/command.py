@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from apex_mesh.cli.check.inspection import play_at_random
 from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.credentials import scrubbed
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.envs.gym_api import EnvFault
 from apex_mesh.common.runs.sizing import copies_per_actor
@@ -15,6 +16,7 @@ from apex_mesh.common.runs.validation import parse_identity
 from apex_mesh.learner.configuration import actors_of, configure, survey
 from apex_mesh.learner.options import FLAGS, Request
 from apex_mesh.learner.reporting.announcements import (
+    describe_adaptations,
     describe_choices,
     describe_isolation,
     describe_profile,
@@ -114,13 +116,13 @@ def check_env(request: Request, steps: int) -> Report:
         reward_range=(min(inspection.rewards), max(inspection.rewards))
         if inspection.rewards
         else None,
-        faults=list(inspection.faults.values()),
-        warnings=list(inspection.warnings.values()),
+        faults=[scrubbed(fault, config.to_tables()) for fault in inspection.faults.values()],
+        warnings=[*inspection.warnings.values(), *describe_adaptations(found)],
         agent=config.agent.name,
         preset=config.run.preset,
         actors=actors,
         envs=actors * copies_per_actor(config),
         choices=choices,
         replay_memory=describe_need(layout, config.replay) if layout.has_replay else None,
-        command=shlex.join(words),
+        command=shlex.join(scrubbed(word, config.to_tables()) for word in words),
     )

@@ -9,15 +9,18 @@ import click
 
 from apex_mesh.cli.score_table import aligned
 from apex_mesh.common.agents import AGENTS, agent_class
+from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import AgentSettings, Config
-from apex_mesh.common.base.tables import flatten, read_toml
+from apex_mesh.common.base.tables import flatten
 from apex_mesh.common.episodes.statistics import TEST_SEED
 from apex_mesh.common.protocol.status import Score, Status, figure, span
-from apex_mesh.common.runs.folder import RunFolder, as_stored
+from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.records import read_starts, read_status
 
 MEASURED, LONGEST_VALUE = "measured", 40
+MAY_CHANGE = "stop.", "run.seed", "run.device", "replay.keep_after_edit"
+"""A run that was resumed with other values of these is like one that always had them."""
 
 
 class Run(NamedTuple):
@@ -109,11 +112,15 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
     starts = read_starts(folder)
     given = {name for start in starts for name in flatten(start.settings)}
     measured = {name for start in starts for name in start.measured} - given
-    saved = flatten(as_stored(read_toml(folder.config)))
+    saved = flatten(masked(folder.settings()))
     agent = saved.get("agent.name")  # a user's own may not be importable from here
     own = agent_class(agent).Settings if agent in AGENTS else AgentSettings
     defaults = Config[own](agent=own())  # type: ignore[valid-type]
     settings = flatten(defaults.to_tables()) | saved
+    for start in reversed(starts):
+        for name, old in start.replaced.items():
+            if not name.startswith(MAY_CHANGE):
+                settings[name] = f"{shown(old)}, then {shown(settings.get(name))}"
     return settings | dict.fromkeys(measured & settings.keys(), MEASURED)
 
 

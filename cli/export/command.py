@@ -5,7 +5,7 @@ import logging
 import tempfile
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from apex_mesh.cli.export.program import Program, input_columns, output_names
 from apex_mesh.common.base.errors import ConfigError, RunError, import_extra
 from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.envs.batch import RandomController
+from apex_mesh.common.envs.normalizers import NORMALIZERS_OFF
 from apex_mesh.common.episodes.play import play, scoring_pool
 from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.policy import Policy, load_agent
@@ -81,7 +82,18 @@ def export_policy(
     return (
         f"Wrote {output}. It acted as the live policy did for {CHECKED_STEPS} steps.\n"
         f"It takes {inputs}, and returns {results}."
-    )
+    ) + "".join(f"\n{line}" for line in _presumptions(agent))
+
+
+def _presumptions(agent: Agent[Any]) -> Iterator[str]:
+    env = agent.config.env
+    if names := ", ".join(wrapper.id for wrapper in env.wrappers):
+        yield (
+            f"Its inputs and outputs are those of {env.id} inside these wrappers, innermost first: "
+            f"{names}. The file does not contain them, so do what they do around it."
+        )
+    if agent.task.normalizers_off:
+        yield NORMALIZERS_OFF
 
 
 def trace(agent: Agent[Any], columns: Columns) -> ExportedProgram:

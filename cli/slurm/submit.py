@@ -5,7 +5,6 @@ from contextlib import suppress
 from math import ceil
 
 import click
-import tomli_w
 
 from apex_mesh.cli.children import python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
@@ -14,7 +13,7 @@ from apex_mesh.cli.slurm.cluster import Jobs, Role, slurm
 from apex_mesh.cli.slurm.options import Resources
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.tables import Tables, merge, nest
-from apex_mesh.common.runs.folder import write_atomically, writing
+from apex_mesh.common.runs.folder import write_atomically, write_tables, writing
 from apex_mesh.common.runs.validation import Conflict, parse_config, study_folder
 from apex_mesh.learner.options import Request
 
@@ -69,7 +68,7 @@ def submit(request: Request, resources: Resources, dry_run: bool) -> None:
     with writing(jobs.folder):
         jobs.folder.mkdir(parents=True, exist_ok=True)
         jobs.address.unlink(missing_ok=True)
-    write_atomically(jobs.settings, tomli_w.dumps(asked).encode())
+    write_tables(jobs.settings, asked)
     jobs.cancel("actor")
     learner = _sbatch(jobs, "learner", scripts["learner"])
     try:

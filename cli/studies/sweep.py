@@ -6,8 +6,6 @@ from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
-import tomli_w
-
 from apex_mesh.cli.compare.groups import describe, group_runs, shown
 from apex_mesh.cli.studies.lanes import Lanes, Training, usual_lanes
 from apex_mesh.cli.studies.search import should_prune, suggest
@@ -17,7 +15,7 @@ from apex_mesh.cli.studies.trials import CHECKS, Record, Trial, merit, spent
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.tables import merge, nest
-from apex_mesh.common.runs.folder import RunFolder, exclusively, write_atomically
+from apex_mesh.common.runs.folder import RunFolder, exclusively, write_tables
 from apex_mesh.common.runs.records import read_status, read_summary
 from apex_mesh.common.runs.validation import parse_identity, study_folder
 from apex_mesh.learner.configuration import configure, survey
@@ -55,7 +53,7 @@ class Sweep:
         best, start = ranked[-1], self._record.settings
         log.info("The best is %s. Training it again on fresh seeds, beside the start.", best.name)
         chosen, seeds = with_values(start, best.values), [self._seed + n for n in FRESH_SEEDS]
-        write_atomically(config := self._home / "best.toml", tomli_w.dumps(chosen).encode())
+        write_tables(config := self._home / "best.toml", chosen)
         before = for_each_seed(start, seeds, self._home / "start")
         after = for_each_seed(chosen, seeds, self._home / f"confirm-{best.number:03}")
         finished = train_all(after | before, self._lanes, mistakes_end_all=False)
@@ -121,6 +119,8 @@ def sweep(request: Request, space: Path, trials: int, parallel: int | None, stop
     config, _ = configure(survey(request, "sweep", resume=False))
     require_usable(record.space, merge(nest("agent.name", config.agent.name), asked))
     home = request.run_dir or study_folder("sweep", asked)
+    if (home / "best.toml").exists() and not (home / "sweep.json").exists():
+        raise ConfigError(f"A sweep would replace {home / 'best.toml'}. Give another --run-dir.")
     with (
         exclusively(home / ".lock", f"Another sweep is using {home}."),
         closing(Lanes(parallel or usual_lanes(asked), stop)) as lanes,

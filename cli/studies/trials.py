@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from apex_mesh.cli.studies.space import Space
+from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import StopSettings
 from apex_mesh.common.base.tables import flatten
@@ -70,17 +71,18 @@ class Record(BaseModel):
         except (OSError, ValidationError):
             raise ConfigError(f"{path} is damaged, or is not the record of a sweep.") from None
         before, now = (
-            flatten(r.model_dump(mode="json", exclude={"trials"})) for r in (saved, self)
+            flatten(masked(r.model_dump(mode="json", exclude={"trials"}))) for r in (saved, self)
         )
         if changed := [key for key in before | now if before.get(key) != now.get(key)]:
             raise ConfigError(
                 f"{path.parent} holds a different sweep: its {changed[0]} is "
                 f"{before.get(changed[0])!r}, not {now.get(changed[0])!r}. Give another --run-dir."
             )
-        return saved
+        return saved.model_copy(update={"settings": self.settings})
 
     def save(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=2).encode())
+        shown = self.model_copy(update={"settings": masked(self.settings)})
+        write_atomically(path, shown.model_dump_json(indent=2).encode())
 
     def ranked(self) -> list[Trial]:
         """Those with a final score, the best last."""

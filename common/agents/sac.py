@@ -37,6 +37,8 @@ from apex_mesh.common.spaces.vector_actions import VectorActions
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -5.0, 0.7
 FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
 """The first and the last are in units of the values' scale."""
+WARM_TEMPERATURE = 0.01
+"""The first for a policy that is already good. Its entropy's target is the final one at once."""
 FIT_EVERY, LOOK_EVERY = 8, 1000
 PATIENCE = 3
 """Entropy falls this many times more slowly while no episode has terminated."""
@@ -177,6 +179,7 @@ class Sac(Agent[SacSettings]):
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = SoftPolicy(self.task, config.network, self.actions)
         self._returns, own = self.settings, self.task.correction
+        self._is_warm_start = bool(config.run.init_from and config.optimizer.warmup)
         self._reach = np.float32(own.reach if own else 1)
         self.register_buffer("reach", torch.tensor(self._reach), persistent=False)
 
@@ -250,7 +253,8 @@ class Sac(Agent[SacSettings]):
             self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})
         if updates == 0:
             self.popart.fit(batch["reward"])
-            self.temperature += FIRST_TEMPERATURE * self.popart.scale
+            first = WARM_TEMPERATURE if self._is_warm_start else FIRST_TEMPERATURE
+            self.temperature += first * self.popart.scale
 
     def learn(self, batch: Tensors) -> UpdateResult:
         target, features = self.soft_target(batch), self.policy.torso(batch["frames"])
@@ -300,7 +304,7 @@ class Sac(Agent[SacSettings]):
         """Over each kind's target, in the unit of its setting."""
         settings, policy = self.settings, self.policy
         updates = settings.entropy_updates * (PATIENCE - (PATIENCE - 1) * self.terminates)
-        left = (self.critic_optimizer.steps / -updates).exp_()
+        left = (self.critic_optimizer.steps / -updates).exp_() * (not self._is_warm_start)
 
         def excess(level: Tensor, first: float, last: float) -> Tensor:
             return level - last - (first - last) * left

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
@@ -28,6 +28,19 @@ def machine_bytes() -> int:
 
 def free_bytes() -> int:
     return int(min(psutil.virtual_memory().available, machine_bytes()))
+
+
+def family_sum(figure: Callable[[psutil.Process], float]) -> float:
+    """Over this process and its descendants."""
+    total, own = 0.0, psutil.Process()
+    for process in [own, *own.children(recursive=True)]:
+        with suppress(psutil.Error):  # it has just ended
+            total += figure(process)
+    return total
+
+
+def family_bytes() -> int:
+    return int(family_sum(lambda process: process.memory_info().rss))
 
 
 def _numbers(controller: str, *names: str) -> Iterator[list[int]]:

@@ -125,6 +125,22 @@ class Timer:
         return True
 
 
+class RunningClock:
+    """Leaves out the time for which this process was frozen, as by Ctrl-Z or a scheduler."""
+
+    FROZEN_SECONDS, FROZEN_CPU_SHARE = 3.0, 0.02
+
+    def __init__(self) -> None:
+        self._then: tuple[float, float] | None = None
+
+    def lap(self) -> float:
+        """The seconds since the last call."""
+        now = time.monotonic(), time.process_time()
+        then, self._then = self._then or now, now
+        seconds, worked = now[0] - then[0], now[1] - then[1]
+        return 0 if max(self.FROZEN_SECONDS, worked / self.FROZEN_CPU_SHARE) < seconds else seconds
+
+
 class Meter:
     """How fast some totals grew over the last few seconds."""
 

@@ -19,6 +19,8 @@ from pydantic import (
 from apex_mesh.common.base.options import MOST_ENVS
 from apex_mesh.common.base.tables import merge
 
+GENERAL_PRESETS = "vector", "grid", "pixels"
+"""They are for any env with that kind of observation, and not for one task or paper."""
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -90,6 +92,8 @@ class EnvSettings(Section):
     """Give each copy a process of its own. Unset, that is done if it is slow or must be alone."""
     normalize_rewards: bool = False
     """Learn from rewards divided by the root mean square of all so far that were not 0."""
+    running_statistics: bool = False
+    """Leave `NormalizeObservation` and `NormalizeReward` on. It is true in runs from before it."""
     sticky_actions: Share = 0.25
     """Atari: the probability, per frame, of repeating the previous action."""
     noops: NonNegativeInt = 30
@@ -136,6 +140,8 @@ class OptimizerSettings(Section):
     """The optimiser. `rmsprop` is the centred kind."""
     learning_rate: PositiveFloat = 1e-3
     """The step size before the first milestone."""
+    warmup: NonNegativeInt = 0
+    """The policy's learning rate rises from 0 over this many of its steps, as their cube."""
     milestones: tuple[PositiveInt, ...] = ()
     """Update counts at which the learning rate is multiplied by `milestone_factor`."""
     milestone_factor: PositiveFloat = 0.5

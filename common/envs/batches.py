@@ -45,7 +45,7 @@ def loop_over(envs: list[Any], task: TaskSpec) -> LoopBatch:
     return (ParallelBatch if task.agents else LoopBatch)(envs, task)
 
 
-def at_random(envs: list[Any], task: TaskSpec) -> Iterator[Arrays]:
+def at_random(envs: list[Any], task: TaskSpec, first_seed: int = 0) -> Iterator[Arrays]:
     """The rows of random play without end, to look at an env. Each copy repeats its own seed."""
     batch, copies, actions = (
         loop_over(envs, task),
@@ -55,7 +55,7 @@ def at_random(envs: list[Any], task: TaskSpec) -> Iterator[Arrays]:
     over = copies.tolist()
     while True:
         _, rows = batch.step(
-            copies, actions, {copy: Start(copy, RandomController) for copy in over}
+            copies, actions, {copy: Start(first_seed + copy, RandomController) for copy in over}
         )
         over = np.flatnonzero(rows["last"]).tolist()
         yield rows

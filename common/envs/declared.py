@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.curriculum import checked_levels
 from apex_mesh.common.envs.gym_api import Env, EnvFault, first_reset
+from apex_mesh.common.envs.normalizers import has_normalizers_off
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.spaces.actions import Actions
 from apex_mesh.common.spaces.masks import find_mask
@@ -32,6 +33,7 @@ def task_of(env: Env) -> TaskSpec:
         raise EnvFault(error.message) from None
     levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
     task = TaskSpec(env.observation_space, env.action_space, mask is not None, levels, features)
+    task = replace(task, normalizers_off=has_normalizers_off(env))
     return replace(task, time_limit=_time_limit(env), **getattr(env, "task_facts", {}))
 
 

@@ -10,6 +10,8 @@ from apex_mesh.common.spaces.task import TaskSpec
 
 PLUMBING = "apex_mesh.", "gymnasium.core", "gymnasium.wrappers", "gymnasium.utils", "contextlib"
 MOST_FRAMES = 12
+LEAK = "leak"
+"""The kind of failure with which a worker asks to be replaced. No action is to blame for it."""
 
 
 class EnvFailure(RunError):

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 from pydantic import ValidationError
 
+from apex_mesh.common.base.credentials import masked, revealed, scrubbed
 from apex_mesh.common.base.errors import ConfigError, import_extra
 from apex_mesh.common.base.modules import MOVED_TO, module_of
 from apex_mesh.common.base.settings import EnvSettings
@@ -21,6 +22,7 @@ from apex_mesh.common.envs.atari import is_atari, make_atari
 from apex_mesh.common.envs.env_index import claim_indices
 from apex_mesh.common.envs.gym_api import OLD_API, Env, EnvFault
 from apex_mesh.common.envs.lookup import find_env
+from apex_mesh.common.envs.normalizers import switch_off_normalizers
 from apex_mesh.common.envs.parallel import OneAgent, is_parallel_env
 from apex_mesh.common.envs.vector import FirstCopy
 from apex_mesh.common.envs.wrappers import wrapped
@@ -33,12 +35,15 @@ def make_own(settings: EnvSettings, num_envs: int = 1) -> Any:
         os.chdir(folder)
     wanted = open_parameters(found) - settings.kwargs.keys()
     offered = {"num_envs": num_envs} if "num_envs" in wanted else {}
-    if "env_index" not in wanted:
-        return wrapped(_call(found, settings, offered), settings.wrappers)
-    index, claim = claim_indices(offered.get("num_envs", 1))
-    env = _call(found, settings, offered | {"env_index": index})
-    weakref.finalize(getattr(env, "unwrapped", env), claim.close)
-    return wrapped(env, settings.wrappers)
+    if "env_index" in wanted:
+        offered["env_index"], claim = claim_indices(offered.get("num_envs", 1))
+    env = _call(found, settings, offered)
+    if "env_index" in wanted:
+        weakref.finalize(getattr(env, "unwrapped", env), claim.close)
+    env = wrapped(env, settings.wrappers)
+    if not settings.running_statistics:
+        switch_off_normalizers(env)
+    return env
 
 
 def make_copy(settings: EnvSettings) -> Any:
@@ -97,8 +102,9 @@ def _call(
             for module in "Box2D", "pygame":
                 import_extra(module, f"{box2d} pygame-ce", settings.id)
         found = partial(gym.make, found.id)
+    kwargs = revealed(settings.kwargs, "env.kwargs")
     try:
-        return found(**settings.kwargs, **offered)
+        return found(**kwargs, **offered)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise ConfigError(f"{settings.id} needs a missing package: {error}") from None
     except Exception as error:
@@ -106,10 +112,12 @@ def _call(
             raise ConfigError(f"{error}. Use --set env.kwargs.NAME=VALUE.") from None
         if not settings.kwargs or isinstance(error, ConfigError):
             raise  # without arguments the fault is in the env, and its traceback will help
-        given = reprlib.repr(settings.kwargs)
+        given = reprlib.repr(masked(settings.kwargs))
         if not isinstance(error, TypeError | ValueError):
-            raise EnvFault(f"{settings.id} failed with env.kwargs {given}: {error!r}.") from None
-        raise ConfigError(f"{settings.id} refused env.kwargs {given}: {_reason(error)}") from None
+            reason = scrubbed(repr(error), settings.kwargs)
+            raise EnvFault(f"{settings.id} failed with env.kwargs {given}: {reason}.") from None
+        reason = scrubbed(_reason(error), settings.kwargs)
+        raise ConfigError(f"{settings.id} refused env.kwargs {given}: {reason}") from None
 
 
 def _reason(error: Exception) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import Space
 
+from apex_mesh.common.base.credentials import revealed
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import find_callable
 from apex_mesh.common.base.settings import WrapperSettings
@@ -17,8 +18,9 @@ from apex_mesh.common.spaces.structure import choice_counts
 def wrapped(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:
     for wrapper in wrappers:
         wrap = find_callable(wrapper.id, "wrapper")
+        kwargs = revealed(wrapper.kwargs, f"{wrapper.id}'s kwargs")
         try:
-            env = wrap(env, **wrapper.kwargs)
+            env = wrap(env, **kwargs)
         except Exception as error:
             raise ConfigError(f"The wrapper {wrapper.id} failed with {error!r}.") from None
     return MaskInInfo(env) if isinstance(env, gym.Env) and _has_mask_method(env) else env

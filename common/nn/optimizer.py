@@ -79,6 +79,8 @@ class Optimizer(nn.Module):
             self.loss_scale.mul_(torch.where(skip > 0, 0.5, LOSS_SCALE_GROWTH))
             self.loss_scale.clamp_(1, MOST_LOSS_SCALE)
         rate = self._first_rate if rate_factor is None else self._first_rate * rate_factor
+        if settings.warmup:
+            rate = rate * (self.steps / settings.warmup).clamp_(max=1) ** 3
         if settings.milestones:
             rate = rate * settings.milestone_factor ** (self.steps >= self._milestones).sum()
         rule = {"sgd": self._sgd, "rmsprop": self._rmsprop}.get(settings.name, self._adam)

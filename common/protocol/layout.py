@@ -148,6 +148,10 @@ class Layout(BaseModel, frozen=True):
         gradients = sum(column.nbytes for column in self.gradients.values())
         return self.envs * (self.segment_bytes + 32 * self.segment_rows) + gradients + 2**20
 
+    def new_rows(self, segments: Arrays) -> Arrays:
+        """Without those that the segments before have too."""
+        return {name: column[:, -self.segment_steps :] for name, column in segments.items()}
+
     def transitions(self, last: Array) -> Array:
         """The env steps that each segment adds, from its `last` flags [segments, rows]."""
         own = last[:, self.window.lead :][:, : self.segment_steps]

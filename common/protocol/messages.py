@@ -36,6 +36,8 @@ class RunSpec(Message):
     release: str = "0.2 or older"
     code: dict[str, str] = Field(default_factory=dict)
     """A digest of each of the user's own modules."""
+    actors_choose_copies: bool = False
+    """Whether `actor.envs` only suits the learner's machine, and the user has set no number."""
 
 
 class Weights(Message):

@@ -1,8 +1,8 @@
 """A run's state as users see it: in Redis, in summary.json and in each line of metrics.jsonl."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import AfterValidator, BaseModel, model_validator
 
 State = Literal["running", "finished", "suspended", "failed"]
 ScoreSource = Literal["evaluation", "selection", "training"]
@@ -13,7 +13,11 @@ KEPT_BASELINE = (
     "No policy has beaten the baseline on whole episodes yet, so the baseline is what load_policy "
     "and `apex eval` play. Train on with a higher limit, or try `--weights final`."
 )
-InfoFigures = dict[str, dict[str, float]]
+Printable = Annotated[
+    str, AfterValidator(lambda text: text if text.isprintable() else repr(text)[1:-1])
+]
+"""Text from an env or from another machine, which is not to command a terminal."""
+InfoFigures = dict[Printable, dict[Printable, float]]
 Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
 
 
@@ -65,7 +69,7 @@ class ActorStats(BaseModel):
     """What an actor says of itself."""
 
     actor: str
-    host: str
+    host: Printable
     exploration: list[float]
     """One value per env, such as its epsilon."""
     steps_per_second: float

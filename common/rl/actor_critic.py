@@ -25,6 +25,7 @@ class CriticSettings(Section):
             "name": self.critic_optimizer,
             "learning_rate": self.critic_learning_rate,
             "weight_decay": self.critic_weight_decay,
+            "warmup": 0,
         }
         return optimizer.model_copy(update={k: v for k, v in own.items() if v is not None})
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from apex_mesh.common.base.settings import AgentSettings, AgentSettingsT, Config
+from apex_mesh.common.base.settings import GENERAL_PRESETS, AgentSettings, AgentSettingsT, Config
 from apex_mesh.common.protocol.layout import Columns, Layout, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.rl.rewards import RewardSizes
 from apex_mesh.common.spaces.actions import ActionKind
 from apex_mesh.common.spaces.masks import MASK
 from apex_mesh.common.spaces.task import TaskSpec
@@ -80,6 +81,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         self.task = replace(task, as_vector=True) if self.handles == "composite" else task
         if config.network.convolutions and not config.network.custom and self.reads_parts:
             self.task = self.task.with_parts()
+        self.reward_sizes = RewardSizes(narrows=config.run.preset in GENERAL_PRESETS)
+        """Of the rewards that this process has seen, by which they are narrowed."""
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
 
     @property

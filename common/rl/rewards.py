@@ -1,24 +1,117 @@
-"""The unit that agents learn rewards in, so that their settings suit any scale of reward.
+"""Rewards as agents learn from them: in a unit of their own, and with outliers brought nearer.
 
-It is the root mean square of the run's rewards that were not 0. Rewards are stored as they came and
-divided when they are read, so the replay stays consistent as the unit settles.
+Rewards are stored as they came and changed when they are read, so the replay stays consistent as
+the counts grow. Sizes with no wide gap between them are a group, and usually there is just one.
+Each further group is scaled down as a whole, so no reward changes its sign or its rank.
 """
+
+from functools import reduce
+from itertools import pairwise
+from math import inf, isqrt, sqrt
+from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 
-from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Array, Arrays
 
+OCTAVES, LOWEST_OCTAVE = 280, -150
+"""Those of float32."""
+GAP = 10
+"""Sizes that are further apart than this factor, with none between them, are of two groups."""
+NEAREST, NEAREST_ENDING = 30, 300
+"""What a gap is narrowed to at first. It doubles on each further occasion, so that a reward that
+recurs gets its true size. One that ends an episode has to outweigh all that would have come."""
+DOMINANCE = 3
+"""A loss is large enough once it weighs this many times all the rewards below it."""
+UNSEEN = 1000
+"""A reward that has not been counted is at most this many times the largest that has."""
+RECURRENT, FREQUENT = 3, 0.02
+"""The occasions from which a loss is no accident, and a share of all rewards."""
 
-def count_rewards(counters: Counters, rewards: Array) -> None:
-    if count := np.count_nonzero(rewards):
-        earlier = counters.nonzero_rewards
-        squares = earlier * counters.reward_unit**2 + np.square(rewards, dtype=float).sum()
-        counters.nonzero_rewards = earlier + int(count)
-        counters.reward_unit = float(np.sqrt(squares / counters.nonzero_rewards))
+
+class Narrowing(NamedTuple):
+    """A rising function from a reward's size to what is learned from, by its corners."""
+
+    sizes: list[float]
+    narrowed: list[float]
+    one_step: bool = False
+    """Whether a return of several steps would charge large losses to the actions before them."""
 
 
-def in_unit(rows: Arrays, unit: float) -> Arrays:
-    if unit == 1:
-        return rows
-    return rows | {name: rows[name] / unit for name in rows.keys() & {"reward", "rewards"}}
+class RewardSizes:
+    """Owns the counts of the rewards that were not 0, by the octave of their size.
+
+    One thread adds to them, and any may call the other methods.
+    """
+
+    def __init__(self, narrows: bool) -> None:
+        self._narrows, self.narrowing = narrows, Narrowing([], [])
+        self._sums, self._occasions = np.zeros((5, OCTAVES)), np.zeros(OCTAVES, np.int64)
+        """Counts, sizes, squares, losses and endings. The second has a bit for each occasion."""
+        self.unit = 1.0
+        """The root mean square, after the narrowing."""
+
+    @property
+    def count(self) -> int:
+        return int(self._sums[0].sum())
+
+    def add(self, rows: Arrays, env_steps: int) -> None:
+        """An occasion lasts 250 steps at step 1,000, and 2,500 at step 100,000."""
+        rewards, ends = rows.get("rewards", rows["reward"]), rows.get("terminal", rows["last"])
+        if len((paid := np.nonzero(rewards))[0]):
+            own = rewards[paid].astype(float)
+            octaves = np.frexp(own)[1] - LOWEST_OCTAVE
+            each = None, abs(own), own**2, own < 0, ends[paid[: ends.ndim]]
+            self._sums += [np.bincount(octaves, weights, OCTAVES) for weights in each]
+            self._occasions[octaves] |= 1 << isqrt(env_steps) // 4 % 63
+            self._settle()
+
+    def presume(self, count: int, size: float) -> None:
+        """For a checkpoint that has only the unit."""
+        self._sums[:3, np.frexp(size)[1] - LOWEST_OCTAVE] += count * size ** np.arange(3)
+        self._settle()
+
+    def state(self) -> Arrays:
+        return {"sums": self._sums.copy(), "occasions": self._occasions.copy()}
+
+    def restore(self, state: Arrays) -> None:
+        self._sums[:], self._occasions[:] = state["sums"], state["occasions"]
+        self._settle()
+
+    def narrow(self, rewards: Array) -> Array:
+        sizes, narrowed, _ = self.narrowing
+        if not sizes:
+            return rewards
+        own = np.interp(abs(rewards), sizes, narrowed)
+        return np.asarray(np.copysign(own, rewards), rewards.dtype)
+
+    def for_learning(self, rows: Arrays, unit: float) -> Arrays:
+        return rows | {n: self.narrow(rows[n]) / unit for n in rows.keys() & {"reward", "rewards"}}
+
+    def _settle(self) -> None:
+        if not len(octaves := np.flatnonzero(self._sums[0])):
+            return
+        sums, count = self._sums[:, octaves], self.count
+        means, ceilings = sums[1] / sums[0], 2.0 ** (octaves + LOWEST_OCTAVE)
+        is_gap = (means[1:] > GAP * means[:-1]) & (sums[0].cumsum()[:-1] >= count / 4)
+        starts = [0, *np.flatnonzero(is_gap & self._narrows) + 1, len(octaves)]
+        corners, factor, mass, squares, one_step = [(0.0, 0.0)], 1.0, 0.0, 0.0, False
+        for start, stop in pairwise(starts):
+            number, total, square, losses, endings = sums[:, start:stop].sum(1).tolist()
+            if start:
+                occasions = reduce(or_, self._occasions[octaves[start:stop]].tolist()).bit_count()
+                is_loss, is_ending = losses > number / 2, endings > number / 2
+                least = factor * (NEAREST_ENDING if is_ending else NEAREST) * means[start - 1]
+                least /= means[start]
+                enough = max(least, DOMINANCE * mass / total) if is_loss else inf
+                factor = min(factor, least * 2 ** max(0, occasions - 1), enough)
+                corners.append((ceilings[start] / 2, factor * ceilings[start] / 2))
+                spreads = not is_ending or number > FREQUENT * count
+                one_step |= is_loss and spreads and occasions >= RECURRENT
+            corners.append((ceilings[stop - 1], factor * ceilings[stop - 1]))
+            mass, squares = mass + factor * total, squares + factor**2 * square
+        self.unit = sqrt(squares / count)
+        if self._narrows:
+            corners.append((UNSEEN * corners[-1][0], UNSEEN * corners[-1][1]))
+            self.narrowing = Narrowing([x for x, _ in corners], [y for _, y in corners], one_step)

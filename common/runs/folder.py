@@ -7,13 +7,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
+import tomli_w
 from pydantic import AfterValidator
 
+from apex_mesh.common.base.credentials import masked, withheld
 from apex_mesh.common.base.errors import ConfigError, RunError, unknown
-from apex_mesh.common.base.tables import Tables, merge
+from apex_mesh.common.base.tables import Tables, merge, read_toml
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import ScoreSource
 from apex_mesh.common.protocol.wire import BadMessage, Message
@@ -29,7 +32,9 @@ def as_stored(settings: Tables) -> Tables:
     if "keep_after_edit" in settings.get("replay", {}):  # format 3
         return settings
     defaults = [("evaluation", "max_steps", 10_000), ("evaluation", "seed", 10**6)]
-    stored = merge({"network": {"pad_images": False}}, settings)
+    stored = merge(
+        {"network": {"pad_images": False}, "env": {"running_statistics": True}}, settings
+    )
     if "pad_images" not in settings.get("network", {}):  # format 1, when this only warned
         defaults.append(("actor", "hung_seconds", 120))
     for section, key, value in defaults:
@@ -63,6 +68,10 @@ class RunFolder:
     @property
     def config(self) -> Path:
         return self.path / "config.toml"
+
+    @property
+    def secrets(self) -> Path:
+        return self.checkpoints / "secrets.toml"
 
     @property
     def metrics(self) -> Path:
@@ -136,6 +145,23 @@ class RunFolder:
     def in_use(self) -> bool:
         return bool(self.checkpoint_paths()) or self.best.exists()
 
+    def refuse_others_files(self) -> None:
+        """A learner makes its lock before it writes anything."""
+        replaced = self.config, self.metrics, self.summary, self.provenance, self.tracking
+        if not self.lock.exists() and (found := [path for path in replaced if path.exists()]):
+            raise ConfigError(f"A run would replace {found[0]}. Give another --run-dir.")
+
+    def settings(self) -> Tables:
+        return self._with_secrets(as_stored(read_toml(self.config)))
+
+    def write_settings(self, settings: Tables) -> None:
+        """Secrets get a file of their own."""
+        if secrets := withheld(settings, shown := masked(settings)):
+            write_tables(self.secrets, secrets)
+        else:
+            self.secrets.unlink(missing_ok=True)
+        write_tables(self.config, shown)
+
     def checkpoint_paths(self) -> list[Path]:
         """Oldest first."""
         return sorted(self.checkpoints.glob("[0-9]" * 8 + ".checkpoint"))
@@ -143,13 +169,13 @@ class RunFolder:
     def best_policy(self) -> SavedPolicy:
         if not self.best.is_file():
             raise ConfigError(f"{self.path} holds no saved policy: there is no {self.best}.")
-        return read_file(SavedPolicy, self.best)
+        return self._read_policy(self.best)
 
     def policy(self, weights: WhichWeights) -> SavedPolicy:
         if weights not in get_args(WhichWeights):
             raise unknown("weights", str(weights), get_args(WhichWeights))
         if weights == "final" and self.final.is_file():
-            return read_file(SavedPolicy, self.final)
+            return self._read_policy(self.final)
         best = self.best_policy()
         if weights == "final":
             raise ConfigError(
@@ -157,6 +183,14 @@ class RunFolder:
                 "release that saved only the best. Train on, with a higher limit, to get them."
             )
         return best
+
+    def _read_policy(self, path: Path) -> SavedPolicy:
+        saved = read_file(SavedPolicy, path)
+        return saved.model_copy(update={"config": self._with_secrets(saved.config)})
+
+    def _with_secrets(self, settings: Tables) -> Tables:
+        is_readable = os.access(self.secrets, os.R_OK)
+        return merge(settings, read_toml(self.secrets)) if is_readable else settings
 
 
 def runs_under(path: Path) -> list[RunFolder]:
@@ -205,16 +239,22 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def write_atomically(path: Path, content: bytes, sync: bool = True) -> None:
+def write_tables(path: Path, tables: Tables) -> None:
+    """If they hold a secret, only this user can read them."""
+    mode = 0o666 if masked(tables) == tables else 0o600
+    write_atomically(path, tomli_w.dumps(tables).encode(), mode=mode)
+
+
+def write_atomically(path: Path, content: bytes, sync: bool = True, mode: int = 0o666) -> None:
     """Whenever this fails or is killed, `path` holds the old content or the new, whole.
 
     Without `sync` it does not wait for the disk, and that holds except after a power cut.
     """
-    draft = path.with_name(f".draft{path.suffix}")  # one thread writes each kind of file
+    draft = path.with_name(f".draft-{path.name}")  # one thread writes each file
     with writing(path):
         path.parent.mkdir(exist_ok=True)
         try:
-            with draft.open("wb") as file:
+            with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
                 file.write(content)
                 if sync:
                     file.flush()

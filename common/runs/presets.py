@@ -8,9 +8,9 @@ from importlib.resources import files
 from apex_mesh.common import presets as preset_files
 from apex_mesh.common.base.errors import unknown
 from apex_mesh.common.base.modules import module_of
+from apex_mesh.common.base.settings import GENERAL_PRESETS
 from apex_mesh.common.base.tables import Tables, merge, nest
 
-GENERAL = "vector", "grid", "pixels"
 USUAL_AGENTS = {"Discrete": ["apex"], "Box": ["sac", "dpg"], "composite": ["sac"], "team": ["dhc"]}
 
 
@@ -31,7 +31,7 @@ class Preset:
     @property
     def general(self) -> bool:
         """Whether it is for any env with one kind of observation, and not for one task."""
-        return self.name in GENERAL
+        return self.name in GENERAL_PRESETS
 
 
 def _read(name: str) -> Tables:
@@ -47,7 +47,7 @@ def presets_of(agent: str) -> dict[str, Preset]:
         observations = table.pop("observations", None)
         larger = table.pop("larger", {})
         known[name] = merge(*(known[base] for base in bases), table)
-        if name not in GENERAL:  # a ratio that was tuned or published is held exactly
+        if name not in GENERAL_PRESETS:  # a ratio that was tuned or published is held exactly
             known[name] = merge(known[name], nest("replay.max_samples_per_insert", 0))
         presets[name] = Preset(name, about, envs, observations, known[name], larger)
     return presets

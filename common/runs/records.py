@@ -28,6 +28,8 @@ class Start(BaseModel):
     directory: str
     settings: dict[str, Any]
     """Those that the user gave."""
+    replaced: dict[str, Any] = {}
+    """The values that settings had until this start changed them."""
     measured: list[str]
     """The names of those that follow from timing the env, and so vary from run to run."""
     seeds: dict[str, int | None]

@@ -45,10 +45,12 @@ def copies_per_actor(config: Config[Any]) -> int:
     return config.actor.envs + scoring_copies(config, 0)
 
 
-def useful_copies(profile: "EnvProfile", free_cores: int) -> int:
-    """Copies that compute are bounded by the cores, and those that wait by memory."""
+def useful_copies(profile: "EnvProfile", free_cores: float, actors: int = 1) -> int:
+    """Copies that compute are bounded by the cores, and those that wait by memory, which so many
+    `actors` share.
+    """
     by_cores = max(2, ceil(free_cores * profile.seconds / _cpu_seconds(profile)))
-    by_memory = free_bytes() // 2 // (profile.nbytes + WORKER_BYTES)
+    by_memory = free_bytes() // (2 * actors) // (profile.nbytes + WORKER_BYTES)
     return max(1, int(min(by_cores, by_memory, max(USUAL_MOST_COPIES, free_cores))))
 
 

@@ -64,7 +64,7 @@ def load_published(
     return weights
 
 
-def make_spec(agent: Agent[Any], env_code: Digests) -> RunSpec:
+def make_spec(agent: Agent[Any], env_code: Digests, actors_choose_copies: bool = False) -> RunSpec:
     """Leaves out what only the learner acts on, so changing that does not restart any env."""
     tables = agent.config.to_tables()
     config = {name: tables[name] for name in ("env", "agent", "network", "actor")}
@@ -82,5 +82,6 @@ def make_spec(agent: Agent[Any], env_code: Digests) -> RunSpec:
         layout=agent.layout(),
         release=RELEASE,
         code=code | env_code,
+        actors_choose_copies=actors_choose_copies,
     )
     return draft.model_copy(update={"id": hashlib.sha256(draft.encode()).hexdigest()[:16]})

@@ -52,6 +52,7 @@ class TaskSpec:
     masked_by_method: bool = field(default=False, compare=False)
     time_limit: int = field(default=0, compare=False)
     """The most steps of an episode, where the env says so."""
+    normalizers_off: bool = field(default=False, compare=False)
     baseline: Baseline | None = field(default=None, compare=False)
     shows_action: bool = False
     """Whether an observation ends with the action that led to it."""
@@ -79,6 +80,7 @@ class TaskSpec:
             "masked_by_method": self.masked_by_method,
             "vector_size": self.vector_size,
             "time_limit": self.time_limit,
+            "normalizers_off": self.normalizers_off,
             "baseline": self.baseline and self.baseline._asdict(),
             "shows_action": self.shows_action,
         }

@@ -9,7 +9,9 @@ from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.base.sources import Digests
 from apex_mesh.common.envs.failures import EnvFailure
+from apex_mesh.common.envs.lookup import is_known
 from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.workers.crowding import Crowding, find_crowding
 from apex_mesh.common.workers.measuring import EnvProfile, ExaminedEnv
 from apex_mesh.common.workers.timeouts import Timeouts
 from apex_mesh.common.workers.worker import Worker
@@ -31,6 +33,7 @@ class Findings(NamedTuple):
     """None if it was not measured, or made no step."""
     needs_a_process: str | None = None
     """Why copies should not share one."""
+    crowding: Crowding | None = None
 
 
 def examine(
@@ -38,11 +41,13 @@ def examine(
     measure: bool = False,
     hung_seconds: float | None = None,
     modules: Collection[str] = (),
+    wanted: Callable[[EnvProfile], int] | None = None,
     stop: Stop | None = None,
     meanwhile: Callable[[], object] | None = None,
 ) -> Findings:
     """A fault in the steps is left for the actors to report. `modules` count as the env's anyway.
 
+    `wanted` says how many copies a run would make of an env that needs a process for each.
     `meanwhile` is for a process that has just started, and loads torch while the worker is busy.
     """
     found: dict[str, Any] = {}
@@ -73,4 +78,8 @@ def examine(
                 if "profile" in found:
                     break
     task, code = TaskSpec.from_data(found["task"]), found["code"] | found.get("later_code", {})
-    return Findings(task, code, found.get("profile"), found.get("needs_a_process"))
+    profile, reason, crowding = found.get("profile"), found.get("needs_a_process"), None
+    apart = profile and (profile.slow or reason or settings.isolate) and not task.vector_size
+    if profile and apart and wanted and not is_known(settings) and (copies := wanted(profile)) > 1:
+        crowding = find_crowding(settings, task, profile, found["first_step"], copies, stop)
+    return Findings(task, code, profile, reason, crowding)

@@ -1,7 +1,7 @@
 """Tries an env in a worker: its spaces, what its steps cost, and whether it can share a process."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import chdir, suppress
 from pathlib import Path
 from statistics import fmean
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from apex_mesh.common.base.machine import family_bytes, family_sum
 from apex_mesh.common.base.modules import modules_named
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.base.sources import Digests, digests, own_modules
@@ -50,7 +51,7 @@ class ExaminedEnv:
     """Lives in a worker. Its methods are called in their order here."""
 
     def __init__(self, settings: EnvSettings) -> None:
-        self._settings, self._empty_bytes = settings, _family_bytes()
+        self._settings, self._empty_bytes = settings, family_bytes()
         self._born, self._folder = time.monotonic(), Path.cwd()
         self._env = make_copy(settings)
         self.close = self._env.close
@@ -84,7 +85,7 @@ class ExaminedEnv:
             (resets if is_reset else steps).append(seconds)
         cpu_seconds = max(0.0, _family_cpu_seconds() - cpu_before) / len(steps)
         length = len(steps) / len(resets) if resets else self._task.time_limit or GUESSED_STEPS
-        nbytes = max(0, _family_bytes() - self._empty_bytes)
+        nbytes = max(0, family_bytes() - self._empty_bytes)
         profile = EnvProfile(fmean(steps), fmean(resets or self._reset[:1]), 1.0, nbytes, length)
         self._may_share = not (profile.slow or self._settings.isolate or self._task.vector_size)
         measured = profile.seconds if resets else profile.step_seconds
@@ -101,7 +102,7 @@ class ExaminedEnv:
         """The seconds of the next row, and whether that was a reset."""
         started = _clock()
         rows = require_finite_rows(next(self._rows), self._task, self._settings.id)
-        return _clock() - started, bool(rows["first"][0])
+        return max(0.0, _clock() - started), bool(rows["first"][0])
 
 
 def _clock() -> float:
@@ -112,20 +113,7 @@ def _clock() -> float:
     return time.perf_counter() - waited / 1e9
 
 
-def _family_sum(figure: Callable[[psutil.Process], float]) -> float:
-    """Over this process and its descendants."""
-    total, own = 0.0, psutil.Process()
-    for process in [own, *own.children(recursive=True)]:
-        with suppress(psutil.Error):  # it has just ended
-            total += figure(process)
-    return total
-
-
 def _family_cpu_seconds() -> float:
     """psutil counts in ticks of 10 ms, so this process's own time is read more finely."""
-    ticked = _family_sum(lambda process: sum(process.cpu_times()[:4]))
+    ticked = family_sum(lambda process: sum(process.cpu_times()[:4]))
     return ticked - sum(psutil.Process().cpu_times()[:2]) + time.process_time()
-
-
-def _family_bytes() -> int:
-    return int(_family_sum(lambda process: process.memory_info().rss))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.process import Timer
+from apex_mesh.common.base.process import RunningClock, Timer
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import EnvBatch, Notes, Start
-from apex_mesh.common.envs.failures import ControllerFault, EnvFailure
+from apex_mesh.common.envs.failures import LEAK, ControllerFault, EnvFailure
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.common.workers.host import Answer, InProcess, host_in_worker
@@ -69,6 +69,7 @@ class Pool:
         self._starts: dict[int, Start] = {}
         self._actions, self._due = task.blank_actions(size), np.zeros(size, bool)
         self._over, self._inspections = np.zeros(size, bool), Timer(0.1)
+        self._clock, self._inspected = RunningClock(), time.monotonic()
         self._curious = not scoring
         """Whether one overdue copy is waited for at length. That ends once one has hung even so."""
         self.restarts = Restarts()
@@ -191,9 +192,11 @@ class Pool:
 
     def _end_hangs(self, failed: Collection[_Group]) -> dict[_Group, EnvFailure]:
         now, overdue, hung = time.monotonic(), set[int](), {}
+        frozen, self._inspected = now - self._inspected - self._clock.lap(), now
         for group in sorted(set(self._groups.values()).difference(failed), key=lambda g: g.since):
             if not group.owes or isinstance(group.host, InProcess):
                 continue
+            group.since = min(max(now, group.since), group.since + frozen)  # its worker was too
             curious = self._curious and not overdue and not self._splits(group)
             repeats = self.restarts.repeats(group.copies.start)
             late, limit = self.timeouts.limits(group.owes, repeats, curious or group.start.repeated)
@@ -214,10 +217,10 @@ class Pool:
         life = int(self.episode_steps[copies.start]) * stepping
         delay = self.restarts.note(copies, failure, life)
         self.restarts.give_up_on(self.copies)
-        self._replace(group, self._splits(group), delay)
+        self._replace(group, self._splits(group) and failure.kind != LEAK, delay)
         lost = [copy for copy in copies if copy not in self._starts]
         self._due[list(self._starts)] = True
-        return dict.fromkeys(lost, len(copies) == 1 and group.owes is not None)
+        return dict.fromkeys(lost, len(copies) == 1 and bool(group.owes) and failure.kind != LEAK)
 
     def _replace(self, group: _Group, apart: bool, delay: float = 0.0) -> None:
         """The old worker ends in its own time. The new ones wait for that, and for the delay."""
@@ -232,8 +235,8 @@ class Pool:
 
     def _open(self, copies: range, apart: bool, delay: float = 0, after: int | None = None) -> None:
         for own in [range(copy, copy + 1) for copy in copies] if apart else [copies]:
-            singly = self._singly or apart
-            worker = Worker(host_in_worker, self.env, self.task, len(own), singly, delay, after)
+            sizes, singly = (len(own), self.size // len(own)), self._singly or apart
+            worker = Worker(host_in_worker, self.env, self.task, *sizes, singly, delay, after)
             worker.ask("ready")
             self._adopt(_Group(own, worker, "start", time.monotonic() + delay))
 

@@ -1,6 +1,8 @@
 """Finds out whether copies of an env can share a process. Those of libsumo, for one, cannot."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,7 +19,6 @@ STEPS, MOST_NUMBERS, SLOW_CLOSE_SECONDS = 24, 2**16, 0.25
 
 
 def obstacle_to_sharing(env: Any, settings: EnvSettings, task: TaskSpec) -> str | None:
-    """They share state if a number that goes the same way alone goes otherwise beside another."""
     if psutil.Process().children():
         return "The env starts processes."
     try:
@@ -25,9 +26,7 @@ def obstacle_to_sharing(env: Any, settings: EnvSettings, task: TaskSpec) -> str 
     except Exception as error:
         return f"A second env failed with {error!r}."
     try:
-        first, *others = (_trace([env], task) for _ in range(3))
-        steady = np.logical_and.reduce([(first == other).all(0) for other in others])
-        if all((_trace([env, second], task) != first)[:, steady].any() for _ in range(2)):
+        if is_disturbed(partial(trace, [env], task), partial(trace, [env, second], task)):
             return "Copies of the env in one process change each other's episodes."
     finally:
         started = time.monotonic()
@@ -35,8 +34,17 @@ def obstacle_to_sharing(env: Any, settings: EnvSettings, task: TaskSpec) -> str 
     return "The env closes slowly." if time.monotonic() - started > SLOW_CLOSE_SECONDS else None
 
 
-def _trace(envs: list[Any], task: TaskSpec) -> Array:
+def is_disturbed(alone: Callable[[], Array], in_company: Callable[[], Array]) -> bool:
+    """Whether a number that goes the same way alone goes otherwise beside other copies."""
+    first = alone()
+    if not (differs := (in_company() != first).any(0)).any():
+        return False
+    steady = np.logical_and.reduce([(alone() == first).all(0) for _ in range(2)])
+    return bool((differs & steady).any() and (in_company() != first)[:, steady].any())
+
+
+def trace(envs: list[Any], task: TaskSpec, count: int = STEPS, seed: int = 0) -> Array:
     """The first copy's rows, as [steps, numbers]."""
-    steps = islice(at_random(envs, task), STEPS)
+    steps = islice(at_random(envs, task, seed), count)
     columns = ([column[0].ravel() for column in rows.values()] for rows in steps)
     return np.array([np.hstack([c[:: 1 + len(c) // MOST_NUMBERS] for c in row]) for row in columns])

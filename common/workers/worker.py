@@ -23,6 +23,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from apex_mesh.common.base.credentials import scrubbed
 from apex_mesh.common.base.process import Stop, Stopped, Timer, ending
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.failures import EnvFailure, as_failure
@@ -183,8 +184,11 @@ def _serve(
             pipe.send(getattr(held, method)(*arguments))
     except (Exception, SystemExit) as error:
         interruptible = False
+        failure = as_failure(error, settings.id)
+        message = scrubbed(failure.message, settings.model_dump(mode="json"))
+        failure.args, vars(failure)["message"] = (message,), message
         with suppress(ConnectionError):
-            pipe.send(as_failure(error, settings.id))
+            pipe.send(failure)
     finally:
         interruptible = False
         pipe.close()

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.protocol.messages import Weights
 from apex_mesh.common.protocol.status import Score, ScoreSource
-from apex_mesh.common.runs.folder import SavedPolicy, read_file, write_atomically
+from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, read_file, write_atomically
 from apex_mesh.learner.job import Job
 
 
@@ -17,7 +18,10 @@ class PolicyFiles:
 
     def read_incumbent(self, like: Weights) -> Weights | None:
         """It has a file of its own only while other weights are saved as the best."""
-        for path in self._folder.incumbent, self._folder.best:
+        source, paths = self._job.config.run.init_from, [self._folder.incumbent, self._folder.best]
+        if source and not self._folder.in_use:
+            return None if RunFolder(Path(source)).best_policy().baseline else like
+        for path in paths:
             if path.exists():
                 old = read_file(SavedPolicy, path)
                 own = {"updates": old.updates, "state_dict": old.state_dict}
@@ -53,7 +57,7 @@ class PolicyFiles:
         baseline: bool = False,
     ) -> None:
         policy = SavedPolicy(
-            config=self._job.config.to_tables(),
+            config=masked(self._job.config.to_tables()),
             task=self._job.agent.task.to_data(),
             updates=weights.updates,
             score_source=source,

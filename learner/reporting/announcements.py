@@ -7,6 +7,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from apex_mesh.common.base.settings import Config
+from apex_mesh.common.envs.normalizers import NORMALIZERS_OFF
 from apex_mesh.common.protocol.layout import Layout
 from apex_mesh.common.protocol.status import KEPT_BASELINE, Status, span, verdict
 from apex_mesh.common.runs.sizing import copies_per_actor
@@ -36,6 +37,13 @@ def describe_isolation(config: Config[Any], found: Survey) -> str | None:
     if config.env.isolate:
         return f"{reason} So each gets a process of its own."
     return f"{reason} Each should get a process of its own, but env.isolate is false."
+
+
+def describe_adaptations(found: Survey) -> Iterator[str]:
+    if crowding := found.findings.crowding:
+        yield f"{crowding.reason} So the run uses {crowding.most}. --envs overrides that."
+    if found.findings.task.normalizers_off:
+        yield NORMALIZERS_OFF
 
 
 def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[str]:
@@ -92,6 +100,8 @@ def announce_start(job: Job, found: Survey) -> None:
         log.info(describe_profile(profile))
     elif advice := describe_isolation(config, found):
         log.warning(advice)
+    for line in describe_adaptations(found):
+        log.warning(line)
     for line in describe_choices(config, layout, found.local):
         log.info("  %s", line)
     for line in describe_opening(job):

@@ -39,6 +39,7 @@ class Checkpoint(Message):
     serials: dict[str, int] = Field(default_factory=dict)
     """The number of the next message from each recent actor."""
     recent: RecentEpisodes = RecentEpisodes()
+    reward_sizes: ArrayFields = Field(default_factory=dict)
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, kept: int) -> None:

@@ -30,4 +30,5 @@ def after_edits(job: Job, checkpoint: Checkpoint) -> Checkpoint:
             folder.replay.rename(aside)
     anew = {"nonzero_rewards": 0, "largest_loss": 0.0, "target_tests": 0}
     counters = checkpoint.counters.model_copy(update=anew)
-    return checkpoint.model_copy(update={"counters": counters, "recent": RecentEpisodes()})
+    blank = {"recent": RecentEpisodes(), "reward_sizes": {}}
+    return checkpoint.model_copy(update=blank | {"counters": counters})

@@ -12,27 +12,30 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
+from apex_mesh.common.base.credentials import masked, scrubbed
 from apex_mesh.common.base.modules import modules_named, search_working_directory
 from apex_mesh.common.base.options import COMMAND_VARIABLE
+from apex_mesh.common.base.tables import Tables, flatten
 from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.common.runs.records import Commit, Start
 from apex_mesh.learner.job import Job
 
 GIT_SECONDS = 5
+_REDIS_URL = re.compile(r"(rediss?|unix)://.*")
 
 
-def record_start(job: Job, resumed: bool) -> None:
-    """Add a line to provenance.jsonl."""
+def record_start(job: Job, before: Tables) -> None:
+    """Add a line to provenance.jsonl. `before` are the settings of a run that is being resumed."""
+    old, new = (flatten(masked(tables)) for tables in (before, job.config.to_tables()))
     config, path = job.config, job.folder.provenance
     command = json.loads(os.environ.get(COMMAND_VARIABLE, "null")) or sys.orig_argv
     packages = (distribution.metadata for distribution in distributions())
     start = Start(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
-        command=[
-            re.sub(r"(rediss?|unix)://.*", r"\1://...", word) for word in command
-        ],  # passwords
+        command=[scrubbed(_REDIS_URL.sub(r"\1://...", word), job.asked) for word in command],
         directory=str(Path.cwd()),
-        settings=job.asked,
+        settings=masked(job.asked),
+        replaced={key: value for key, value in old.items() if new.get(key) != value},
         measured=job.measured,
         seeds={"run": config.run.seed, "evaluation": config.evaluation.seed},
         git=_commit_of(_home_of(modules_named(config.to_tables()))),
@@ -41,7 +44,7 @@ def record_start(job: Job, resumed: bool) -> None:
         platform=platform.platform(),
         versions=dict(sorted((str(m["Name"]), str(m["Version"])) for m in packages)),
     )
-    earlier = path.read_bytes() if resumed and path.exists() else b""
+    earlier = path.read_bytes() if before and path.exists() else b""
     write_atomically(path, earlier + json.dumps(start.model_dump(mode="json")).encode() + b"\n")
 
 

@@ -11,7 +11,6 @@ from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Tensors
-from apex_mesh.common.rl.rewards import in_unit
 from apex_mesh.learner.cuda import Upload
 from apex_mesh.replay.footprint import FRAME_POINTER
 from apex_mesh.replay.store import Sample, Store
@@ -30,7 +29,10 @@ def _unpack(pointers: Array, out: Array) -> None:
 
 def assemble(agent: Agent[Any], sample: Sample, reward_unit: float = 1.0) -> Arrays:
     """The agent's batch. Pointers to compressed frames stay on this side of its method."""
-    rows, weights = in_unit(sample.rows, reward_unit), {"weights": sample.weights}
+    sizes, window, weights = agent.reward_sizes, agent.window, {"weights": sample.weights}
+    rows = sizes.for_learning(sample.rows, reward_unit)
+    if sizes.narrowing.one_step and window.steps == 1 < window.lookahead:  # as at a time limit
+        rows["last"] = rows["last"] | (np.arange(window.length) == window.lead + 1)
     if "obs" not in rows or (pointers := rows["obs"]).dtype != FRAME_POINTER:
         return agent.assemble(rows, sample.windows) | weights
     if agent.picks_frames:
