@@ -65,10 +65,10 @@ def test_sac_widens_a_correction_where_it_leans_on_it_and_narrows_it_elsewhere(m
     assert (down > 1.5, up < 1) == (True, True)
 
 
-def test_a_policy_that_sees_its_own_actions_plays_as_in_a_plain_loop():
+def test_a_policy_that_sees_its_own_actions_and_a_clock_plays_as_in_a_plain_loop():
     plain = make_agent(TANK, "agent.name=sac", "network.frames=3")
     rule = Baseline("support.plants:ask_the_tank", spans=[30.0])
-    agent = with_baseline(plain, rule, shows_action=True)
+    agent = with_baseline(plain, rule, shows_action=True, clock=7)
     assert play(agent, 4).returns == pytest.approx(plain_returns(Policy(agent), range(4)), rel=1e-4)
 
 
@@ -98,6 +98,18 @@ def test_an_export_takes_the_controllers_action(env, settings, baseline, output,
         run = command.FORMATS[path.suffix](command.trace(agent, columns), agent, path)
         command.check(run, agent)
     assert ("controller_action" in columns) == bool(name)
+
+
+def test_an_export_keeps_the_policys_clock(tmp_path):
+    agent = with_baseline(make_agent(TANK, "agent.name=sac"), None, clock=7)
+    with torch.no_grad():
+        for parameter in agent.policy.parameters():
+            parameter.normal_(0, 0.3)
+        program = command.trace(agent, command.input_columns(agent))
+        command.check(command.write_pt2(program, agent, tmp_path / "policy.pt2"), agent)
+    policy = Policy(agent)
+    actions = [policy.act(np.zeros(1)).item() for _ in range(14)]
+    assert (len(set(actions[:7])), actions[7:]) == (7, pytest.approx(actions[:7]))
 
 
 @pytest.mark.parametrize("agent", ["sac", "dpg"])
@@ -175,6 +187,7 @@ def test_one_command_beats_a_constant_that_it_found_and_keeps_the_envs_printing_
             -3,
         ),
         ("support.misleading:Coins", ["--controller=support.plants:half_right"], 19),
+        ("support.plants:Timetable", [], 18.5),
         ("support.plants:Echo", ["--set=env.kwargs.lag=5"], 45),
     ],
 )

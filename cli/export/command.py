@@ -124,7 +124,7 @@ class _StandIn(RandomController):
 def check(run: Runner, agent: Agent[Any]) -> None:
     """A controller may need its env, so random actions stand in for the controller's."""
     columns, task = input_columns(agent), TaskSpec.from_data(agent.task.to_data())
-    task = replace(task, baseline=None, shows_action=False)
+    task = replace(task, baseline=None, shows_action=False, clock=0)
     stand_in = _StandIn(task)
     policy = Policy(agent, controller=stand_in if agent.task.controller else None)
     rng = np.random.default_rng(0)  # the same draws as the policy's

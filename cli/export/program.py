@@ -26,7 +26,7 @@ def input_columns(agent: Agent[Any]) -> Columns:
         columns[MASK] = Column(dtype="bool", shape=actions.mask_shape)
     if task.controller:
         columns[CONTROLLER_ACTION] = controller_column(task)
-    if remembered := sum(_state_sizes(agent)):
+    if (remembered := sum(_state_sizes(agent))) or task.clock:
         columns["state"] = Column(dtype="float32", shape=(2 + remembered,))
     return columns
 
@@ -45,7 +45,7 @@ def output_names(agent: Agent[Any]) -> list[str]:
 
 
 class Program(nn.Module):
-    """Its state holds whether the episode is under way, the last action, frames and memory.
+    """Its state holds any clock or else 1, the last action, frames and memory.
 
     So a state of zeros starts an episode.
     """
@@ -66,7 +66,8 @@ class Program(nn.Module):
         if own:
             base = own.base(given)
             shown = [own.features(base)] if task.shows_baseline else []
-            if shown := shown + [taken] * task.shows_action:
+            shown += [taken] * task.shows_action
+            if shown := shown + ([under_way % task.clock / task.clock] if task.clock else []):
                 newest = torch.cat([newest.flatten(), *shown])[None]
             mask = own.mask(base, mask) if task.correction and mask is not None else mask
         frames = newest
@@ -90,6 +91,6 @@ class Program(nn.Module):
             action, taken = own.action(values), own.features(values) if task.shows_action else taken
         if "state" not in given:
             return action
-        parts = [torch.ones(1), number.float()]
+        parts = [under_way % task.clock + 1 if task.clock else torch.ones(1), number.float()]
         parts += [part for part in (frames[1:], memory, taken) if part.numel()]
         return action, torch.cat([part.flatten() for part in parts])

@@ -40,8 +40,9 @@ FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
 WARM_TEMPERATURE = 0.01
 """The first for a policy that is already good. Its entropy's target is the final one at once."""
 FIT_EVERY, LOOK_EVERY = 8, 1000
-PATIENCE = 3
-"""Entropy falls this many times more slowly while no episode has terminated."""
+PATIENCE, SETTLING_SHARE = 3, 0.25
+"""Entropy falls this many times more slowly while no episode has terminated. Its time constant is
+at most this share of a limit, so that a short run ends with a precise policy too."""
 
 
 LEANING, USUAL_LEANING, WIDENING, NARROWEST = 0.7, 0.02, 0.03, 0.25
@@ -170,7 +171,7 @@ class Sac(Agent[SacSettings]):
     """What a nat of each kind of entropy is worth, in the rewards' own unit."""
     pessimism: Tensor
     terminates: Tensor
-    """1 once a batch has held a termination."""
+    """1 once a batch has held a termination, and for any correction. Both call for caution."""
 
     def __init__(self, config: Config[SacSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -225,6 +226,7 @@ class Sac(Agent[SacSettings]):
         self.register_buffer("temperature", torch.zeros(1 + bool(policy.parts), device=self.device))
         for name in "pessimism", "terminates":
             self.register_buffer(name, torch.zeros((), device=self.device))
+        self.terminates += bool(self.task.correction)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         returns = self._returns
@@ -304,6 +306,8 @@ class Sac(Agent[SacSettings]):
         """Over each kind's target, in the unit of its setting."""
         settings, policy = self.settings, self.policy
         updates = settings.entropy_updates * (PATIENCE - (PATIENCE - 1) * self.terminates)
+        if limit := self.config.stop.max_updates or self.config.stop.max_steps:
+            updates = updates.clamp(max=SETTLING_SHARE * limit)
         left = (self.critic_optimizer.steps / -updates).exp_() * (not self._is_warm_start)
 
         def excess(level: Tensor, first: float, last: float) -> Tensor:

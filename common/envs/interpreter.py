@@ -1,4 +1,4 @@
-"""Stands between one env and a policy that has a baseline, or that sees its own last action."""
+"""Stands between one env and a policy that has a baseline, or sees more than the env shows."""
 
 from typing import Any
 
@@ -24,10 +24,10 @@ class Interpreter:
         if name and needed:
             self._controller = controller or UsersController(name, space, env)
         self._base = np.array(self._baseline.constant or self._values.low)
-        self._taken = np.zeros(self._values.width)
+        self._taken, self._steps = np.zeros(self._values.width), 0
 
     def reset(self) -> None:
-        self._taken = np.zeros_like(self._taken)
+        self._taken, self._steps = np.zeros_like(self._taken), 0
         if self._controller:
             self._controller.reset()
 
@@ -38,7 +38,8 @@ class Interpreter:
             self._base = values.of(self._controller.act(observation, info))
         task.observe(step, index, observation, info)
         shown = [values.features(self._base)] if task.shows_baseline else []
-        if shown := shown + [self._taken] * task.shows_action:
+        shown += [self._taken] * task.shows_action
+        if shown := shown + ([np.array([self._steps / task.clock % 1])] if task.clock else []):
             step["obs"][index, task.flat_observation.size :] = np.concatenate(shown)
         if task.masked and task.correction:
             flags = task.actions.flags(find_mask(observation, info))
@@ -53,5 +54,5 @@ class Interpreter:
             taken = task.correction.apply(self._base, action)
         else:
             taken = values.of(task.actions.for_each_env(action[None])[0])
-        self._taken = values.features(taken)
+        self._taken, self._steps = values.features(taken), self._steps + 1
         return values.action(taken)

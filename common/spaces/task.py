@@ -56,6 +56,8 @@ class TaskSpec:
     baseline: Baseline | None = field(default=None, compare=False)
     shows_action: bool = False
     """Whether an observation ends with the action that led to it."""
+    clock: int = 0
+    """If it then also shows the share of the episode that has passed, the steps of an episode."""
 
     def as_trained(self, trained_on: "TaskSpec") -> Self:
         """A run from before `action_masks()` was read goes on without it."""
@@ -63,7 +65,9 @@ class TaskSpec:
         return replace(self.for_weights_of(trained_on), masked=masked)
 
     def for_weights_of(self, other: "TaskSpec") -> Self:
-        return replace(self, baseline=other.baseline, shows_action=other.shows_action)
+        return replace(
+            self, baseline=other.baseline, shows_action=other.shows_action, clock=other.clock
+        )
 
     def with_parts(self) -> Self:
         by_part = self.actions.kind != "team" and has_images(self.observation_space)
@@ -83,6 +87,7 @@ class TaskSpec:
             "normalizers_off": self.normalizers_off,
             "baseline": self.baseline and self.baseline._asdict(),
             "shows_action": self.shows_action,
+            "clock": self.clock,
         }
 
     @classmethod
@@ -125,7 +130,8 @@ class TaskSpec:
     @cached_property
     def interpreted(self) -> bool:
         """Whether rows differ from what the env shows and takes, and need an `Interpreter`."""
-        return bool(self.correction or self.shows_action or (self.baseline and self.baseline.alone))
+        alone = self.baseline and self.baseline.alone
+        return bool(self.correction or self.shows_action or self.clock or alone)
 
     @cached_property
     def parts(self) -> ImageParts:
@@ -133,8 +139,8 @@ class TaskSpec:
 
     @cached_property
     def observation(self) -> Column:
-        if actions := self.shows_baseline + self.shows_action:
-            width = self.flat_observation.size + actions * self.values.width
+        if (actions := self.shows_baseline + self.shows_action) or self.clock:
+            width = self.flat_observation.size + actions * self.values.width + bool(self.clock)
             return Column(dtype="float32", shape=(width,))
         return self.parts.column if self.by_part else self.flat_observation
 

@@ -1,4 +1,4 @@
-"""What a new run takes from its first steps: a baseline, a discount and the frames to stack."""
+"""What a new run takes from its first steps: a baseline, a discount, and what the policy sees."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -60,7 +60,8 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
         frames = frames_needed([trial.steps for trial in search.noisy], task)
         chosen |= {"network.frames": frames, "network.changes": True} if frames > 1 else {}
     settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
-    task = replace(task, baseline=baseline, shows_action="network.frames" in chosen)
+    shows_action, clock = "network.frames" in chosen, _fixed_horizon(trials.played)
+    task = replace(task, baseline=baseline, shows_action=shows_action, clock=clock)
     return Opening(task, settings, trials.spent, tuple(k for k in CHOSEN if k not in asked))
 
 
@@ -73,14 +74,19 @@ def _may_choose(config: Config[Any], task: TaskSpec) -> bool:
     return general and single and agent_class(config.agent.name).corrects and not presumed
 
 
-def _discount(config: Config[Any], played: list[Trial], time_limit: int) -> dict[str, Any]:
-    """Episodes have a length if time ends them, or if all that ended did so at one step."""
+def _fixed_horizon(played: list[Trial]) -> int:
+    """The step at which every episode terminates, or 0. The time is then a part of the state,
+    which it is not before a truncation (Pardo et al. 2018).
+    """
     whole = [trial for trial in played if trial.episode.ending == "whole"]
-    lengths = {trial.episode.steps for trial in whole}
-    timed_out = [trial.episode.steps for trial in whole if trial.timed_out]
     longest = max((trial.episode.steps for trial in played), default=0)
-    fixed = longest if len(whole) > 1 and lengths == {longest} else 0
-    if not (steps := max([time_limit, *timed_out]) or fixed):
+    alike = all(trial.stopped and trial.episode.steps == longest for trial in whole)
+    return longest if len(whole) > 1 and alike and longest > 1 else 0
+
+
+def _discount(config: Config[Any], played: list[Trial], time_limit: int) -> dict[str, Any]:
+    timed_out = [trial.episode.steps for trial in played if trial.timed_out]
+    if not (steps := max([time_limit, *timed_out]) or _fixed_horizon(played)):
         return {}
     gamma = round(max(LOWEST_DISCOUNT, 1 - HORIZONS / steps), 4)
     return {"agent.gamma": gamma} if gamma < config.agent.gamma else {}

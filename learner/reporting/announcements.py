@@ -84,6 +84,8 @@ def describe_opening(job: Job) -> Iterator[str]:
         past = f", and the policy sees {config.network.frames} steps at once" * task.shows_action
         steps = f"{job.spent.env_steps:,}"
         yield f"After a first look of {steps} steps, the discount is {config.agent.gamma}{past}."
+    if task.clock:
+        yield f"Every episode terminates after {task.clock} steps, so the policy sees the time too."
 
 
 def _brief(values: list[float]) -> str:

@@ -9,6 +9,9 @@ from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.workers.host import InProcess
+from apex_mesh.learner.configuration import survey
+from apex_mesh.learner.job import make_job
+from apex_mesh.learner.options import Request
 from support.brittle import order
 from support.rig import publish, run_with_actor
 
@@ -173,3 +176,15 @@ def test_ordinary_envs_of_unusual_types_are_learned(rig, monkeypatch, env):
     goal = "stop.target_return=10", "stop.max_updates=5000", "evaluation.every=20", "agent.gamma=0"
     learner = rig.learner(*goal, env=f"support.brittle:{env}", opened=False)
     assert run_with_actor(rig, learner).reached_target
+
+
+@pytest.mark.parametrize(("given", "copies"), [([], 2), (["actor.envs=5"], 5)])
+def test_one_that_joins_sizes_itself_for_its_own_machine(rig, monkeypatch, given, copies):
+    monkeypatch.setattr("apex_mesh.learner.configuration.cores", lambda: 4)
+    monkeypatch.setattr("apex_mesh.actor.admission.cores", lambda: 1)
+    monkeypatch.setattr("apex_mesh.common.workers.examination.find_crowding", lambda *_: None)
+    settings = "env.id=support.slow:Busy", "agent.name=dqn", *given
+    job = make_job(survey(Request(rig.folder / "run", None, settings, local=True), "run"))
+    rig.learner_for(job).open()
+    rig.send_one(actor := rig.actor(local=False))
+    assert (job.config.actor.envs >= 4, actor.runner.pool.size) == (True, copies)

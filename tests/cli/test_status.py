@@ -73,3 +73,10 @@ def test_a_run_folder_shows_its_run_live_dead_and_ended(rig):
     assert json.loads(shown("--json"))["state"] == "failed"
     learner.reporter.close(learner.reporter.status("suspended"))
     assert json.loads(shown("--json"))["state"] == "suspended"
+
+
+def test_a_key_of_info_cannot_command_the_terminal(rig):
+    learner = rig.learner()
+    learner.intake.recent_info.append({"\x1b]0;owned\x07[b]cost": (1.0, 1, 1.0)})
+    learner.reporter.step(scored=True)
+    assert r"\x1b]0;owned\x07[b]cost" in ask(rig).output

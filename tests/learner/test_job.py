@@ -5,6 +5,7 @@ import torch
 
 from apex_mesh.common.base.devices import choose_device
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.runs.folder import write_atomically
 from apex_mesh.learner.options import Request
 from support.parts import prepare_job
 
@@ -116,6 +117,19 @@ def test_a_different_task_in_a_used_folder_is_refused(rig, change):
         prepare(change, folder=rig.folder / "run")
 
 
+def test_files_of_one_kind_are_drafted_apart(tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def with_another_writer_in_between(draft, target):
+        monkeypatch.setattr(Path, "replace", replace)
+        write_atomically(tmp_path / "tracking.json", b"theirs")
+        replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", with_another_writer_in_between)
+    write_atomically(tmp_path / "summary.json", b"ours")
+    assert sorted(path.read_bytes() for path in tmp_path.iterdir()) == [b"ours", b"theirs"]
+
+
 def test_init_from_takes_the_weights_and_nothing_else(rig):
     source = rig.learner()
     source.counters.updates = 40
@@ -153,3 +167,17 @@ def test_init_from_takes_a_policy_that_an_earlier_preset_shaped(rig, env, agent,
     (source := rig.learner(f"agent.name={agent}", *earlier, env=env)).save()
     job = prepare(f"env.id={env}", f"agent.name={agent}", f"run.init_from={rig.folder / 'run'}")
     torch.testing.assert_close(job.agent.policy.state_dict(), source.agent.policy.state_dict())
+
+
+def test_a_replay_needs_no_room_for_steps_that_will_never_be_made():
+    huge = f"replay.capacity={10**13}"
+    with pytest.raises(ConfigError, match="A full replay would take"):
+        prepare(huge)
+    assert prepare(huge, "stop.max_steps=5000").config.replay.capacity == 10_000
+
+
+def test_an_empty_file_of_settings_is_refused_unless_an_env_is_named(tmp_path):
+    (empty := tmp_path / "empty.toml").write_text("# to do\n")
+    with pytest.raises(ConfigError, match="holds no settings"):
+        prepare(config=empty)
+    assert prepare("env.id=Acrobot-v1", config=empty).config.run.preset == "acrobot"

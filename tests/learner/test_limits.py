@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from statistics import fmean
@@ -61,7 +62,7 @@ def test_episodes_are_exact_too_and_their_figures_are_the_envs_own(metered, isol
 
 
 def test_what_a_dead_actor_drew_is_granted_again(rig, monkeypatch):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
+    monkeypatch.setattr(limits, "STALLED_REPORTS", 2)
     learner = rig.learner("stop.max_steps=90", opened=False)
     short, whole = [{"allowance:steps": "55"}], learner.limits.allowance
     learner.limits.allowance = lambda: short.pop() if short else whole()
@@ -110,7 +111,7 @@ def test_a_run_that_ends_on_a_full_disk_has_failed(rig, monkeypatch):
 
 
 def test_a_disk_that_is_full_at_the_start_of_a_resume_fails_the_run(rig, monkeypatch):
-    def refuse(job, resumed):
+    def refuse(job, before):
         raise RunError("No space left on device.")
 
     run_with_actor(rig, rig.learner("stop.max_updates=5", opened=False))
@@ -122,9 +123,38 @@ def test_a_disk_that_is_full_at_the_start_of_a_resume_fails_the_run(rig, monkeyp
 
 
 def test_a_hung_copy_does_not_keep_the_run_from_its_limit(rig, monkeypatch):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
+    monkeypatch.setattr(limits, "STALLED_REPORTS", 2)
     settings = "env.isolate=true", "actor.hung_seconds=1", f"env.kwargs.mark={rig.folder / 'hung'}"
     env = "support.scored:OneCopyHangs"
     learner = rig.learner("stop.max_steps=90", *settings, env=env, opened=False)
     assert run_with_actor(rig, learner).env_steps == 90
     assert (rig.folder / "hung").exists()
+
+
+def test_the_steps_of_a_copy_that_stalls_are_not_granted_twice(rig, monkeypatch):
+    monkeypatch.setattr(limits, "STALLED_REPORTS", 2)
+    monkeypatch.setattr("apex_mesh.common.workers.timeouts.LEAST_SECONDS", 0.3)
+    settings = "env.isolate=true", f"env.kwargs.folder={rig.folder}", "stop.max_steps=40"
+    learner = rig.learner(*settings, env="support.hazards:Stalls", opened=False)
+    allowance, grants = learner.limits.allowance, []
+
+    def wake_it_once_steps_are_granted_again():
+        if len(grants) == 1:
+            (rig.folder / "go").touch()
+        grants.append(allowance())
+        return grants[-1]
+
+    learner.limits.allowance = wake_it_once_steps_are_granted_again
+    assert run_with_actor(rig, learner).env_steps == 40
+    assert [grant["allowance:steps"] for grant in grants[:2]] == ["40", "1"]
+
+
+@pytest.mark.parametrize(("worked", "counts"), [(0, False), (30, True)], ids=["frozen", "busy"])
+def test_time_in_which_the_learner_was_frozen_is_no_training_time(rig, monkeypatch, worked, counts):
+    learner, actor = rig.learner("stop.max_seconds=50"), rig.actor()
+    rig.train(learner, actor, until=lambda: learner.counters.updates > 2)
+    now = time.monotonic() + 60, time.process_time() + worked
+    later = SimpleNamespace(monotonic=lambda: now[0], process_time=lambda: now[1], sleep=time.sleep)
+    monkeypatch.setattr("apex_mesh.common.base.process.time", later)
+    learner.step()
+    assert learner.finished() == counts

@@ -98,6 +98,20 @@ class Echo(Coins):
         return float(action == self.coins[0])
 
 
+class Timetable(Coins):
+    """Nothing that it shows says when its episodes are half over, and the other call is right."""
+
+    def step(self, action):
+        observation, reward, _, over, info = super().step(action)
+        return observation, reward, over, False, info
+
+    def toss(self):
+        return super().toss() * np.float32([1, 0])
+
+    def pay(self, action):
+        return float(action == ((self.coin > 0) != (self.steps >= self.length / 2)))
+
+
 def half_right(observation, info):
     """For `Coins`. It is wrong where the coin is between 0 and 0.5."""
     return int(observation[0] > 0.5)

@@ -18,6 +18,7 @@ from support.parts import env_id, task_for
 IMPORTS = (
     *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle", "misleading")),
     "support.plants",
+    "support.hazards",
     "gymnasium.wrappers",
 )
 SMALL = (

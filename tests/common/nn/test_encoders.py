@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -42,3 +43,23 @@ def test_a_small_velocity_gets_as_large_a_scale_as_the_place():
 )
 def test_the_channel_axis_is_found(shape, image):
     assert Convolutions(shape, NetworkSettings(convolutions=[(2, 3, 1)])).image == image
+
+
+@pytest.mark.parametrize(
+    ("share", "codes"), [(0.01, [-9999]), (0.2, [-9999]), (0.05, [-9999, -999, 65535]), (0, [0])]
+)
+def test_a_code_for_no_reading_sets_no_scale_and_a_rare_flag_still_does(share, codes):
+    rng, scaling = np.random.default_rng(0), Standardize(3)
+    for _ in range(50):
+        inputs = np.column_stack([rng.normal(20, 2, 128), rng.random((128, 2)) < [0.5, 0.01]])
+        inputs[rng.random(128) < share, :2] = rng.choice(codes)
+        scaling.fit(torch.tensor(inputs).float())
+    assert (1 / scaling.scale).tolist() == pytest.approx([2, 0.5, 0.1], rel=0.25)
+
+
+def test_the_scaling_follows_an_input_that_moves_far_away():
+    rng, scaling = np.random.default_rng(0), Standardize(1)
+    for share in np.linspace(0, 1, 100):
+        inputs = rng.normal(0, 0.001, 128) + (rng.random(128) < share) * rng.normal(500, 50, 128)
+        scaling.fit(torch.tensor(inputs).float())
+    assert 1 / scaling.scale.item() == pytest.approx(250, rel=0.1)

@@ -1,7 +1,12 @@
+from functools import partial
+from itertools import count
+
 import pytest
 
 from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.workers import measuring
 from apex_mesh.common.workers.examination import examine
+from apex_mesh.common.workers.measuring import ExaminedEnv
 from support.brittle import order
 
 
@@ -29,7 +34,7 @@ def test_a_slow_start_does_not_make_an_env_slow():
 
 @pytest.mark.parametrize("env", ["envs:Broken", "awkward:SpacesOnly"])
 def test_an_env_that_cannot_step_still_gives_its_spaces(env):
-    task, _, profile, _ = examine(EnvSettings(id=f"support.{env}"), measure=True)
+    task, _, profile, *_ = examine(EnvSettings(id=f"support.{env}"), measure=True)
     assert (task.actions.count, profile) == (2, None)
 
 
@@ -41,7 +46,7 @@ def test_it_takes_legal_actions_alone():
 def test_an_env_that_fails_once_is_still_measured_and_gets_workers(tmp_path, how):
     order(tmp_path, how)
     settings = EnvSettings(id="support.brittle:OnCue", kwargs={"folder": str(tmp_path)})
-    _, _, profile, reason = examine(settings, measure=True, hung_seconds=1)
+    _, _, profile, reason, _ = examine(settings, measure=True, hung_seconds=1)
     assert (profile.slow, "failed" in reason) == (False, True)
 
 
@@ -63,6 +68,30 @@ def test_it_finds_out_which_envs_cannot_share_a_process(tmp_path, monkeypatch, e
     found = examine(EnvSettings(id=f"support.brittle:{env}", kwargs=kwargs), True).needs_a_process
     assert reason in found if reason else found is None
     assert not list(tmp_path.glob("*.open"))
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "most"),
+    [
+        ("Handover", {"shared": False}, None),
+        ("Handover", {}, 1),
+        ("Seats", {"seats": 1}, 1),
+        ("Seats", {"seats": 3}, 3),
+        ("LastClient", {}, 1),
+        pytest.param("Seats", {"seats": 1, "waits": True}, 1, marks=pytest.mark.long),
+    ],
+)
+def test_it_finds_out_how_many_copies_work_at_once(tmp_path, env, kwargs, most):
+    settings = EnvSettings(id=f"support.hazards:{env}", kwargs=kwargs | {"folder": str(tmp_path)})
+    crowding = examine(settings, measure=True, wanted=lambda _: 4).crowding
+    assert (crowding and crowding.most) == most
+
+
+def test_a_reading_of_the_clock_that_lags_makes_no_time_negative(monkeypatch):
+    (env := ExaminedEnv(EnvSettings(id="support.envs:Constant"))).task()
+    monkeypatch.setattr(measuring, "_clock", partial(next, count(0, -1)))
+    env.first_step()
+    assert env.profile(3)[:2] == (0, 0)
 
 
 def test_an_env_may_patch_its_spaces_and_fork_a_closure():

@@ -1,5 +1,6 @@
 """Workers that fail or hang, and what becomes of their processes."""
 
+import time
 from contextlib import closing
 
 import numpy as np
@@ -14,6 +15,7 @@ from apex_mesh.common.workers.pool import Pool
 from apex_mesh.common.workers.timeouts import Timeouts
 from support.brittle import Quiz, order
 from support.commands import is_running
+from support.misleading import Coins
 from support.parts import make_agent, play, wait_until
 
 TASK = task_of(Quiz())
@@ -138,3 +140,23 @@ def test_a_worker_and_its_child_end_with_a_killed_supervisor(tmp_path):
         worker.parent().kill()
         wait_until(lambda: advance(pool)[1])
         wait_until(lambda: not (is_running(worker) or is_running(child)))
+
+
+@pytest.mark.parametrize(("size", "isolate"), [(1, True), (2, False)])
+def test_a_worker_that_leaks_is_replaced_between_episodes_and_no_action_is_blamed(size, isolate):
+    settings = EnvSettings(id="support.hazards:Leaky", kwargs={"megabytes": 20}, isolate=isolate)
+    pool = Pool(settings, task := task_of(Coins()), 10**4 * size, Timeouts(None))
+    pool._open(range(size), apart=False)  # one of very many workers, which may each gain little
+    with closing(pool):
+        for copy in range(size):
+            pool.start(copy, Start(0))
+        pool.send(np.zeros(0, int), task.blank_actions(0))
+        for _ in range(150):
+            if (arrivals := pool.receive(30)).failed:
+                break
+            time.sleep(0.01)
+            pool.send(arrivals.copies, task.blank_actions(len(arrivals.copies)))
+            ended = arrivals.rows["last"].all()
+        assert (arrivals.failed, ended) == (dict.fromkeys(range(size), False), True)
+        assert "leaks memory" in pool.restarts.latest.message
+        assert len(set(pool._groups.values())) == 1

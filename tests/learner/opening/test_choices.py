@@ -94,6 +94,13 @@ def test_a_policy_gets_the_past_that_it_needs(env, setting, frames):
     assert (chosen.get("network", {}).get("frames", 1), task.shows_action) == (frames, frames > 1)
 
 
+@pytest.mark.parametrize(
+    ("env", "clock"), [("support.plants:Timetable", 20), (TANK, 0), ("CartPole-v1", 0)]
+)
+def test_it_gets_a_clock_only_where_the_time_terminates_episodes(env, clock):
+    assert opening(env, "run.preset=vector").task.clock == clock
+
+
 def test_it_names_a_failure_and_leaves_the_traceback_to_the_actors(caplog):
     opening("support.brittle:Brittle", "env.kwargs={hows=['raise'], every=5}")
     assert "The env failed: ArithmeticError: the solver diverged" in caplog.text

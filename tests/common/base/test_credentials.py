@@ -1,0 +1,31 @@
+import pytest
+
+from apex_mesh.common.base.credentials import masked, scrubbed, withheld
+from apex_mesh.common.base.settings import Config
+from apex_mesh.common.base.tables import flatten, merge
+from apex_mesh.common.runs.validation import parse_config
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"token": "S3cr3t"},
+        {"db": {"Password": "S3cr3t", "user": "me"}},
+        {"weatherApiKey": "S3cr3t"},
+        {"credentials": {"key": "S3cr3t"}},
+        {"servers": ["amqp://me:S3cr3t@plant:5672/x", "amqp://plant:5672"]},
+        {"url": "https://plant/x?site=1&access_token=S3cr3t&n=2"},
+        {"url": "db://me:p@S3cr3t@plant"},
+    ],
+)
+def test_a_secret_is_masked_and_can_be_put_back(kwargs):
+    shown = masked(kwargs)
+    assert "S3cr3t" not in str(shown) + scrubbed(f"It refused {kwargs}.", kwargs)
+    assert (masked(shown), merge(shown, withheld(kwargs, shown))) == (shown, kwargs)
+
+
+def test_nothing_else_is():
+    kwargs = {"max_tokens": 5, "token_file": "a", "use_token": True, "url": "http://plant:80/a@b"}
+    kwargs["token"] = {"from_env": "TOKEN"}
+    config: Config = parse_config({"env": {"kwargs": kwargs}})
+    assert flatten(masked(config.to_tables())) == flatten(config.to_tables())
