@@ -46,7 +46,8 @@ def mean_return(task: str, env: Any, act: Act, reset: Callable[[], object] = dic
 def ours(task: str, seed: int, env: Any, options: list[str]) -> Result:
     command = [sys.executable, "-m", "apex_mesh.cli", "train", f"--env=field_tasks:{task}"]
     command += [f"--max-steps={TASKS[task].steps}", f"--seed={seed}", "--run-dir=run", *options]
-    started, environment = time.monotonic(), os.environ | {"PYTHONPATH": str(HERE)}
+    paths = filter(None, [os.environ.get("PYTHONPATH"), str(HERE)])
+    started, environment = time.monotonic(), os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.check_output(command, env=environment)
     seconds, summary = round(time.monotonic() - started), read_summary(Path("run"))
     policy = load_policy("run", env=env)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -254,7 +253,8 @@ def write_atomically(path: Path, content: bytes, sync: bool = True, mode: int = 
     with writing(path):
         path.parent.mkdir(exist_ok=True)
         try:
-            with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
+            draft.touch(mode)
+            with draft.open("wb") as file:
                 file.write(content)
                 if sync:
                     file.flush()

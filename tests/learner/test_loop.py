@@ -57,6 +57,7 @@ def test_what_a_killed_learner_took_in_since_its_checkpoint_is_counted_as_lost(r
     first.lease.release({})
     second = rig.learner("replay.warmup=1", "replay.samples_per_insert=0")
     second.step()
+    second.step()
     assert second.counters.train_seconds > 0, "it learns from the saved replay, so time passes"
     rig.send_one(actor)
     take_in(second)

@@ -23,7 +23,7 @@ def test_each_start_records_the_command_the_versions_and_the_users_commit(rig, m
     monkeypatch.setattr(sys, "orig_argv", ["apex-learner", "--redis-url=redis://:secret@host"])
     job = rig.learner("run.seed=7", env="committed_env:Own").job
     (code / "committed_env.py").write_text(f"{SOURCE}# changed\n")
-    record_start(job, resumed=True)
+    record_start(job, before=job.config.to_tables())
 
     first, second = read_starts(job.folder)
     assert (first.git.commit, first.git.modified) == (git("rev-parse", "HEAD"), False)
