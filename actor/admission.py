@@ -9,6 +9,7 @@ import psutil
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.process import Stop
+from apex_mesh.common.base.settings import ActionSettings
 from apex_mesh.common.base.sources import differing
 from apex_mesh.common.protocol.messages import RunSpec
 from apex_mesh.common.rl.agent import Agent
@@ -21,8 +22,8 @@ def admit(spec: RunSpec, agent: Agent[Any], stop: Stop) -> int | None:
     config, code = agent.config, spec.code
     if not (code or spec.actors_choose_copies):
         return None
-    seconds = config.actor.hung_seconds
-    found = examine(config.env, spec.actors_choose_copies, seconds, list(code), stop=stop)
+    seconds, rules = config.actor.hung_seconds, ActionSettings(**agent.task.action_rules)
+    found = examine(config.env, spec.actors_choose_copies, seconds, list(code), None, rules, stop)
     for name in "observation_space", "action_space":
         if (here := getattr(found.task, name)) != (there := getattr(agent.task, name)):
             raise _turned_away(f"its env has the {name} {here}, and the learner's has {there}")

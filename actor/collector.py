@@ -68,6 +68,7 @@ class Collector:
         self._failures, self._peak_rate = 0, 0.0
         self._due: float | None = None
         self._rng, self.reward_unit = rng, 1.0
+        self.reward_weights: tuple[float, ...] = ()
         self.explore(rank=0, actors=1, env_steps=0)
 
     def explore(self, rank: int, actors: int, env_steps: int, updates: int = 0) -> None:
@@ -142,7 +143,9 @@ class Collector:
         columns = self._layout.rows.items()
         sizes, new = self._agent.reward_sizes, self._layout.new_rows(segments)
         sizes.add(new, self.context.env_steps)
-        prepared = self._agent.prepare(sizes.for_learning(segments, self.reward_unit))
+        prepared = self._agent.prepare(
+            sizes.for_learning(segments, self.reward_unit, self.reward_weights)
+        )
         rows = {name: segments[name].astype(column.dtype, copy=False) for name, column in columns}
         windows, gradients = ({}, prepared) if self._layout.gradients else (prepared, {})
         results = self.level_sampler.take_results() if self.level_sampler else {}

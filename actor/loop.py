@@ -10,6 +10,7 @@ from statistics import fmean
 
 from apex_mesh.actor.admission import admit
 from apex_mesh.actor.runner import Runner
+from apex_mesh.common.base.machine import idle_cores
 from apex_mesh.common.base.process import Meter, Stop, Stopped, background
 from apex_mesh.common.protocol import fleet
 from apex_mesh.common.protocol.broker import Broker, Signals
@@ -21,6 +22,8 @@ from apex_mesh.common.runs.validation import with_changes
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 HEARTBEAT_SECONDS = 0.5
+IDLE_CORES = 0.4
+"""With more than this unused, further copies would get their turns."""
 
 
 class Actor:
@@ -142,6 +145,7 @@ class Actor:
             waiting=min(1.0, waiting),
             mean_return=fmean(returns) if returns else None,
             hung=bool(runner.pool.overdue),
+            has_idle_cores=idle_cores() > IDLE_CORES,
             idle=runner.rollout.idle,
             rejected_weights=runner.rejected_weights,
         )

@@ -95,6 +95,7 @@ class Runner:
             self._version, self._updates = weights.version, weights.updates
             self._steps_on_weights, self._published_steps = 0, weights.env_steps
             self.collector.reward_unit = weights.reward_unit
+            self.collector.reward_weights = weights.reward_weights
             if self.collector.level_sampler:
                 self.collector.level_sampler.follow(weights.passed_levels)
 

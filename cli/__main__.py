@@ -12,7 +12,15 @@ import click
 from apex_mesh.cli.dashboard.options import Display, display_options
 from apex_mesh.cli.slurm.options import Resources, resource_options
 from apex_mesh.common.base.errors import ConfigError, import_extra
-from apex_mesh.common.base.options import Address, import_option, option, redis_options, run_option
+from apex_mesh.common.base.options import (
+    Address,
+    Command,
+    import_option,
+    option,
+    redis_options,
+    run_option,
+    with_options,
+)
 from apex_mesh.common.base.process import Stop, Stopped, start_role
 from apex_mesh.learner.options import (
     Request,
@@ -221,26 +229,51 @@ def compare(run_dirs: tuple[Path, ...], output: Path | None, as_json: bool) -> N
         click.echo("For a picture of the curves, run: pip install matplotlib", err=True)
 
 
+def scoring_options(command: Command) -> Command:
+    return with_options(
+        command,
+        option(
+            "--episodes", type=click.IntRange(1), help="How many (20, or more with constraints)."
+        ),
+        option("--seed", type=click.IntRange(0), help="The first episode's seed (an unused one)."),
+        weights_option,
+        controller_option,
+        changes_option,
+    )
+
+
+@main.command()
+@run_dir_argument
+@option("--output", type=FILE, default="report.html", show_default=True, help="The page.")
+@scoring_options
+def report(run_dir: Path, output: Path, assignments: tuple[str, ...], **options: Any) -> None:
+    """Write a page that says whether a run's policy is better than its controller."""
+    from apex_mesh.cli.report.page import write_report
+    from apex_mesh.common.base.tables import parse_assignments
+
+    with _playing_an_env():
+        verdict = write_report(run_dir, output, changes=parse_assignments(assignments), **options)
+    click.echo(f"{verdict}\nWrote {output}.")
+
+
 @main.command("eval")
 @run_dir_argument
-@option("--episodes", type=click.IntRange(1), default=20, show_default=True, help="How many.")
-@option("--seed", type=click.IntRange(0), help="The first episode's seed (one that is unused).")
-@weights_option
-@controller_option
+@scoring_options
 @option("--video", type=FILE, help="Also film one episode, to a .gif or .mp4 file.")
 @option(
     "--record", metavar="DATASET", help="Keep the episodes as a Minari dataset, by id or folder."
 )
-@changes_option
+@option("--trace", type=FILE, help="Also write every step to this CSV file.")
 @json_option
 def score_policy(
     run_dir: Path,
-    episodes: int,
+    episodes: int | None,
     seed: int | None,
     weights: Any,
     controller: str | None,
     video: Path | None,
     record: str | None,
+    trace: Path | None,
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -251,8 +284,10 @@ def score_policy(
 
     changes = parse_assignments(assignments)
     with _playing_an_env():
-        score = evaluate(run_dir, episodes, seed, changes, video, weights, controller, record)
-    for written in filter(None, [video, score.get("dataset")]):
+        score = evaluate(
+            run_dir, episodes, seed, changes, video, weights, controller, record, trace
+        )
+    for written in filter(None, [video, trace, score.get("dataset")]):
         click.echo(f"Wrote {written}.", err=True)
     click.echo(json.dumps(score) if as_json else describe(score))
 

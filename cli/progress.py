@@ -9,7 +9,7 @@ from rich.table import Table
 from apex_mesh.common.protocol.status import Bottleneck, Status
 
 LIMITS: dict[Bottleneck, str] = {
-    "actors": "Limited by the env. More copies would help (--envs).",
+    "actors": "Limited by the env.",
     "learner": "Limited by the learner. More copies would not help.",
     "balanced": "The env and the learner keep pace with each other.",
     "warm-up": "Warming up: learning starts once replay.warmup steps have arrived.",
@@ -21,11 +21,15 @@ def progress_display(status: Status | None) -> RenderableType:
     if status is None:
         return "Starting..."
     figures = Table(box=None, header_style="dim", padding=(0, 1), pad_edge=False)
-    shown = {k: v for k, v in status.headline().items() if k not in ("time", "left", "limit")}
+    apart = "time", "left", "limit", *(found.constraint for found in status.constraints)
+    shown = {name: value for name, value in status.headline().items() if name not in apart}
     for name in shown:
         figures.add_column(name, justify="right", no_wrap=True)
     figures.add_row(*shown.values())
-    return Group(_time_line(status), figures, LIMITS[status.bottleneck])
+    advice = (
+        LIMITS[status.bottleneck] + " More copies would help (--envs)." * status.more_copies_help
+    )
+    return Group(_time_line(status), figures, *map(str, status.constraints), advice)
 
 
 def _time_line(status: Status) -> RenderableType:

@@ -13,7 +13,7 @@ from apex_mesh.common.protocol.status import ActorStatus, Status, figure, span
 ADVICE = {
     "learner": "learner-bound: more actors will not help. Try a faster device, a smaller network "
     "or a lower replay.samples_per_insert.",
-    "actors": "actor-bound: more actors will help, as will a higher replay.samples_per_insert.",
+    "actors": "actor-bound: more actors will help{}.",
     "balanced": "balanced: neither side waits much for the other.",
     "warm-up": "warming up: learning starts once replay.warmup steps have arrived.",
     "no-actors": "no actors: start one with apex-actor.",
@@ -55,6 +55,8 @@ def describe(status: Status, run: str) -> RenderableType:
     if status.difference is not None:
         interval = span(status.difference_interval)
         lines["Lead"] = f"{figure(status.difference)} over the controller, 95% interval {interval}"
+    if status.constraints:
+        lines["Constraints"] = "\n".join(map(str, status.constraints))
     for heading, info in ("Training", status.train_info), ("Evaluation", status.eval_info):
         if info:
             lines[f"{heading} info"] = "\n".join(
@@ -63,7 +65,11 @@ def describe(status: Status, run: str) -> RenderableType:
             )
     if status.state == "running":
         waits = f"learner {status.learner_waiting:.0%}, actors {status.actors_waiting:.0%}"
-        lines |= {"Waiting": f"{waits} of the time", "Verdict": ADVICE[status.bottleneck]}
+        where = "" if status.more_copies_help else ", on another machine"
+        lines |= {
+            "Waiting": f"{waits} of the time",
+            "Verdict": ADVICE[status.bottleneck].format(where),
+        }
     summary = Table.grid(padding=(0, 2))
     summary.add_column(style="bold")
     for line in lines.items():

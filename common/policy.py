@@ -108,6 +108,8 @@ def load_policy(
 
 def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
     """`changes` lie over the run's settings, to try its policy on a larger team, say."""
+    if "actions" in changes:
+        raise ConfigError("A policy keeps the [actions] that it was trained under.")
     config = parse_config(merge(saved.config, changes))
     task = TaskSpec.from_data(saved.task)
     if "env" in changes:

@@ -44,8 +44,12 @@ from apex_mesh.common.runs.validation import (
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.common.workers.examination import Findings, examine
 from apex_mesh.learner.options import Request
+from apex_mesh.learner.requirements import refuse_unusable
 
-FIXED_ON_RESUME = "env", "agent.name", "network", "optimizer.name", "run.preset", "run.init_from"
+FIXED_ON_RESUME = (
+    *("env", "actions", "agent.name", "network", "optimizer.name"),
+    *("run.preset", "run.init_from", "run.constraints"),
+)
 FREE_ON_RESUME = ("env.isolate",)
 """Exceptions to those: they change how envs are run, and not what they show."""
 MEASURED = (
@@ -53,7 +57,9 @@ MEASURED = (
     *("evaluation.episodes", "evaluation.envs"),
 )
 WARM_START_STEPS = 1000
-Examine = Callable[[EnvSettings, bool, float | None, Collection[str], Any], Findings]
+CLOSE_SCORING = {"evaluation": {"episodes": 60, "envs": 60, "every": 100, "share": 0.4}}
+"""Constraints need narrow intervals, and their prices follow the scores."""
+Examine = Callable[[EnvSettings, bool, float | None, Collection[str], Any, Any], Findings]
 
 
 class Survey(NamedTuple):
@@ -104,11 +110,13 @@ def _findings(
     if not (module_of(env.id) or env.id in gym.registry):
         for module in modules_named(tables):  # the agent's may register this id
             import_module(module)
-    identity = parse_identity(tables, "actor")
+    identity = parse_identity(tables, "actor", "actions")
     modules = {*modules, *filter(None, [module_of(identity.run.controller or "")])}
     is_free = not flatten(tables).keys() & {"run.envs", "actor.envs"}
     wanted = partial(useful_copies, free_cores=cores()) if is_free else None
-    return meet(env, measure, identity.actor.hung_seconds, sorted(modules), wanted)
+    return meet(
+        env, measure, identity.actor.hung_seconds, sorted(modules), wanted, identity.actions
+    )
 
 
 def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
@@ -156,9 +164,11 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
     if source and not source.baseline:  # its critics, if it has any, learn first
         shapes |= nest("optimizer.warmup", WARM_START_STEPS)
 
+    settings = merge(preset.settings, CLOSE_SCORING if identity.run.constraints else {})
+
     def with_choices(chosen: Tables) -> Config[Any]:
         chosen = merge(chosen, always)
-        layers = (preset.settings, chosen) if preset.general else (chosen, preset.settings)
+        layers = (settings, chosen) if preset.general else (chosen, settings)
         return parse_config(merge(*layers, shapes, found.asked, nest("run.preset", preset.name)))
 
     config = with_choices({})
@@ -166,6 +176,10 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         task = examine(config.env).task
     if source:
         task = task.for_weights_of(TaskSpec.from_data(source.task))
+    task = task.under(config.actions, config.run.constraints)
+    refuse_unusable(config, task)
+    if task.rules and not (source or config.network.custom) and task.with_parts().kind == "vector":
+        task = replace(task, shows_action=True)
     from apex_mesh.common.base.devices import choose_device  # it loads torch
 
     chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}
@@ -192,7 +206,7 @@ def _shapes_of(source: SavedPolicy, agent: str) -> Tables:
     own = {key: saved.get(key, kind.Settings.model_fields[key].default) for key in kind.shaped_by}
     task = TaskSpec.from_data(source.task)
     run = {"controller": task.controller} if task.shows_baseline else {}
-    return {"network": network, "agent": own, "run": run}
+    return {"network": network, "agent": own, "run": run, "actions": task.action_rules}
 
 
 def _observation_kind(found: Survey, agent: str, source: SavedPolicy | None) -> str:
@@ -209,6 +223,7 @@ def _resumed(found: Survey, saved: Tables) -> tuple[Config[Any], TaskSpec]:
     """The folder's settings stand in for the preset and the choices, which may differ by now."""
     config, task = parse_config(merge(saved, found.asked)), found.findings.task
     _refuse_changes(found.folder, parse_config(saved), config)
+    task = task.under(config.actions, config.run.constraints)
     if found.folder.best.exists():
         trained_on = TaskSpec.from_data(found.folder.best_policy().task)
         task = task.as_trained(trained_on)

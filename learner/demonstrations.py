@@ -79,7 +79,7 @@ class HeadStart:
         """Its steps, episodes and time are paid for, so they count as the run's."""
         agent, config, counters = self._agent, self._config, self._counters
         name, usable = config.run.controller, agent.takes_demonstrations
-        usable &= not (agent.task.agents or agent.task.interpreted)
+        usable &= not (agent.task.agents or agent.task.needs_a_loop)
         if not (name and usable and config.replay.demonstration_share) or is_for_bare_env(name):
             return None
         if kept := _kept(self._folder, "controller", name):

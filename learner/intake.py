@@ -12,8 +12,9 @@ from apex_mesh.common.envs.curriculum import CurriculumTracker
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import Experience
 from apex_mesh.common.protocol.status import RECENT_EPISODES, Counters
-from apex_mesh.common.protocol.wire import BadMessage, NotFinite
+from apex_mesh.common.protocol.wire import Arrays, BadMessage, NotFinite
 from apex_mesh.learner.job import Job
+from apex_mesh.learner.multipliers import Multipliers
 from apex_mesh.learner.saving.checkpoints import RecentEpisodes
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.gradient_queue import GradientQueue
@@ -38,6 +39,7 @@ class Intake:
         counters: Counters,
         serials: dict[str, int],
         recent: RecentEpisodes,
+        multipliers: Arrays | None = None,
     ) -> None:
         self._config, self._layout, self._counters = job.config, job.spec.layout, counters
         self.store: Store = GradientQueue(job.config.learner.max_lag)
@@ -49,6 +51,7 @@ class Intake:
         self.store.stale_messages = counters.stale_messages
         self.store.rejected_priorities = counters.rejected_priorities
         self.drain = Drain(broker, job.spec, self.store, serials)
+        self.multipliers = Multipliers(job.config.run.constraints, counters, multipliers or {})
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
         self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0
         self._reward_sizes, self.has_begun = job.agent.reward_sizes, False
@@ -85,7 +88,10 @@ class Intake:
     def _count_experience(self, message: Experience) -> None:
         counters, self._bad_gradients = self._counters, 0
         counters.env_steps += int(self._layout.transitions(message.rows["last"]).sum())
-        (sizes := self._reward_sizes).add(self._layout.new_rows(message.rows), counters.env_steps)
+        sizes, rows = self._reward_sizes, self._layout.new_rows(message.rows)
+        sizes.add(rows, counters.env_steps)
+        if self._config.run.constraints:
+            self.multipliers.add(sizes.for_learning(rows, 1), message)
         if self._config.env.normalize_rewards:
             counters.reward_unit, counters.nonzero_rewards = sizes.unit, sizes.count
         counters.episodes += len(message.returns)

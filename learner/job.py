@@ -39,6 +39,7 @@ from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.learner.configuration import Survey, configure, measured_settings
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
 from apex_mesh.learner.opening.choices import open_run
+from apex_mesh.learner.requirements import require_reported
 from apex_mesh.learner.tracking.process import require_installed
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag
@@ -66,6 +67,8 @@ class Job:
     """Those of them that have changed since the run was last started."""
     spent: Counters
     """By the opening of a new run."""
+    crowded: bool
+    """Whether more copies of the env would not work."""
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -98,6 +101,8 @@ def make_job(found: Survey, stop: Stop | None = None) -> Job:
     _check_sizes(config := _within_memory(config, layout), layout)
     if config.evaluation.kwargs or config.run.controller:
         _try_scoring(config, task)
+    if task.constraints and found.saved is None:
+        require_reported(config, task)
     opening = open_run(config, task, found, stop)
     config = with_changes(config, opening.settings)
     torch.manual_seed(config.run.seed)
@@ -118,6 +123,7 @@ def make_job(found: Survey, stop: Stop | None = None) -> Job:
         found.findings.code,
         found.edited,
         opening.spent,
+        bool(found.findings.crowding),
     )
 
 

@@ -61,7 +61,7 @@ class Learner:
         self._clock = RunningClock()
         self._periodic, self._publishes_apart = threading.Lock(), False
 
-        self.intake = Intake(job, broker, counters, saved.serials, saved.recent)
+        self.intake = Intake(job, broker, counters, saved.serials, saved.recent, saved.multipliers)
         self.trainer = Trainer(job, self.intake.store, counters)
         self.publisher = Publisher(job, broker, self.lease, counters)
         average = self.publisher.current().model_copy(update=_average_in(saved, job))
@@ -123,6 +123,8 @@ class Learner:
             if newest := self.publisher.step():
                 self.evaluator.average.add(newest)
             scored = self.evaluator.step(self.reporter.latest)
+            if scored and (result := self.evaluator.selection.result):
+                self.intake.multipliers.note_scores(result.scores["eval"])
             if status := self.reporter.step(scored):
                 self.limits.follow(
                     status, self.evaluator.closing_needs() * self._can_be_scored(status)

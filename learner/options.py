@@ -20,6 +20,7 @@ FLAGS = {
     "device": "run.device",
     "init_from": "run.init_from",
     "controller": "run.controller",
+    "constraints": "run.constraints",
     "demonstrations": "run.demonstrations",
     "envs": "run.envs",
     "actors": "run.actors",
@@ -104,7 +105,7 @@ def request_options(*options: Callable[[Command], Command]) -> Callable[[Command
             **rest: Any,
         ) -> Any:
             given = {key: rest.pop(name, None) for name, key in FLAGS.items()}
-            flags = {key: value for key, value in given.items() if value is not None}
+            flags = {key: value for key, value in given.items() if value not in (None, ())}
             return command(request=Request(run_dir, config, assignments, flags), **rest)
 
         return with_options(with_request, *options)
@@ -126,6 +127,14 @@ training_options = (
     option("--device", help="cpu, cuda or cuda:N (CUDA when present)."),
     option("--init-from", metavar="RUN_DIR", help="Start from this run's best policy."),
     controller_option,
+    option(
+        "--constraint",
+        "constraints",
+        multiple=True,
+        type=Words(),
+        metavar="KEY.STAT<=X",
+        help='A bound on a number in info, such as "violated.mean<=0.01". Repeatable.',
+    ),
     option("--demonstrations", metavar="DATASET", help="Also learn from this Minari dataset."),
     option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
     option("--track", type=click.Choice(["mlflow", "wandb"]), help="Also report to this tracker."),

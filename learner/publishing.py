@@ -72,6 +72,7 @@ class Publisher:
             updates=counters.updates,
             env_steps=counters.env_steps,
             reward_unit=counters.reward_unit,
+            reward_weights=counters.reward_weights,
             passed_levels=counters.passed_levels,
             state_dict=require_finite(copy.state.arrays()),
         )

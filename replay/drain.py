@@ -9,7 +9,7 @@ from apex_mesh.common.protocol.wire import BadMessage
 from apex_mesh.replay.store import Store
 
 WAIT_SECONDS = 0.1
-COUNTED = {"last", "reward", "rewards"}
+COUNTED = {"last", "terminal", "reward", "rewards", "costs"}
 """The columns that a receipt keeps. A burst of whole messages with images would be huge."""
 MOST_ACTORS = 10_000
 """Each restart of an actor brings a new id, so old ones are forgotten."""

@@ -27,7 +27,7 @@ def as_written(commands, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "run", "last_words"),
-    [("courier.py", "courier", "runs/courier"), ("building.py", "building", "Wrote curves.png")],
+    [("courier.py", "courier", "runs/courier"), ("building.py", "building", "Wrote report.html")],
 )
 def test_its_commands_run_in_turn(commands, as_written, name, run, last_words):
     for line in as_written(name):
@@ -70,8 +70,8 @@ def test_the_junction_trains_in_workers_and_is_scored(commands, as_written):
 @pytest.mark.long
 def test_the_buildings_policy_beats_its_thermostat_in_a_year_it_never_saw(commands, as_written):
     train, score, _ = as_written("building.py")
-    commands.run(*train, "--max-steps=30000")
-    assert "The policy is better." in commands.run(*score)
+    commands.run(*train)
+    assert commands.run(*score).rstrip().endswith("The policy is better.")
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import AgentSettings, Config
 from apex_mesh.common.base.tables import flatten
 from apex_mesh.common.episodes.statistics import TEST_SEED
-from apex_mesh.common.protocol.status import Score, Status, figure, span
+from apex_mesh.common.protocol.status import Compliance, Score, Status, figure, span
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.records import read_starts, read_status
 
@@ -33,6 +33,10 @@ class Run(NamedTuple):
     @property
     def score(self) -> Score | None:
         return self.status.scores.get("best")
+
+    @property
+    def constraints(self) -> list[Compliance]:
+        return self.score.constraints if self.score else self.status.constraints
 
     @property
     def mean_return(self) -> float | None:
@@ -60,6 +64,7 @@ class Group(NamedTuple):
             "score_sources": [run.status.score_source for run in self.runs],
             "episode_seeds": [run.score and run.score.seed for run in self.runs],
             "cut_at": [run.score and run.score.cut_at for run in self.runs],
+            "constraints": [[c.model_dump() for c in run.constraints] for run in self.runs],
             "mean_return": fmean(known) if known else None,
             "interval": confidence_interval(known),
             "env_steps": fmean(run.status.env_steps for run in self.runs),
@@ -89,13 +94,15 @@ def _on_the_same_episodes(statuses: dict[RunFolder, Status]) -> dict[RunFolder, 
         played = {score and (score.seed, score.episodes, score.cut_at) for score in scores}
         if len(rivals) < 2 or (len(played) == 1 and None not in played):
             continue
-        from apex_mesh.cli.evaluate import evaluate  # it loads torch
+        from apex_mesh.cli.evaluate import USUAL_EPISODES, evaluate  # it loads torch
 
         click.echo(f"Playing the policies for {env} on the same episodes.", err=True)
+        bounded = [score.episodes for score in scores if score and score.constraints]
+        episodes = max([USUAL_EPISODES, *bounded])
         cuts = [score.cut_at for score in scores if score and score.cut_at]
         changes = {"evaluation.max_steps": min(cuts)} if cuts else {}
         try:
-            results = [evaluate(f.path, seed=TEST_SEED, settings=changes) for f in rivals]
+            results = [evaluate(f.path, episodes, TEST_SEED, changes) for f in rivals]
         except click.ClickException as error:
             click.echo(
                 f"{error.message} So luck may rank these runs: their episodes differ.", err=True
@@ -133,21 +140,30 @@ def shown(value: Any) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
 
 
+def _meeting(group: Group, text: str) -> str:
+    found = [each for run in group.runs for each in run.constraints if each.constraint == text]
+    if not (values := [each.value for each in found if each.value is not None]):
+        return "-"
+    return f"{figure(fmean(values))}, holds in {sum(each.holds for each in found)} of {len(found)}"
+
+
 def describe(groups: list[Group]) -> str:
     """A column for each group, since settings can be many."""
     data = [group.to_data() for group in groups]
+    constraints = dict.fromkeys(c.constraint for g in groups for r in g.runs for c in r.constraints)
     rows = [["Group", *(str(number) for number in range(1, len(data) + 1))]]
-    rows += [[name, *(shown(g.settings[name]) for g in groups)] for name in groups[0].settings]
     rows += [
-        ["Runs", *(str(len(group["runs"])) for group in data)],
         [
             f"Mean return{' per step, as episodes were cut' * any(any(g['cut_at']) for g in data)}",
             *(figure(group["mean_return"]) for group in data),
         ],
         ["95% interval", *(span(group["interval"]) for group in data)],
+        *([text, *(_meeting(group, text) for group in groups)] for text in constraints),
+        ["Runs", *(str(len(group["runs"])) for group in data)],
         ["Env steps", *(figure(group["env_steps"], ",.0f") for group in data)],
         ["Seconds", *(figure(group["train_seconds"], ",.1f") for group in data)],
     ]
+    rows += [[name, *(shown(g.settings[name]) for g in groups)] for name in groups[0].settings]
     runs = [["Run", "Group", "Seed", "State", "Return"]] + [
         [str(run.folder.path), str(number), str(run.seed), run.status.state, run.status.score()]
         for number, group in enumerate(groups, start=1)

@@ -12,6 +12,7 @@ from apex_mesh.common.protocol.wire import Array
 
 Pane = dict[str, Any]
 WIDTH, HEIGHT = 380, 250
+CONSTRAINT_LINES = "value", "bound", "holds"
 SOURCES = {"train": "training", "eval": "evaluation", "controller": "controller"}
 
 
@@ -46,6 +47,15 @@ def plots_for(history: History) -> list[Plot]:
     numbers = dict.fromkeys([*under("train_info/").values(), *under("eval_info/").values()])
     return [
         by_source("Return", "return"),
+        *(
+            Plot(
+                text,
+                {f"constraint/{text}/{line}": line for line in CONSTRAINT_LINES},
+                f"constraint/{text}/holds",
+                False,
+            )
+            for text in dict.fromkeys(n.rpartition("/")[0] for n in under("constraint/").values())
+        ),
         Plot("Loss", {"agent/loss": "loss"}),
         Plot("Memory", {"replay_size": "transitions", "replay_bytes": "bytes"}, "replay_bytes"),
         Plot("Return per actor", actors, from_zero=False),

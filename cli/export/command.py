@@ -1,6 +1,7 @@
 """Writes a policy's program in one of the formats, and checks the file against the live policy."""
 
 import io
+import json
 import logging
 import tempfile
 import warnings
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -32,15 +33,17 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder, WhichWeights, write_atomically
 from apex_mesh.common.spaces.masks import MASK, find_mask
-from apex_mesh.common.spaces.structure import parts_of
+from apex_mesh.common.spaces.structure import members_of, parts_of
 from apex_mesh.common.spaces.task import TaskSpec
 
 CHECKED_STEPS, MOST_FAILURES = 200, 3
+KINDS: tuple[Literal["observation", "action"], ...] = "observation", "action"
+MOST_NAMES = 30
 Runner = Callable[[Arrays], list[Array]]
 
 
 def write_pt2(program: ExportedProgram, agent: Agent[Any], path: Path) -> Runner:
-    torch.export.save(program, path)
+    torch.export.save(program, path, extra_files=_names(agent))
     module = torch.export.load(path).module()
 
     def run(inputs: Arrays) -> list[Array]:
@@ -54,9 +57,15 @@ def write_onnx(program: ExportedProgram, agent: Agent[Any], path: Path) -> Runne
         runtime = import_extra(module, "onnx onnxscript onnxruntime", "ONNX export")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what torchvision would add
     names = {"input_names": list(input_columns(agent)), "output_names": output_names(agent)}
-    torch.onnx.export(program, (), path, dynamo=True, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
+    exported: Any = torch.onnx.export(program, (), dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
+    exported.model.metadata_props.update(_names(agent))
+    exported.save(path, external_data=False)
     session = runtime.InferenceSession(path)
     return lambda inputs: session.run(None, inputs)
+
+
+def _names(agent: Agent[Any]) -> dict[str, str]:
+    return {f"{kind}_names": json.dumps(agent.task.names(kind)) for kind in KINDS}
 
 
 FORMATS = {".pt2": write_pt2, ".onnx": write_onnx}
@@ -86,7 +95,11 @@ def export_policy(
 
 
 def _presumptions(agent: Agent[Any]) -> Iterator[str]:
-    env = agent.config.env
+    env, task = agent.config.env, agent.task
+    for kind in KINDS:
+        is_named = kind in task.declared_names or members_of(getattr(task, f"{kind}_space"))
+        if is_named and 0 < len(own := task.names(kind)) <= MOST_NAMES:
+            yield f"The {kind} holds {', '.join(map(repr, own))}."
     if names := ", ".join(wrapper.id for wrapper in env.wrappers):
         yield (
             f"Its inputs and outputs are those of {env.id} inside these wrappers, innermost first: "
@@ -124,7 +137,7 @@ class _StandIn(RandomController):
 def check(run: Runner, agent: Agent[Any]) -> None:
     """A controller may need its env, so random actions stand in for the controller's."""
     columns, task = input_columns(agent), TaskSpec.from_data(agent.task.to_data())
-    task = replace(task, baseline=None, shows_action=False, clock=0)
+    task = replace(task, baseline=None, shows_action=False, clock=0, action_rules={})
     stand_in = _StandIn(task)
     policy = Policy(agent, controller=stand_in if agent.task.controller else None)
     rng = np.random.default_rng(0)  # the same draws as the policy's

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_mesh.cli.export.corrections import CONTROLLER_ACTION, Corrections, controller_column
+from apex_mesh.cli.export.guard import TensorGuard
 from apex_mesh.cli.export.selectors import selector_for
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.rl.agent import Agent
@@ -32,10 +33,16 @@ def input_columns(agent: Agent[Any]) -> Columns:
 
 
 def _state_sizes(agent: Agent[Any]) -> list[int]:
-    """Of the older frames, the memory, and the last action as the policy sees it."""
+    """Of the older frames, the memory, the action that the policy sees, and the guard."""
     task, older = agent.task, agent.config.network.frames - 1
     frame = (task.flat_observation if task.by_part else task.observation).size
-    return [older * frame, prod(agent.memory_shape), task.shows_action and task.values.width]
+    guarded = 2 * len(task.rules.dwell) + 1 if task.rules else 0
+    return [
+        older * frame,
+        prod(agent.memory_shape),
+        task.shows_action and task.values.width,
+        guarded,
+    ]
 
 
 def output_names(agent: Agent[Any]) -> list[str]:
@@ -55,18 +62,22 @@ class Program(nn.Module):
         self.agent, self.columns = agent.requires_grad_(False), input_columns(agent)
         self.selector = selector_for(agent.task.actions)
         self.corrections = Corrections(agent.task) if agent.task.interpreted else None
+        self.guard = TensorGuard(agent.task.rules) if agent.task.rules else None
         self.eval()
 
     def forward(self, *inputs: Tensor) -> Any:
         given, agent = dict(zip(self.columns, inputs, strict=True)), self.agent
         newest, older = given["observation"].float()[None], agent.config.network.frames - 1
         state, sizes = given.get("state", torch.zeros(2)), [1, 1, *map(int, _state_sizes(agent))]
-        under_way, last_action, past, memory, taken = state.split(sizes)
+        under_way, last_action, past, memory, taken, guarded = state.split(sizes)
         task, own, mask = agent.task, self.corrections, given.get(MASK)
         if own:
             base = own.base(given)
             shown = [own.features(base)] if task.shows_baseline else []
             shown += [taken] * task.shows_action
+            if guard := self.guard:
+                shown += [guard.features(guarded)] * bool(task.shown_waits)
+                mask = guard.flags(guarded) if guard.locks_choices else mask
             if shown := shown + ([under_way % task.clock / task.clock] if task.clock else []):
                 newest = torch.cat([newest.flatten(), *shown])[None]
             mask = own.mask(base, mask) if task.correction and mask is not None else mask
@@ -88,9 +99,11 @@ class Program(nn.Module):
                 values = base
             elif task.correction:
                 values = own.corrected(base, scores[0], values)
+            if guard:
+                values, guarded = guard.allow(values, guarded, under_way > 0)
             action, taken = own.action(values), own.features(values) if task.shows_action else taken
         if "state" not in given:
             return action
         parts = [under_way % task.clock + 1 if task.clock else torch.ones(1), number.float()]
-        parts += [part for part in (frames[1:], memory, taken) if part.numel()]
+        parts += [part for part in (frames[1:], memory, taken, guarded) if part.numel()]
         return action, torch.cat([part.flatten() for part in parts])

@@ -64,9 +64,14 @@ class Sweep:
         print(f"\nOn fresh seeds, the settings of {best.name} {verdict} the start. Wrote {config}.")
 
     def _mean_merit(self, folders: Sequence[RunFolder]) -> list[float]:
-        """The number of seeds with a score comes first."""
-        merits = list(filter(None, (merit(read_status(f), self._limits) for f in folders)))
-        return [len(merits), *map(fmean, zip(*merits, strict=True))]
+        """The numbers of seeds with a score, and of those that are feasible, come first."""
+        statuses = list(map(read_status, folders))
+        merits = list(filter(None, (merit(status, self._limits) for status in statuses)))
+        return [
+            len(merits),
+            sum(status.feasible for status in statuses),
+            *map(fmean, zip(*merits, strict=True)),
+        ]
 
     def _new_trial(self) -> Trial:
         number = len(self._record.trials) + 1
@@ -89,6 +94,8 @@ class Sweep:
         trial, status = self._trial_of(training), read_summary(training.folder.live_status)
         if trial.state != "running" or status is None or (so_far := status.merit()) is None:
             return
+        if not status.feasible:  # its return is not one that it may keep
+            return
         check = int(CHECKS * spent(status, self._limits))
         if max(trial.curve, default=-1) < check < CHECKS:
             trial.curve[check] = so_far
@@ -107,6 +114,7 @@ class Sweep:
         else:
             status = read_status(training.folder)
             trial.state, trial.merit = "finished", merit(status, self._limits)
+            trial.feasible = status.feasible
             log.info("%s scores %s.", trial.name, status.score())
         self._record.save(self._path)
 

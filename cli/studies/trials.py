@@ -48,6 +48,8 @@ class Trial(BaseModel):
     curve: dict[int, float] = {}
     """The saved policy's score, by the number of the check."""
     merit: Merit | None = None
+    feasible: bool = True
+    """Whether its policy meets the constraints."""
     error: str | None = None
 
     @property
@@ -86,4 +88,6 @@ class Record(BaseModel):
 
     def ranked(self) -> list[Trial]:
         """Those with a final score, the best last."""
-        return sorted((t for t in self.trials if t.merit), key=lambda trial: trial.merit or ())
+        return sorted(
+            (t for t in self.trials if t.merit), key=lambda t: (t.feasible, t.merit or ())
+        )

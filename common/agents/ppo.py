@@ -139,7 +139,7 @@ class ActingState(NamedTuple):
 class Ppo(Agent[PpoSettings]):
     Settings = PpoSettings
     handles = "composite"
-    corrects = True
+    corrects = takes_constraints = True
     policy: ActorCritic
     largest_reward: Tensor
     rate_factor: Tensor

@@ -5,6 +5,7 @@ A critic takes the continuous entries as inputs, and gives a value plus a term f
 choice. So its mean over the discrete parts is exact, and costs the sum of their sizes.
 """
 
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -163,7 +164,7 @@ class ActingState(NamedTuple):
 class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
-    picks_frames = takes_demonstrations = corrects = True
+    picks_frames = takes_demonstrations = corrects = takes_constraints = True
     policy: SoftPolicy
     reach: Tensor
     """Of each continuous entry of a correction, and otherwise 1."""
@@ -171,7 +172,7 @@ class Sac(Agent[SacSettings]):
     """What a nat of each kind of entropy is worth, in the rewards' own unit."""
     pessimism: Tensor
     terminates: Tensor
-    """1 once a batch has held a termination, and for any correction. Both call for caution."""
+    """1 once a batch has held a termination, or if there is a policy to lose. Both need caution."""
 
     def __init__(self, config: Config[SacSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -226,7 +227,6 @@ class Sac(Agent[SacSettings]):
         self.register_buffer("temperature", torch.zeros(1 + bool(policy.parts), device=self.device))
         for name in "pessimism", "terminates":
             self.register_buffer(name, torch.zeros((), device=self.device))
-        self.terminates += bool(self.task.correction)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         returns = self._returns
@@ -247,13 +247,14 @@ class Sac(Agent[SacSettings]):
         self.phase = "critics" if updates % self.settings.policy_every else "critics and policy"
         if updates % FIT_EVERY == 0:
             self.policy.torso.fit(batch["frames"])
-            self.terminates.clamp_(min=(batch["discount"] == 0).any())
+            has_a_policy = bool(self.task.correction or self._is_warm_start)
+            self.terminates.clamp_(min=(batch["discount"] == 0).any() | has_a_policy)
             given = self.settings.pessimism  # where nothing can fail, caution only slows
             self.pessimism.fill_(self.terminates if given is None else given)
         if updates % LOOK_EVERY == 0 or self._returns is self.settings:  # it waits for the device
             short = updates >= self.settings.one_step_after and not self.terminates
             self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})
-        if updates == 0:
+        if updates == 0 and not self.popart.batches:  # critics that it took over have both
             self.popart.fit(batch["reward"])
             first = WARM_TEMPERATURE if self._is_warm_start else FIRST_TEMPERATURE
             self.temperature += first * self.popart.scale
@@ -313,7 +314,10 @@ class Sac(Agent[SacSettings]):
         def excess(level: Tensor, first: float, last: float) -> Tensor:
             return level - last - (first - last) * left
 
-        excesses = [excess(entropy[0] / max(1, policy.widths[0]), *settings.entropy)]
+        level = entropy[0] / max(1, policy.widths[0])
+        if rules := self.task.rules:  # between two decisions it is that of uniform actions
+            level = log(2) + rules.hold * (level - log(2))
+        excesses = [excess(level, *settings.entropy)]
         if policy.parts:
             most = policy.legal_prior(legal)[1].mean()
             excesses.append(excess(entropy[1] / most, *settings.discrete_entropy))

@@ -21,6 +21,13 @@ def cores() -> int:
     return min([present, *(ceil(quota / period) for quota, period in quotas)])
 
 
+def idle_cores() -> float:
+    """Of those that this process may use, since the last call."""
+    busy = [share / 100 for share in psutil.cpu_percent(percpu=True)]
+    own = os.sched_getaffinity(0) if sys.platform == "linux" else range(len(busy))
+    return cores() - sum(busy[core] for core in own if core < len(busy))
+
+
 def machine_bytes() -> int:
     limits = [*_numbers("memory", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
     return int(min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]))

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from apex_mesh.common.base.constraints import Constraint
 from apex_mesh.common.base.options import MOST_ENVS
 from apex_mesh.common.base.tables import merge
 
@@ -29,6 +30,11 @@ def _check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise ValueError(f"unknown device {name!r}. Choose auto, cpu, cuda or cuda:N")
     return name
+
+
+def _check_constraint(text: str) -> str:
+    Constraint.parse(text)
+    return text
 
 
 DeviceName = Annotated[str, AfterValidator(_check_device)]
@@ -56,6 +62,17 @@ class RunSettings(Section):
     """`module:name` of your present rule, which is scored, and gives training a head start."""
     demonstrations: str | None = None
     """A Minari dataset to learn from as well, by its id or its folder."""
+    constraints: tuple[Annotated[str, AfterValidator(_check_constraint)], ...] = ()
+    """Bounds on numbers in `info` that the policy must meet, such as `"violated.mean<=0.01"`."""
+
+
+class ActionSettings(Section):
+    hold: PositiveInt = 1
+    """The steps from one decision to the next, in which the action stays as it is."""
+    max_change: PositiveFloat | tuple[PositiveFloat, ...] | None = None
+    """The most that an entry of a `Box` moves in a step: one number, or one for each entry."""
+    min_dwell: PositiveInt = 1
+    """The fewest steps for which a discrete choice lasts."""
 
 
 class StopSettings(Section):
@@ -274,6 +291,7 @@ class Config(Section, Generic[AgentSettingsT]):
     run: RunSettings = RunSettings()
     stop: StopSettings = StopSettings()
     env: EnvSettings = EnvSettings()
+    actions: ActionSettings = ActionSettings()
     agent: AgentSettingsT
     network: NetworkSettings = NetworkSettings()
     optimizer: OptimizerSettings = OptimizerSettings()

@@ -55,8 +55,8 @@ class Notes:
 
     info_totals: InfoTotals = field(default_factory=dict)
     success: bool | None = None
-    recorded: tuple[Any, Any, Any] | None = None
-    """The newest action, observation and mask, in the env's own terms."""
+    recorded: tuple[Any, Any, Any, dict[str, float]] | None = None
+    """The newest action, observation, mask and numbers in `info`, in the env's own terms."""
 
 
 class EnvBatch(ABC):

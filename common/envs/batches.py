@@ -26,7 +26,8 @@ from apex_mesh.common.spaces.task import TaskSpec
 
 def make_batch(settings: EnvSettings, task: TaskSpec, size: int, singly: bool = False) -> EnvBatch:
     """Copies in this very process. Made `singly`, each plays the episodes of a plain loop."""
-    if isinstance(spec := find_env(settings.id), EnvSpec) and not (singly or task.interpreted):
+    singly |= task.needs_a_loop
+    if isinstance(spec := find_env(settings.id), EnvSpec) and not singly:
         if shows_atari_frames(spec, settings) and not settings.wrappers:
             return AtariBatch(spec, settings, task, size)
         if native := _native(spec, settings, task, size):

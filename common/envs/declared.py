@@ -1,4 +1,4 @@
-"""What an env declares of itself: its spaces, masks, levels and action features."""
+"""What an env declares of itself: its spaces, masks, levels, names and action features."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from apex_mesh.common.envs.normalizers import has_normalizers_off
 from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.spaces.actions import Actions
 from apex_mesh.common.spaces.masks import find_mask
+from apex_mesh.common.spaces.names import names_of
 from apex_mesh.common.spaces.structure import describe, require_supported
 from apex_mesh.common.spaces.task import TaskSpec
 
@@ -33,7 +34,12 @@ def task_of(env: Env) -> TaskSpec:
         raise EnvFault(error.message) from None
     levels, features = checked_levels(env.metadata.get("levels")), _features(env, actions)
     task = TaskSpec(env.observation_space, env.action_space, mask is not None, levels, features)
-    task = replace(task, normalizers_off=has_normalizers_off(env))
+    names = {
+        kind: names_of(getattr(env, f"{kind}_space"), kind, env.metadata[f"{kind}_names"])
+        for kind in ("observation", "action")
+        if f"{kind}_names" in env.metadata
+    }
+    task = replace(task, normalizers_off=has_normalizers_off(env), declared_names=names)
     return replace(task, time_limit=_time_limit(env), **getattr(env, "task_facts", {}))
 
 

@@ -1,6 +1,6 @@
 """Adds up the numbers that an env reports in `info`, over an episode."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import isfinite
 from typing import Any
 
@@ -14,13 +14,17 @@ InfoTotals = dict[str, tuple[float, int, float]]
 """Of one episode so far: each number's sum, the steps that had it, and its last value."""
 
 
-def add_step(totals: InfoTotals, info: Mapping[Any, Any]) -> None:
-    """It takes one key beyond the limit, so that whoever reports them can say so."""
+def numbers_in(info: Mapping[Any, Any]) -> Iterator[tuple[Any, float]]:
     for name, value in info.items():
         if isinstance(value, np.ndarray) and not value.ndim:
             value = value.item()
-        if not (isinstance(value, _NUMBERS) and isfinite(number := float(value))):
-            continue
+        if isinstance(value, _NUMBERS) and isfinite(number := float(value)):
+            yield name, number
+
+
+def add_step(totals: InfoTotals, info: Mapping[Any, Any]) -> None:
+    """It takes one key beyond the limit, so that whoever reports them can say so."""
+    for name, number in numbers_in(info):
         if before := totals.get(name):
             totals[name] = before[0] + number, before[1] + 1, number
         elif len(totals) <= MOST_KEYS and _is_reported(name):

@@ -3,12 +3,17 @@
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
+from apex_mesh.common.base.constraints import Constraint
 from apex_mesh.common.envs.batch import Controller, EnvBatch, Rule, Start
 from apex_mesh.common.envs.gym_api import close_each, five_values
+from apex_mesh.common.envs.info_totals import numbers_in
 from apex_mesh.common.envs.interpreter import Interpreter
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.action_rules import Guard
 from apex_mesh.common.spaces.masks import MASK
-from apex_mesh.common.spaces.task import TaskSpec
+from apex_mesh.common.spaces.task import COSTS, TaskSpec
 
 
 class LoopBatch(EnvBatch):
@@ -22,6 +27,9 @@ class LoopBatch(EnvBatch):
         self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._controllers: dict[tuple[Rule, int, Any], Controller] = {}
         self._interpreters: dict[int, Interpreter] = {}
+        self._guards: dict[int, Guard | None] = {}
+        """For the rules' episodes. A policy's interpreter has its own."""
+        self._constraints = list(map(Constraint.parse, task.constraints))
 
     def step(self, copies: Array, actions: Array, starts: dict[int, Start]) -> tuple[Array, Arrays]:
         rows, moves = self._task.blank_copies(len(copies)), self._moves(actions[copies])
@@ -54,6 +62,7 @@ class LoopBatch(EnvBatch):
     def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
         if start.rule:
             self._controller(start.rule, copy).reset()
+            self._guards[copy] = Guard(rules) if (rules := self._task.rules) else None
         elif self._task.interpreted:
             if copy not in self._interpreters:
                 self._interpreters[copy] = Interpreter(self._task, self.envs[copy])
@@ -62,12 +71,14 @@ class LoopBatch(EnvBatch):
         self._seen[copy] = observation, info = self.envs[copy].reset(seed=start.seed, **options)
         self._observer(copy, start).observe(rows, place, observation, info)
         if start.record:
-            self.notes[copy].recorded = deepcopy((None, observation, info.get(MASK)))
+            self.notes[copy].recorded = deepcopy((None, observation, info.get(MASK), {}))
 
     def _step(self, rows: Arrays, place: int, copy: int, start: Start, move: Any) -> bool:
         """Returns whether the episode has ended."""
         if start.rule:
             move = self._controller(start.rule, copy).act(*self._seen[copy])
+            if guard := self._guards[copy]:
+                move = (values := self._task.values).action(guard.allow(values.of(move)))
         elif self._task.interpreted:
             move = self._interpreters[copy].move(move)
         taken = deepcopy(move) if start.record else None  # an env may change arrays in place
@@ -76,7 +87,14 @@ class LoopBatch(EnvBatch):
         rows["last"][place] = last = bool(terminal or timeout)
         self._seen[copy] = observation, info
         self._observer(copy, start).observe(rows, place, observation, info)
+        before = self._constraints and self._costs_so_far(copy)
         self.note_info(copy, info, last)
+        if before:
+            rows[COSTS][place] = np.subtract(self._costs_so_far(copy), before)
         if start.record:
-            self.notes[copy].recorded = taken, *deepcopy((observation, info.get(MASK)))
+            numbers = {str(name): number for name, number in numbers_in(info)}
+            self.notes[copy].recorded = taken, *deepcopy((observation, info.get(MASK))), numbers
         return last
+
+    def _costs_so_far(self, copy: int) -> list[float]:
+        return [each.cost_so_far(self.notes[copy].info_totals) for each in self._constraints]

@@ -117,7 +117,7 @@ class ParallelBatch(LoopBatch):
             self._task.observe(rows, seat, *team.seen[agent])
         if start.record:
             observation, info = team.seen[(team.playing or before)[0]]
-            self.notes[copy].recorded = deepcopy((None, observation, info.get(MASK)))
+            self.notes[copy].recorded = deepcopy((None, observation, info.get(MASK), {}))
 
 
 class OneAgent(gym.Env[Any, Any]):

@@ -5,9 +5,11 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from statistics import fmean
 
+from apex_mesh.common.base.constraints import Constraint
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.common.envs.info_totals import MOST_KEYS, InfoTotals
+from apex_mesh.common.episodes.feasibility import compliance
 from apex_mesh.common.protocol.messages import Episode
 from apex_mesh.common.protocol.status import InfoFigures, Score
 from apex_mesh.common.spaces.task import TaskSpec
@@ -44,7 +46,7 @@ def failures_in(episodes: Episodes) -> int:
     return sum(episode.ending == "failed" for episode in episodes)
 
 
-def score(episodes: Episodes, beside: Episodes = ()) -> Score:
+def score(episodes: Episodes, beside: Episodes = (), constraints: Sequence[str] = ()) -> Score:
     returns, said = returns_of(episodes, beside), any(e.success is not None for e in episodes)
     return Score(
         seed=episodes[0].seed,
@@ -57,6 +59,7 @@ def score(episodes: Episodes, beside: Episodes = ()) -> Score:
         failures=failures_in(episodes),
         success_rate=fmean(bool(episode.success) for episode in episodes) if said else None,
         info=info_figures([e.info_totals for e in episodes if e.ending != "failed"]),
+        constraints=[compliance(text, episodes) for text in constraints],
     )
 
 
@@ -74,6 +77,13 @@ def info_figures(episodes: Collection[InfoTotals]) -> InfoFigures:
             "last": fmean(last for _, _, last in had),
         }
     return figures
+
+
+def info_lead(ours: Episodes, theirs: Episodes, number: Constraint) -> list[float]:
+    """In one statistic of one number, for each seed on which both players had it."""
+    sound = (pair for pair in zip(ours, theirs, strict=True) if not failures_in(pair))
+    values = ([number.value_in(episode.info_totals) for episode in pair] for pair in sound)
+    return [our - their for our, their in values if our is not None and their is not None]
 
 
 @cache

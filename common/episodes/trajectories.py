@@ -18,13 +18,16 @@ class Trajectory:
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     terminations: list[bool] = field(default_factory=list)
+    infos: list[dict[str, float]] = field(default_factory=list)
+    """The numbers in each step's, where the episode was played here."""
 
     def add(self, recorded: Any, reward: float, terminal: bool, first: bool) -> None:
-        action, observation, mask = recorded
+        action, observation, mask, numbers = recorded
         self.observations.append(observation)
         self.masks.append(mask)
         if not first:
             self.actions.append(action)
+            self.infos.append(numbers)
             self.rewards.append(float(reward))
             self.terminations.append(bool(terminal))
 

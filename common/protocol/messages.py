@@ -52,6 +52,7 @@ class Weights(Message):
     env_steps: NonNegativeInt = 0
     """The run's count when they were published, for exploration that follows a schedule."""
     reward_unit: PositiveFloat = 1.0
+    reward_weights: tuple[float, ...] = ()
     passed_levels: tuple[str, ...] = ()
     state_dict: ArrayFields
 

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, model_validator
 
+from apex_mesh.common.base.constraints import Constraint
+
 State = Literal["running", "finished", "suspended", "failed"]
 ScoreSource = Literal["evaluation", "selection", "training"]
 """Fresh episodes, those that chose the weights and so flatter them, or recent training ones."""
@@ -13,12 +15,38 @@ KEPT_BASELINE = (
     "No policy has beaten the baseline on whole episodes yet, so the baseline is what load_policy "
     "and `apex eval` play. Train on with a higher limit, or try `--weights final`."
 )
-Printable = Annotated[
-    str, AfterValidator(lambda text: text if text.isprintable() else repr(text)[1:-1])
-]
-"""Text from an env or from another machine, which is not to command a terminal."""
+
+
+def printable(text: str) -> str:
+    """Text from an env or from another machine is not to command a terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+Printable = Annotated[str, AfterValidator(printable)]
 InfoFigures = dict[Printable, dict[Printable, float]]
 Bottleneck = Literal["no-actors", "warm-up", "actors", "learner", "balanced"]
+
+
+class Compliance(BaseModel):
+    """What some episodes say of one constraint."""
+
+    constraint: Printable
+    value: float | None
+    interval: list[float] | None
+    holds: bool
+
+    @property
+    def outcome(self) -> str:
+        if self.value is None:
+            return "has no value yet"
+        is_broken = Constraint.parse(self.constraint).excess(self.value) > 0
+        return "holds" if self.holds else "is broken" if is_broken else "is met, but not proven"
+
+    def __str__(self) -> str:
+        interval = f" (95% interval {span(self.interval)})" * bool(self.interval)
+        return f"{self.constraint} {self.outcome}" + f", at {figure(self.value)}{interval}" * (
+            self.value is not None
+        )
 
 
 class Score(BaseModel):
@@ -35,6 +63,11 @@ class Score(BaseModel):
     failures: int
     success_rate: float | None
     info: InfoFigures
+    constraints: list[Compliance] = []
+
+    @property
+    def feasible(self) -> bool:
+        return all(found.holds for found in self.constraints)
 
     def __str__(self) -> str:
         text = figure(self.mean_return)
@@ -60,6 +93,7 @@ class Counters(BaseModel):
     env_restarts: int = 0
     nonzero_rewards: int = 0
     reward_unit: float = 1.0
+    reward_weights: tuple[float, ...] = ()
     largest_loss: float = 0.0
     target_tests: int = 0
     passed_levels: tuple[str, ...] = ()
@@ -77,6 +111,7 @@ class ActorStats(BaseModel):
     """The share of recent time spent waiting for the learner."""
     mean_return: float | None
     hung: bool = False
+    has_idle_cores: bool = False
     idle: bool = False
     """Whether each of its envs hangs, or has stopped for want of an allowance."""
     rejected_weights: int = 0
@@ -117,6 +152,8 @@ class Status(Counters):
     difference_interval: list[float] | None = None
     cut_at: int | None = None
     failures: int | None = None
+    constraints: list[Compliance] = []
+    """Of the saved policy."""
     scores: dict[str, Score] = {}
     """Of any of `best`, `eval`, `final` and `controller`, all on the same episodes."""
     train_info: InfoFigures = {}
@@ -132,6 +169,7 @@ class Status(Counters):
     batch_waiting: float
     actors_waiting: float
     bottleneck: Bottleneck
+    more_copies_help: bool = False
     agent_metrics: dict[str, float]
     fleet: list[ActorStatus] = []
 
@@ -140,6 +178,10 @@ class Status(Counters):
         if self.best_return is not None and self.score_source is None:
             self.score_source = "selection"
         return self
+
+    @property
+    def feasible(self) -> bool:
+        return all(found.holds for found in self.constraints)
 
     def figures(self) -> dict[str, float]:
         """Every number that is worth a curve."""
@@ -151,6 +193,10 @@ class Status(Counters):
                 own[f"{name}_return_per_step"] = score.return_per_step
         if self.levels:
             own["levels_passed"] = len(self.passed_levels)
+        for found in self.constraints:
+            bound, name = Constraint.parse(found.constraint).bound, f"constraint/{found.constraint}"
+            own |= {f"{name}/bound": bound, f"{name}/holds": float(found.holds)}
+            own |= {} if found.value is None else {f"{name}/value": found.value}
         for field in "train_info", "eval_info", "controller_info":
             for name, figures in getattr(self, field).items():
                 own |= {f"{field}/{name}/{kind}": value for kind, value in figures.items()}
@@ -189,6 +235,10 @@ class Status(Counters):
         }
         if self.controller_return is not None:
             figures["controller"] = self.shown("controller")
+        for found in self.constraints:
+            figures[found.constraint] = (
+                f"{figure(found.value, '.3g')} {'holds' if found.holds else 'NOT met'}"
+            )
         if self.env_restarts:
             figures["env restarts"] = f"{self.env_restarts:,}"
         if self.train_success is not None:

@@ -5,6 +5,7 @@ the counts grow. Sizes with no wide gap between them are a group, and usually th
 Each further group is scaled down as a whole, so no reward changes its sign or its rank.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 from math import inf, isqrt, sqrt
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.task import COSTS
 
 OCTAVES, LOWEST_OCTAVE = 280, -150
 """Those of float32."""
@@ -86,8 +88,12 @@ class RewardSizes:
         own = np.interp(abs(rewards), sizes, narrowed)
         return np.asarray(np.copysign(own, rewards), rewards.dtype)
 
-    def for_learning(self, rows: Arrays, unit: float) -> Arrays:
-        return rows | {n: self.narrow(rows[n]) / unit for n in rows.keys() & {"reward", "rewards"}}
+    def for_learning(self, rows: Arrays, unit: float, weights: Sequence[float] = ()) -> Arrays:
+        """`weights` are those of the reward and of each constraint's cost."""
+        own = {name: self.narrow(rows[name]) for name in rows.keys() & {"reward", "rewards"}}
+        if weights:
+            own["reward"] = weights[0] * own["reward"] + rows[COSTS] @ np.array(weights[1:], "f")
+        return rows | {name: rewards / unit for name, rewards in own.items()}
 
     def _settle(self) -> None:
         if not len(octaves := np.flatnonzero(self._sums[0])):

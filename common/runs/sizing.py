@@ -66,7 +66,7 @@ def pace_settings(
     speed = steps_per_second(config, profile, copies)
     episodes = EVALUATION_SHARE * speed * EVALUATION_SECONDS / profile.episode_steps
     episodes = min(config.evaluation.episodes, max(FEWEST_EPISODES, int(episodes)))
-    share = min(config.evaluation.share, EVALUATION_SHARE)
+    share = min(config.evaluation.share, 1 if config.run.constraints else EVALUATION_SHARE)
     tables: Tables = {"evaluation": {"episodes": episodes, "envs": episodes, "share": share}}
     if not layout.has_replay:  # there a segment is the horizon of the returns
         return tables

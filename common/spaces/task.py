@@ -1,5 +1,6 @@
 """What agents know of an env: its spaces, and how its outputs become the columns of a row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -7,13 +8,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import Space, spaces
 
+from apex_mesh.common.base.settings import ActionSettings
 from apex_mesh.common.protocol.layout import Column, Columns
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.action_rules import ActionRules
 from apex_mesh.common.spaces.action_values import ActionValues
 from apex_mesh.common.spaces.actions import Actions
 from apex_mesh.common.spaces.baseline import Baseline, Correction
 from apex_mesh.common.spaces.image_parts import ImageParts, has_images, is_picture
 from apex_mesh.common.spaces.masks import MASK, find_mask
+from apex_mesh.common.spaces.names import names_of
 from apex_mesh.common.spaces.numbered_actions import NumberedActions, can_be_numbered
 from apex_mesh.common.spaces.structure import (
     describe,
@@ -27,6 +31,8 @@ Levels = dict[str, list[str]]
 """For each level, those that passing it unlocks. The first is open from the start."""
 AGENT, LIVE = "agent_", "live"
 """The prefix of a copy's columns with a row for each agent, and the flag of rows that count."""
+COSTS = "costs"
+"""The column with what a step adds to each constraint."""
 TEAM_FIELDS = {"views", "present", "neighbours"}
 
 
@@ -58,11 +64,24 @@ class TaskSpec:
     """Whether an observation ends with the action that led to it."""
     clock: int = 0
     """If it then also shows the share of the episode that has passed, the steps of an episode."""
+    constraints: list[str] = field(default_factory=list)
+    action_rules: dict[str, Any] = field(default_factory=dict)
+    """Those of `[actions]` that are not at their defaults."""
+    declared_names: dict[str, list[str]] = field(default_factory=dict, compare=False)
+    """Of the numbers of an `observation` or an `action`, where the env gives them."""
+
+    def under(self, actions: ActionSettings, constraints: Sequence[str] = ()) -> Self:
+        rules = actions.model_dump(mode="json", exclude_defaults=True)
+        return replace(self, action_rules=rules, constraints=list(constraints))
+
+    def names(self, kind: Literal["observation", "action"]) -> list[str]:
+        return names_of(getattr(self, f"{kind}_space"), kind, self.declared_names.get(kind))
 
     def as_trained(self, trained_on: "TaskSpec") -> Self:
         """A run from before `action_masks()` was read goes on without it."""
         masked = trained_on.masked if self.masked_by_method else self.masked
-        return replace(self.for_weights_of(trained_on), masked=masked)
+        own = replace(self.for_weights_of(trained_on), masked=masked)
+        return own.under(ActionSettings(**trained_on.action_rules), trained_on.constraints)
 
     def for_weights_of(self, other: "TaskSpec") -> Self:
         return replace(
@@ -88,6 +107,9 @@ class TaskSpec:
             "baseline": self.baseline and self.baseline._asdict(),
             "shows_action": self.shows_action,
             "clock": self.clock,
+            "constraints": self.constraints,
+            "action_rules": self.action_rules,
+            "declared_names": self.declared_names,
         }
 
     @classmethod
@@ -117,6 +139,25 @@ class TaskSpec:
         spans = self.baseline and self.baseline.spans
         return None if spans is None else Correction(self.actions, self.values, list(spans))
 
+    @cached_property
+    def rules(self) -> ActionRules | None:
+        settings = self.action_rules
+        return ActionRules(ActionSettings(**settings), self.values) if settings else None
+
+    @cached_property
+    def shown_waits(self) -> int:
+        """How many numbers tell the policy what the rules allow next. They follow its action."""
+        return len(self.rules.shown) if self.rules and self.shows_action else 0
+
+    @cached_property
+    def has_mask_column(self) -> bool:
+        return self.masked or bool(self.rules and self.rules.locks_choices)
+
+    @cached_property
+    def needs_a_loop(self) -> bool:
+        """Whether its rows can come only from single envs."""
+        return self.interpreted or bool(self.constraints)
+
     @property
     def controller(self) -> str | None:
         """The one that is the baseline."""
@@ -131,7 +172,7 @@ class TaskSpec:
     def interpreted(self) -> bool:
         """Whether rows differ from what the env shows and takes, and need an `Interpreter`."""
         alone = self.baseline and self.baseline.alone
-        return bool(self.correction or self.shows_action or self.clock or alone)
+        return bool(self.correction or self.shows_action or self.clock or self.rules or alone)
 
     @cached_property
     def parts(self) -> ImageParts:
@@ -140,8 +181,8 @@ class TaskSpec:
     @cached_property
     def observation(self) -> Column:
         if (actions := self.shows_baseline + self.shows_action) or self.clock:
-            width = self.flat_observation.size + actions * self.values.width + bool(self.clock)
-            return Column(dtype="float32", shape=(width,))
+            added = actions * self.values.width + self.shown_waits + bool(self.clock)
+            return Column(dtype="float32", shape=(self.flat_observation.size + added,))
         return self.parts.column if self.by_part else self.flat_observation
 
     @cached_property
@@ -176,7 +217,9 @@ class TaskSpec:
         flag, slots = Column(dtype="bool"), self.actions.column.shape
         columns = {"obs": self.observation, "reward": Column(dtype="float32")}
         columns |= {"first": flag, "last": flag, "terminal": flag}
-        if self.masked:
+        if self.constraints:
+            columns[COSTS] = Column(dtype="float32", shape=(len(self.constraints),))
+        if self.has_mask_column:
             columns[MASK] = Column(dtype="bool", shape=self.actions.legal_shape)
         if self.actions.kind == "team":
             heard = self.observation_space["neighbours"].shape  # type: ignore[index]
@@ -228,6 +271,8 @@ class TaskSpec:
         """Copy what one env has returned into its place in `step`, which has its reward."""
         if self.masked:
             step[MASK][index] = self.actions.legal(find_mask(observation, info))
+        elif self.has_mask_column:
+            step[MASK][index] = True
         shown = observation
         if self.actions.kind == "team":
             step["rewards"][index] = info.get("rewards", step["reward"][index])

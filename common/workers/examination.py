@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.process import Stop
-from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.base.settings import ActionSettings, EnvSettings
 from apex_mesh.common.base.sources import Digests
 from apex_mesh.common.envs.failures import EnvFailure
 from apex_mesh.common.envs.lookup import is_known
@@ -42,6 +42,7 @@ def examine(
     hung_seconds: float | None = None,
     modules: Collection[str] = (),
     wanted: Callable[[EnvProfile], int] | None = None,
+    actions: ActionSettings | None = None,
     stop: Stop | None = None,
     meanwhile: Callable[[], object] | None = None,
 ) -> Findings:
@@ -52,7 +53,7 @@ def examine(
     """
     found: dict[str, Any] = {}
     for attempt in range(TRIES):
-        calls: dict[str, tuple[Any, ...]] = {"task": (), "code": (modules,)}
+        calls: dict[str, tuple[Any, ...]] = {"task": (actions,), "code": (modules,)}
         if measure:
             calls |= {"first_step": (), "profile": (CAREFUL_STEPS if attempt else MOST_STEPS,)}
             calls |= {"later_code": ()} | ({} if attempt else {"needs_a_process": ()})

@@ -11,7 +11,7 @@ import psutil
 
 from apex_mesh.common.base.machine import family_bytes, family_sum
 from apex_mesh.common.base.modules import modules_named
-from apex_mesh.common.base.settings import EnvSettings
+from apex_mesh.common.base.settings import ActionSettings, EnvSettings
 from apex_mesh.common.base.sources import Digests, digests, own_modules
 from apex_mesh.common.envs.batches import at_random
 from apex_mesh.common.envs.declared import task_of
@@ -56,9 +56,10 @@ class ExaminedEnv:
         self._env = make_copy(settings)
         self.close = self._env.close
 
-    def task(self) -> dict[str, Any]:
-        """As data, since a user's own space may not be picklable."""
-        self._task = task_of(as_single_env(self._env, self._settings))
+    def task(self, actions: ActionSettings | None = None) -> dict[str, Any]:
+        """As data, since a user's own space may not be picklable. Even its steps keep the rules."""
+        task = task_of(as_single_env(self._env, self._settings))
+        self._task = task.under(actions) if actions and not task.agents else task
         self._rows = at_random([self._env], self._task)
         return self._task.to_data()
 

@@ -4,12 +4,14 @@ A sample may just have missed a loss that is rare and large. So both tests also 
 furthest that a training episode has fallen below those around it.
 """
 
+from collections.abc import Sequence
 from math import sqrt
 from statistics import fmean
 
 import numpy as np
 
 from apex_mesh.common.base.estimates import confidence_interval
+from apex_mesh.common.episodes.feasibility import nearer
 from apex_mesh.common.episodes.statistics import Episodes, leads, returns_of
 
 LARGEST_LOSS = 100
@@ -35,11 +37,15 @@ def leads_by(ours: Episodes, theirs: Episodes, loss: float) -> bool:
     return (their_failures, sum(leads(ours, theirs))) > (our_failures, enough)
 
 
-def beats(ours: Episodes, theirs: Episodes, loss: float) -> bool:
-    """By more than luck, on the same seeds. Breaking the simulator less often comes first."""
+def beats(ours: Episodes, theirs: Episodes, loss: float, constraints: Sequence[str] = ()) -> bool:
+    """By more than luck, on the same seeds. Breaking the simulator less often comes first, and
+    then meeting the constraints.
+    """
     our_failures, their_failures = extra_failures(ours, theirs)
     if their_failures - our_failures > 2 * sqrt(their_failures + our_failures):
         return True
+    if order := nearer(ours, theirs, constraints):
+        return order > 0 and our_failures <= their_failures
     lowest, _ = confidence_interval(gains := leads(ours, theirs)) or (gains[0], None)
     return lowest > 0 and leads_by(ours, theirs, loss)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import Config
+from apex_mesh.common.episodes.feasibility import nearer
 from apex_mesh.common.episodes.statistics import TEST_SEED, Episodes, leads, score
 from apex_mesh.common.protocol.messages import Episode, Weights
 from apex_mesh.common.protocol.status import Counters, Score, ScoreSource
@@ -64,7 +65,7 @@ class Selection:
         has_baseline: bool,
         training_returns: Iterable[float],
     ) -> None:
-        self._training_returns = training_returns
+        self._training_returns, self._constraints = training_returns, config.run.constraints
         self._config, self._counters, self._budget = config, counters, budget
         self._controlled, self._has_baseline = config.run.controller is not None, has_baseline
         self.incumbent, self.reached_target = incumbent, False
@@ -84,6 +85,7 @@ class Selection:
     def holds(self) -> bool:
         """Whether newer weights have to play before they are saved."""
         guarded = self.unbeaten or (self._has_baseline and self._controlled)
+        guarded |= bool(self._constraints and self.incumbent)
         return self._won or guarded or not (self._rising and self._training_does_better())
 
     def players(self, compared: bool = True) -> int:
@@ -112,7 +114,9 @@ class Selection:
                 result.scores["final"] = known
             elif within(left(), 1, known.episodes):
                 seeds = range(known.seed, known.seed + known.episodes)
-                result.scores["final"] = score((yield Request(final, seeds, self._budget.limit)))
+                result.scores["final"] = self._score(
+                    (yield Request(final, seeds, self._budget.limit))
+                )
             return
         both = self._budget.seconds_for(players := self.players() + self.players(compared=False))
         plan = within(left(), players) or within(left(), self.players())
@@ -121,6 +125,7 @@ class Selection:
         chosen: Weights | None = self.incumbent if self.holds else final
         if plan and (self.holds or (self.incumbent and 0 < both <= left())):
             plan = (self.unbeaten and not both and within(left(), self.players())) or plan
+            plan = self._budget.for_proof(plan, left() / 3, self.players())
             seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
             played = yield Request(final, seeds, plan.cut_at)
             deadline = 0 if self.unbeaten else max(left() - spare, both)
@@ -129,7 +134,8 @@ class Selection:
             )
             assert self.result
             self.result.scores["final"] = self.result.scores["eval"]
-        plan = within(left(), self.players(compared=chosen is not final))
+        plan = within(left(), players := self.players(compared=chosen is not final))
+        plan = plan and self._budget.for_proof(plan, left(), players)
         if plan and not (self.result and plan.cut_at < self._steps_scored(self.result)):
             seeds = range(TEST_SEED, TEST_SEED + plan.episodes)
             best = last = yield from self._play(chosen, seeds, plan.cut_at)
@@ -153,7 +159,9 @@ class Selection:
         ours, theirs = played, (kept := (yield from self._play(incumbent, seeds, cut_at)))
         while True:
             loss, short = self._loss(theirs, cut_at), self._are_short([*ours, *theirs], cut_at)
-            lost, won = beats(theirs, ours, loss), beats(ours, theirs, loss)
+            lost, won = (
+                beats(*pair, loss, self._constraints) for pair in [(theirs, ours), (ours, theirs)]
+            )
             settled = lost or won or not any(leads(ours, theirs)) or len(ours) > MOST_EPISODES
             if settled or not (plan := self._budget.within(spare(), 2, len(ours))):
                 break
@@ -163,7 +171,9 @@ class Selection:
         if unbeaten:  # a good January proves nothing of the year
             lost = short or not won
         elif self._has_baseline and self._controlled and not lost:
-            lost = sum(leads(played, (yield from self._play(None, seeds, cut_at)))) < 0
+            its = yield from self._play(None, seeds, cut_at)
+            lead = sum(leads(played, its))
+            lost = (nearer(played, its, self._constraints), lead) < (0, 0)
         if not lost and (won or leads_by(ours, theirs, loss) or not any(leads(ours, theirs))):
             self.incumbent = newest
         chosen, best = (incumbent, kept) if lost else (newest, played)
@@ -173,7 +183,8 @@ class Selection:
     def _test_target(self, weights: Weights | None, screening: Episodes) -> Evaluation[bool]:
         """A player that seems to meet the target plays fresh episodes until that is decided."""
         target, counters = self._config.stop.target_return, self._counters
-        if target is None or score(screening).mean_return < target:
+        seeming = self._score(screening)
+        if target is None or seeming.mean_return < target or not seeming.feasible:
             return False
         counters.target_tests, limit = counters.target_tests + 1, self._budget.limit
         size = max(SMALLEST_ROUND, len(screening), min(self._budget.copies, LARGEST_ROUND))
@@ -182,7 +193,7 @@ class Selection:
             played += yield from self._play(weights, seeds, limit, urgent=True)
             passed = meets_target(played, target, counters.largest_loss, counters.target_tests)
             seeds = range(seeds.stop, seeds.stop + size * (1 + len(played) // (4 * size)))
-        if passed:
+        if passed := passed and self._score(played).feasible:
             chosen, _ = yield from self._report(weights, "evaluation", limit, played, eval=played)
             self.incumbent, self._won, self.reached_target = chosen, True, True
         return passed
@@ -200,11 +211,13 @@ class Selection:
         if self._controlled:
             seeds = range(best[0].seed, best[-1].seed + 1)
             others["controller"] = its = yield from self._play(None, seeds, cut_at)
-            if self._has_baseline and not self._are_short(its, cut_at) and beats(its, best, 0):
+            counts = self._has_baseline and not self._are_short(its, cut_at)
+            if counts and beats(its, best, 0, self._constraints):
                 weights, best, self.incumbent = None, its, None
             beside, gains = [*beside, *its], leads(best, its)
         scores = {
-            name: score(own, [*best, *beside]) for name, own in (others | {"best": best}).items()
+            name: self._score(own, [*best, *beside])
+            for name, own in (others | {"best": best}).items()
         }
         difference = fmean(gains) if gains else None
         self.result = Result(weights, source, scores, difference, confidence_interval(gains))
@@ -222,6 +235,9 @@ class Selection:
             latest = list(known.items())[-2 * MOST_EPISODES :]
             self._rules_episodes = known = dict(latest) | {(e.seed, cut_at): e for e in played}
         return [known[seed, cut_at] for seed in seeds]
+
+    def _score(self, episodes: Episodes, beside: Episodes = ()) -> Score:
+        return score(episodes, beside, self._constraints)
 
     def _training_does_better(self) -> bool:
         """Whether any of its latest episodes has beaten the saved score, where that can be told."""

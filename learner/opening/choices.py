@@ -60,7 +60,10 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
         frames = frames_needed([trial.steps for trial in search.noisy], task)
         chosen |= {"network.frames": frames, "network.changes": True} if frames > 1 else {}
     settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
-    shows_action, clock = "network.frames" in chosen, _fixed_horizon(trials.played)
+    shows_action, clock = (
+        task.shows_action or "network.frames" in chosen,
+        _fixed_horizon(trials.played),
+    )
     task = replace(task, baseline=baseline, shows_action=shows_action, clock=clock)
     return Opening(task, settings, trials.spent, tuple(k for k in CHOSEN if k not in asked))
 

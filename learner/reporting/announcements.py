@@ -81,7 +81,9 @@ def describe_opening(job: Job) -> Iterator[str]:
         how = f"learns to correct it{within}" if task.correction else "has to beat it"
         yield f"The baseline is {what}. The policy {how}."
     if job.spent.env_steps:
-        past = f", and the policy sees {config.network.frames} steps at once" * task.shows_action
+        past = f", and the policy sees {config.network.frames} steps at once" * (
+            config.network.frames > 1
+        )
         steps = f"{job.spent.env_steps:,}"
         yield f"After a first look of {steps} steps, the discount is {config.agent.gamma}{past}."
     if task.clock:
@@ -126,6 +128,12 @@ def announce_end(job: Job, status: Status, whole_seconds: float = 0) -> None:
         log.info("A whole episode takes %s s or more for each player.", f"{whole_seconds:,.0f}")
 
 
+def describe_constraints(status: Status) -> Iterator[str]:
+    if not status.feasible:
+        yield "No policy is proven to meet every constraint, so the one that came closest is saved."
+    yield from (f"{found}." for found in status.constraints)
+
+
 def describe_scores(status: Status) -> Iterator[str]:
     """Scores stand side by side only where they come from the same episodes."""
     if status.baseline:
@@ -141,6 +149,7 @@ def describe_scores(status: Status) -> Iterator[str]:
         )
     elif best.interval:
         yield f"Its 95% interval, from {best.episodes} episodes, is {span(best.interval)}."
+    yield from describe_constraints(status)
     if status.score_source == "selection":
         yield "Those episodes chose the policy, and may flatter it. `apex eval` plays others."
     for name, player in (

@@ -7,6 +7,7 @@ from typing import Any
 from apex_mesh.common.base.process import Meter
 from apex_mesh.common.base.settings import StopSettings
 from apex_mesh.common.envs.curriculum import frontier
+from apex_mesh.common.episodes.feasibility import compliance
 from apex_mesh.common.episodes.statistics import info_figures
 from apex_mesh.common.protocol.messages import Heartbeat
 from apex_mesh.common.protocol.status import ActorStatus, Bottleneck, Counters, State, Status
@@ -64,6 +65,8 @@ class Monitor:
         fleet = [ActorStatus(**dict(beat), weight_lag=lags.get(beat.actor)) for beat in heartbeats]
         actors_waiting = _mean(actor.waiting for actor in fleet) or 0.0
         levels = self._job.agent.task.levels if config.curriculum.enabled else {}
+        bottleneck = find_bottleneck(len(fleet), replay.warm, slack, actors_waiting)
+        has_room = any(actor.has_idle_cores for actor in fleet)
         return Status(
             **dict(counters),
             **self._scores(),
@@ -88,7 +91,8 @@ class Monitor:
             learner_waiting=min(1.0, waiting),
             batch_waiting=min(1.0, batch_waiting),
             actors_waiting=actors_waiting,
-            bottleneck=find_bottleneck(len(fleet), replay.warm, slack, actors_waiting),
+            bottleneck=bottleneck,
+            more_copies_help=bottleneck == "actors" and has_room and not self._job.crowded,
             agent_metrics=self._trainer.agent_metrics(),
             fleet=fleet,
         )
@@ -98,6 +102,7 @@ class Monitor:
         scores = dict(saved.scores) if saved else {}
         fields: dict[str, Any] = {"scores": scores, "best_return": None, "eval_return": None}
         fields["cut_at"] = max((score.cut_at or 0 for score in scores.values()), default=0) or None
+        fields["constraints"] = [compliance(text, []) for text in self._job.config.run.constraints]
         fields["baseline"] = self._evaluator.selection.unbeaten
         for name, score in scores.items():
             fields |= {f"{name}_return": score.mean_return, f"{name}_info": score.info}
@@ -105,6 +110,7 @@ class Monitor:
             fields |= {"eval_success": newest.success_rate, "eval_steps": newest.mean_steps}
         if saved and (best := scores.get("best")):
             fields |= {"best_interval": best.interval, "failures": best.failures}
+            fields["constraints"] = best.constraints
             fields |= {
                 "difference": saved.difference,
                 "difference_interval": saved.difference_interval,

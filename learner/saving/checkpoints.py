@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import torch
@@ -39,6 +40,7 @@ class Checkpoint(Message):
     serials: dict[str, int] = Field(default_factory=dict)
     """The number of the next message from each recent actor."""
     recent: RecentEpisodes = RecentEpisodes()
+    multipliers: ArrayFields = Field(default_factory=dict)
     reward_sizes: ArrayFields = Field(default_factory=dict)
 
 
@@ -67,6 +69,8 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
 def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     """Load the folder's checkpoint into `agent`. A new folder has a blank one."""
     if (checkpoint := load_checkpoint(folder)) is None:
+        if source := agent.config.run.init_from:
+            _take_critics(agent, RunFolder(Path(source)))
         return Checkpoint(counters=Counters(), agent={})
     try:
         load_weights(agent, _newer_state(agent) | checkpoint.agent)
@@ -78,6 +82,16 @@ def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     counters = checkpoint.counters
     log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
     return checkpoint
+
+
+def _take_critics(agent: Agent[Any], source: RunFolder) -> None:
+    """All that its learner had besides the policy and the optimisers, if that fits."""
+    own = {name: tensor.numpy(force=True) for name, tensor in agent.state_dict().items()}
+    with suppress(RunError, BadMessage):
+        theirs = (checkpoint := load_checkpoint(source)) and checkpoint.agent
+        if theirs and theirs.keys() == own.keys():
+            kept = {name for name in own if name.startswith("policy.") or "optimizer." in name}
+            load_weights(agent, theirs | {name: own[name] for name in kept})
 
 
 def _newer_state(agent: Agent[Any]) -> Arrays:

@@ -68,6 +68,7 @@ class Saver:
             random=random,
             serials=serials,
             recent=recent,
+            multipliers=self._intake.multipliers.state(),
             reward_sizes=agent.reward_sizes.state(),
         )
         return self._thread.submit(self._write, Download(agent.state_dict()), rest)

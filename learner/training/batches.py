@@ -1,6 +1,7 @@
 """Turns samples into batches on the device, ahead of the updates where threads are set for it."""
 
 import time
+from collections.abc import Sequence
 from queue import Empty, Queue
 from typing import Any
 
@@ -27,10 +28,15 @@ def _unpack(pointers: Array, out: Array) -> None:
     unpack(pointers, out)
 
 
-def assemble(agent: Agent[Any], sample: Sample, reward_unit: float = 1.0) -> Arrays:
+def assemble(
+    agent: Agent[Any],
+    sample: Sample,
+    reward_unit: float = 1.0,
+    reward_weights: Sequence[float] = (),
+) -> Arrays:
     """The agent's batch. Pointers to compressed frames stay on this side of its method."""
     sizes, window, weights = agent.reward_sizes, agent.window, {"weights": sample.weights}
-    rows = sizes.for_learning(sample.rows, reward_unit)
+    rows = sizes.for_learning(sample.rows, reward_unit, reward_weights)
     if sizes.narrowing.one_step and window.steps == 1 < window.lookahead:  # as at a time limit
         rows["last"] = rows["last"] | (np.arange(window.length) == window.lead + 1)
     if "obs" not in rows or (pointers := rows["obs"]).dtype != FRAME_POINTER:
@@ -120,7 +126,7 @@ class BatchLoader:
             self._free.put(buffer)
             return
         agent = self._agent
-        arrays = assemble(agent, sample, self._counters.reward_unit)
+        arrays = assemble(agent, sample, self._counters.reward_unit, self._counters.reward_weights)
         buffer = buffer or BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
         buffer.fill(sample.keys, arrays)
         self._ready.put(buffer)

@@ -19,6 +19,7 @@ IMPORTS = (
     *(f"support.{name}" for name in ("envs", "slow", "scored", "shapes", "brittle", "misleading")),
     "support.plants",
     "support.hazards",
+    "support.limited",
     "gymnasium.wrappers",
 )
 SMALL = (

@@ -31,6 +31,7 @@ class Simulated:
         budget = SimpleNamespace(
             limit=LIMIT, copies=20, fewest_episodes=5, seconds_for=lambda players: players
         )
+        budget.for_proof = lambda plan, *_: plan
         budget.within = lambda seconds, players, episodes=0: (
             self.plan._replace(episodes=episodes or self.plan.episodes)
             if seconds >= players
@@ -59,4 +60,4 @@ class Simulated:
 def _episode(seed, drawn):
     own = drawn if isinstance(drawn, dict) else {"total": drawn}
     fields = {"steps": 10, "ending": "whole", "reproduced": False, "success": None} | own
-    return SimpleNamespace(seed=seed, info_totals={}, **fields)
+    return SimpleNamespace(seed=seed, **{"info_totals": {}} | fields)

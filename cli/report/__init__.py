@@ -1,0 +1,1 @@
+"""`apex report`: one page for whoever decides."""

@@ -1,0 +1,37 @@
+"""A name for each number of an observation or of an action."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.spaces.structure import leaves_of, parts_of
+
+MOST_ENTRIES = 1000
+"""An array with more, such as an image, has no named numbers."""
+
+
+def names_of(space: Space[Any], kind: str, declared: Any = None) -> list[str]:
+    """`declared` are those in the env's `metadata`. Otherwise a Dict's keys and indices serve."""
+    own = list(_own_names(space, kind))
+    if declared is None:
+        return own
+    if isinstance(declared, str) or len(names := list(map(str, declared))) != len(own):
+        raise ConfigError(f"The env's metadata['{kind}_names'] must list {len(own)} names.")
+    return names
+
+
+def numbers_of(space: Space[Any], value: Any) -> list[float]:
+    """In the order of their names."""
+    arrays = (array for _, _, array in parts_of(space, value) if array.size <= MOST_ENTRIES)
+    return [float(number) for array in arrays for number in np.ravel(array)]
+
+
+def _own_names(space: Space[Any], kind: str) -> Iterator[str]:
+    for path, leaf in leaves_of(space):
+        name, size = path[1:] if path[1:2].isalpha() else kind + path, prod(leaf.shape)
+        if size <= MOST_ENTRIES:
+            yield from (f"{name}[{n}]" if size > 1 else name for n in range(size))
