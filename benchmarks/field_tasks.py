@@ -6,6 +6,7 @@
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.resources import files
@@ -148,6 +149,26 @@ class Grower:
 
     def act(self, observation: Any, info: Info) -> Any:
         return self._env.encode_control(self._rules.control(observation, self._env))
+
+
+class Watched(gym.Wrapper[Any, Any, Any, Any]):
+    """Reports a function of the observation in `info`, for a constraint to bound."""
+
+    def __init__(self, env: Env, name: str, reading: Callable[[Any], float]) -> None:
+        super().__init__(env)
+        self._name, self._reading = name, reading
+
+    def step(self, action: Any) -> Any:
+        observation, *middle, info = self.env.step(action)
+        return observation, *middle, info | {self._name: self._reading(observation)}
+
+
+def watched_reactor() -> Env:
+    return Watched(reactor(), "temperature", lambda seen: 325 + 25 * float(seen[1]))
+
+
+def watched_glucose() -> Env:
+    return Watched(glucose(), "low", lambda seen: float(seen[0] < 70))
 
 
 class Task(NamedTuple):

@@ -1,6 +1,6 @@
 """Run a heat pump for less than its thermostat does, within limits on comfort and on starts.
 
-apex train --config building.toml --max-steps 150000 --run-dir runs/building
+apex train --config building.toml --max-steps 80000 --run-dir runs/building
 apex eval runs/building
 apex report runs/building
 """
@@ -60,13 +60,13 @@ class Building(gym.Env):
 
 
 class Thermostat:
-    """Today's rule: 21 degrees from three hours before people arrive, and 17 at night."""
+    """Today's rule: 21 degrees from four hours before people arrive, and 18 at night."""
 
     def reset(self) -> None:
         self._heating = False
 
     def act(self, observation: np.ndarray, info: dict) -> int:
         inside, hour = observation[0], observation[-1]
-        set_point = 21 if OCCUPIED[0] - 3 <= hour < OCCUPIED[1] else 17
+        set_point = 21 if OCCUPIED[0] - 4 <= hour < OCCUPIED[1] else 18
         self._heating = inside < set_point + (0.5 if self._heating else -0.5)
         return int(self._heating)

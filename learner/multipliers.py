@@ -17,11 +17,11 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import COSTS
 
 LOWEST, HIGHEST = log(0.003), log(30)
-PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.15, 2.0, 0.4, 8.0
+PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.15, 2.0, 0.7, 8.0
 """The gain is what a full error moves the logarithm by while the updates grow by a factor of e,
 counted from SETTLING_UPDATES. The first is a share of it, which acts at once."""
 SETTLING_UPDATES, NOTABLE = 1000, 0.5
-SLOWER, FASTER = 0.5, 1.5
+SLOWER, FASTER = 0.5, 4.0
 """The gain's factor when a notable error changes sign, and its rate of growth while one lasts."""
 RECENT_SHARE, FRESH_SHARE = 0.05, 0.15
 """Of the run's steps: those whose episodes are recent, and those for which a score stands."""

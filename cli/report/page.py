@@ -22,7 +22,7 @@ from apex_mesh.common.runs.records import read_history, read_starts
 from apex_mesh.common.spaces.names import numbers_of
 from apex_mesh.common.spaces.task import TaskSpec
 
-WORST_EPISODES, MOST_SIGNALS = 3, 4
+WORST_EPISODES, MOST_SIGNALS = 3, 6
 """The second holds for observations and for actions, each."""
 Kind = Literal["observation", "action"]
 
@@ -94,7 +94,7 @@ def _episodes(played: Played, result: dict[str, Any]) -> Iterator[str]:
         return
     legend = " and ".join(f'<b class="{name}">the {name}</b>' for name in played.steps)
     yield f'<h2>Two episodes over time</h2><p class="note">The lines are {legend}.</p>'
-    shown = {"A typical one": seeds[len(seeds) // 2], "The worst that was finished": seeds[0]}
+    shown = {"A typical one": seeds[len(seeds) // 2], "The worst one": seeds[0]}
     columns = (
         f"<div><p>{name}, with the seed {seed}</p>{''.join(_signals(played, seed))}</div>"
         for name, seed in shown.items()
@@ -105,7 +105,7 @@ def _episodes(played: Played, result: dict[str, Any]) -> Iterator[str]:
 def _numbers(task: TaskSpec, episode: Trajectory, kind: Kind) -> Array:
     """[steps, names]."""
     values, space = getattr(episode, f"{kind}s"), getattr(task, f"{kind}_space")
-    return np.array([numbers_of(space, value) for value in values])
+    return np.array([numbers_of(space, value) for value in values[: len(episode.actions)]])
 
 
 def _signals(played: Played, seed: int) -> Iterator[str]:
@@ -116,8 +116,8 @@ def _signals(played: Played, seed: int) -> Iterator[str]:
         for place, name in enumerate((names := task.names(kind))[:MOST_SIGNALS]):
             lines = {who: (range(len(own)), own[:, place].tolist()) for who, own in numbers.items()}
             yield chart(name, lines, "steps")
-        if (more := len(names) - MOST_SIGNALS) > 0:
-            yield _note(f"apex eval --trace has the {kind}'s other {more} too.")
+        if len(names) > MOST_SIGNALS:
+            yield _note(f"The {kind} has {len(names)} numbers. apex eval --trace writes them all.")
 
 
 def _movement(played: Played) -> Iterator[str]:

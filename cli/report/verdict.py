@@ -14,7 +14,7 @@ def verdict_on(result: dict[str, Any]) -> tuple[str, str]:
     broken = [found for found in ours.constraints if found.outcome == "is broken"]
     if broken:
         values = ", and ".join(f"{each.constraint}, at {figure(each.value)}" for each in broken)
-        return "bad", f"This policy breaks {values}. {text}"
+        return "bad", f"This policy breaks {values}. {text.replace('is better', 'scores more')}"
     if unproven := [found.constraint for found in ours.constraints if not found.holds]:
         doubt = f"These episodes do not prove that it meets {' or '.join(unproven)}."
         return mood.replace("good", "open"), f"{text} {doubt}"
