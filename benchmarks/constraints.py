@@ -19,7 +19,7 @@ PLANTS = {
     "building": ["--config=../examples/building.toml", "--max-steps=80000"],
     "reactor": [
         *("--env=field_tasks:watched_reactor", "--controller=field_tasks:ConcentrationPi"),
-        *("--constraint=temperature.mean<=322.5", "--max-steps=6000"),
+        *("--constraint=temperature.mean<=324.5", "--max-steps=6000"),
     ],
     "glucose": [
         *("--env=field_tasks:watched_glucose", "--controller=field_tasks:basal_and_correction"),

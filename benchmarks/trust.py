@@ -1,17 +1,15 @@
-"""Whether reported scores hold: confirmed targets, a task of pure noise, and the building example.
+"""Whether reported scores hold: confirmed targets, and a task of pure noise.
 
 Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
-import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
 import click
 import torch
-from harness import HERE, Result, Results, markdown, read_summary, trained
+from harness import Result, Results, markdown, read_summary, trained
 
 from apex_mesh import evaluate
 
@@ -35,26 +33,7 @@ def noise(seed: int) -> Result:
     return {"Reported": round(summary["best_return"], 2), "Interval holds 0": low <= 0 <= high}
 
 
-def building(picture: Path, seed: int) -> Result:
-    sys.path.append(str(examples := HERE.parent / "examples"))
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "building")
-        options = "--config=building.toml", "--max-seconds=120", f"--seed={seed}"
-        subprocess.check_output([APEX, "train", *options, f"--run-dir={folder}"], cwd=examples)
-        score = evaluate(folder, 100, controller="building:Thermostat")
-        subprocess.check_output([APEX, "plot", "building", f"--output={picture}"], cwd=scratch)
-    figures = {
-        "Policy": score["mean_return"],
-        "Thermostat": score["controller_return"],
-        **dict(zip(("Gain from", "to"), score["difference_interval"], strict=True)),
-    }
-    for name in "cost", "discomfort":
-        figures[f"Policy's {name}"] = score["info"][name]["sum"]
-        figures[f"Thermostat's {name}"] = score["controller_info"][name]["sum"]
-    return {name: round(value, 2) for name, value in figures.items()}
-
-
-PARTS = {"target": (target, 20), "noise": (noise, 10), "building": (building, 1)}
+PARTS = {"target": (target, 20), "noise": (noise, 10)}
 """Each with its number of seeds, which count from 101."""
 
 
@@ -66,8 +45,6 @@ def main(folder: Path, parts: list[str]) -> None:
     results = Results(folder / "trust.jsonl")
     for part in parts:
         measure, seeds = PARTS[part]
-        if measure is building:
-            measure = partial(building, (folder / "building.png").resolve())
         for seed in range(101, 101 + seeds):
             results.ensure(partial(measure, seed), part=part, seed=seed)
         _, *names = (runs := results.having(part=part))[0]

@@ -37,6 +37,7 @@ from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.records import read_summary
 from apex_mesh.common.runs.sizing import scoring_copies
 from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.spaces.names import MOST_ENTRIES
 
 USUAL_EPISODES = 20
 
@@ -97,10 +98,13 @@ def play_saved(
     changes: Tables,
     weights: WhichWeights,
     rule: str | None,
-    record: bool,
+    record: bool | None,
     prepare: Callable[[Agent[Any], int, int], object] = lambda *_: None,
 ) -> Played:
-    """`prepare` gets the agent, the first seed and the step limit, before any episode is played."""
+    """`prepare` gets the agent, the first seed and the step limit, before any episode is played.
+
+    Unless `record` says, steps are recorded if they are of one agent and small.
+    """
     if (episodes is not None and episodes < 1) or (seed or 0) < 0:
         raise ConfigError(f"episodes must be 1 or more and seed 0 or more, not {episodes}, {seed}.")
     agent = load_agent(saved := run.policy(weights), _held_out(saved, changes))
@@ -115,6 +119,8 @@ def play_saved(
         players["controller"] = UsersRule(rule)
     if record and task.agents:
         raise ConfigError("The steps of a PettingZoo env cannot be recorded.")
+    if record is None:
+        record = not task.agents and task.flat_observation.size <= MOST_ENTRIES
     usual_steps = summary.env_steps / summary.episodes if summary and summary.episodes else 0
     cut_at, seeds = step_limit(config.evaluation, task, usual_steps), range(seed, seed + episodes)
     prepare(agent, seed, cut_at)

@@ -44,7 +44,7 @@ from apex_mesh.common.runs.validation import (
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.common.workers.examination import Findings, examine
 from apex_mesh.learner.options import Request
-from apex_mesh.learner.requirements import refuse_unusable
+from apex_mesh.learner.requirements import refuse_other_rules, refuse_unusable
 
 FIXED_ON_RESUME = (
     *("env", "actions", "agent.name", "network", "optimizer.name"),
@@ -178,6 +178,8 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         task = task.for_weights_of(TaskSpec.from_data(source.task))
     task = task.under(config.actions, config.run.constraints)
     refuse_unusable(config, task)
+    if source:
+        refuse_other_rules(task, TaskSpec.from_data(source.task))
     if task.rules and not (source or config.network.custom) and task.with_parts().kind == "vector":
         task = replace(task, shows_action=True)
     from apex_mesh.common.base.devices import choose_device  # it loads torch
@@ -262,7 +264,7 @@ def _refuse_changes(folder: RunFolder, before: Config[Any], now: Config[Any]) ->
 
 def _look_up(config: Config[Any], key: str) -> Any:
     section, _, name = key.partition(".")
-    table = masked(config.to_tables()[section])
+    table = masked(config.to_tables()[section], variables_too=True)
     return table.get(name) if name else table
 
 

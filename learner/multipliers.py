@@ -79,7 +79,7 @@ class Multipliers:
         for place, (constraint, found) in enumerate(
             zip(self._constraints, newest.constraints, strict=True)
         ):
-            if found.value is not None:
+            if found.value is not None and (constraint.statistic == "mean" or not newest.cut_at):
                 margin = halves * np.ptp(found.interval or [0]) / 2
                 scored[place] = constraint.excess(found.value) + margin
         self._offset[:], self._scored = scored - self._trained, scored

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from contextlib import closing
-from difflib import get_close_matches
 from typing import Any
 
 from apex_mesh.common.agents import agent_class
@@ -25,16 +24,20 @@ def refuse_unusable(config: Config[Any], task: TaskSpec) -> None:
         return
     if task.constraints and not agent_class(config.agent.name).takes_constraints:
         raise ConfigError(f"{config.agent.name} takes no constraints. Use sac, apex or ppo.")
-    if task.agents or task.actions.kind == "team":
-        raise ConfigError(f"{what} is for an env with one agent.")
+    if task.agents or task.actions.kind == "team" or task.vector_size > 1:
+        raise ConfigError(f"{what} is for a single env with one agent.")
     if config.run.demonstrations:
         raise ConfigError(f"{what} does not go with --demonstrations, whose steps ignore it.")
     if task.rules and task.rules.locks_choices and task.masked:
         raise ConfigError("The env's action mask could forbid a choice that [actions] holds.")
 
 
+def refuse_other_rules(task: TaskSpec, source: TaskSpec) -> None:
+    if task.action_rules != source.action_rules:
+        raise ConfigError("--init-from needs the [actions] of its run, since the policy sees them.")
+
+
 def require_reported(config: Config[Any], task: TaskSpec) -> None:
-    """A key may come only with an episode's end, so a long episode gets the benefit of doubt."""
     keys, seen = {Constraint.parse(text).key for text in task.constraints}, list[Episode]()
     name, deadline = config.run.controller, time.monotonic() + MOST_SECONDS
     rules: list[Rule] = [UsersRule(name), RandomController] if name else [RandomController]
@@ -47,7 +50,7 @@ def require_reported(config: Config[Any], task: TaskSpec) -> None:
                 seen += ended
             if keys <= (reported := {key for episode in seen for key in episode.info_totals}):
                 return
-    for key in sorted(keys - reported):
-        if any(each.ending == "whole" for each in seen) or get_close_matches(key, reported):
-            known = ", ".join(map(repr, sorted(reported))) or "none"
-            raise ConfigError(f"The env's info has no number {key!r}. Its numbers are: {known}.")
+    known = ", ".join(map(repr, sorted(reported))) or "none"
+    raise ConfigError(
+        f"The env's info has no number {min(keys - reported)!r}. Its numbers are: {known}."
+    )

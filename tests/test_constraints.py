@@ -15,6 +15,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.episodes.feasibility import compliance
 from apex_mesh.common.protocol.messages import Episode, Experience, History
 from apex_mesh.common.protocol.status import Counters
+from apex_mesh.common.rl.rewards import RewardSizes
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner.multipliers import Multipliers
 from apex_mesh.learner.reporting.announcements import describe_scores
@@ -71,12 +72,36 @@ def having(*wears, total=0.0):
         ([0.1, 0.11, 0.12], "holds"),
         ([0.3, 0.3], "holds"),
         ([0.1, 0.4], "is met, but not proven"),
-        ([0.31, 0.32], "is broken"),
+        ([0.1], "is met, but not proven"),
+        ([0.31, 0.39], "seems broken"),
+        ([0.35, 0.36, 0.37], "is broken"),
     ],
 )
 def test_it_holds_only_if_its_whole_interval_does(wears, outcome):
     found = compliance("wear.mean<=0.3", having(*wears))
     assert (found.outcome, found.holds) == (outcome, outcome == "holds")
+
+
+@pytest.mark.parametrize(
+    ("changes", "statistic", "holds"),
+    [
+        ({"ending": "cut"}, "sum", False),
+        ({"ending": "cut"}, "mean", True),
+        ({"ending": "failed"}, "sum", True),
+        ({"ending": "failed", "reproduced": True}, "mean", False),
+    ],
+)
+def test_a_part_of_an_episode_or_a_broken_simulator_is_no_proof(changes, statistic, holds):
+    first, *others = having(0.1, 0.1, 0.1)
+    episodes = [first.model_copy(update=changes), *others]
+    assert compliance(f"wear.{statistic}<=0.3", episodes).holds == holds
+
+
+def test_one_huge_cost_is_narrowed_as_a_reward_is():
+    sizes, costs = RewardSizes(narrows=True, costs=1), np.ones((1, 50, 1), np.float32)
+    costs[0, 7] = 1e6
+    sizes.add(rows := {"reward": np.ones((1, 50)), "costs": costs, "last": costs[..., 0] < 0}, 50)
+    assert sizes.for_learning(rows, 1, [1, -2])["reward"].min() == pytest.approx(1 - 2 * 30)
 
 
 def simulated(players, *settings, **options):

@@ -1,20 +1,25 @@
 """Whole runs on envs whose outliers, wrappers or secrets could spoil them silently."""
 
 import stat
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from apex_mesh import evaluate, load_policy
 from apex_mesh.cli.check.command import check_env
 from apex_mesh.cli.compare.groups import group_runs
 from apex_mesh.cli.export.command import export_policy
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.envs.declared import task_of
+from apex_mesh.common.envs.normalizers import has_normalizers_off, switch_off_normalizers
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, read_file
 from apex_mesh.learner.options import Request
 from support import hazards
 from support.commands import read_summary
+from support.misleading import Coins
 from support.oracles import plain_returns
 from support.rig import run_with_actor, scores
 
@@ -38,6 +43,20 @@ def test_running_statistics_are_off_in_every_use_of_a_policy(rig):
     assert plain_returns(load_policy(folder, env=own), seeds, own) == returns
     with pytest.warns(match="NormalizeObservation"):
         load_policy(folder).act(np.zeros(2))
+
+
+def test_they_are_off_inside_a_vector_env_too_and_refused_in_other_processes():
+    switch_off_normalizers(envs := SyncVectorEnv([hazards.normalised] * 2))
+    assert (envs.reset(seed=0)[0].min() >= 90, has_normalizers_off(envs)) == (True, True)
+    with closing(AsyncVectorEnv([hazards.normalised])) as envs, pytest.raises(ConfigError):
+        switch_off_normalizers(envs)
+
+
+def test_attributes_and_names_that_are_the_envs_own_business_stop_nothing():
+    env = Coins()
+    env.env, env.metadata = np.zeros((2, 2)), {"action_names": ["heads", "tails", "pass"]}
+    switch_off_normalizers(env)
+    assert task_of(env).names("action") == ["action"]
 
 
 def test_an_export_says_which_wrappers_it_presumes(rig):
@@ -76,7 +95,7 @@ def files_with(folder, *secrets):
     return [path for path in folder.rglob("*") if path.is_file() and holds(path)]
 
 
-def test_a_secret_is_in_one_private_file_and_may_be_rotated(rig):
+def test_a_secret_is_in_one_private_file_and_may_be_rotated(rig, monkeypatch):
     run(rig, "env.kwargs.token=valid-one", URL, env=CLIENT)
     folder = RunFolder(rig.folder / "run")
     assert files_with(folder.path, "valid-one", "hunter22") == [folder.secrets]
@@ -89,6 +108,10 @@ def test_a_secret_is_in_one_private_file_and_may_be_rotated(rig):
     run(rig, "env.kwargs.token=valid-six", URL, env=CLIENT, folder="other")
     groups = group_runs([folder, RunFolder(rig.folder / "other")])
     assert {name for group in groups for name in group.settings} == {"stop.max_updates"}
+    monkeypatch.setenv("KEY", "valid-ten")
+    assert rig.learner(
+        "env.kwargs.token={from_env='KEY'}", env=CLIENT, opened=False
+    ).counters.updates
     load_policy(folder.path).make_env()
     folder.secrets.unlink()
     with pytest.raises(ConfigError, match=r"env.kwargs.token is a secret"):

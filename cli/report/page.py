@@ -38,7 +38,7 @@ def write_report(
 ) -> str:
     """Returns the verdict."""
     run = RunFolder(run_dir)
-    played = play_saved(run, episodes, seed, changes or {}, weights, controller, record=True)
+    played = play_saved(run, episodes, seed, changes or {}, weights, controller, record=None)
     mood, verdict = verdict_on(result := summarise(played))
     title = escape(f"A policy for {result['env']}")
     head = '<!doctype html><html lang="en"><meta charset="utf-8"><link rel="icon" href="data:,">'
@@ -90,7 +90,7 @@ def _episodes(played: Played, result: dict[str, Any]) -> Iterator[str]:
         steps = f"{episode.steps:,}" + ", then failed" * (episode.ending == "failed")
         rows.append([str(first + place), steps, *map(figure, numbers)])
     yield _table("worst", "The worst episodes" + " beside the controller" * bool(its), rows)
-    if not (seeds := [first + n for n in order if first + n in played.steps["policy"]]):
+    if not (seeds := [first + n for n in order if first + n in played.steps.get("policy", ())]):
         return
     legend = " and ".join(f'<b class="{name}">the {name}</b>' for name in played.steps)
     yield f'<h2>Two episodes over time</h2><p class="note">The lines are {legend}.</p>'

@@ -18,6 +18,13 @@ def verdict_on(result: dict[str, Any]) -> tuple[str, str]:
     if unproven := [found.constraint for found in ours.constraints if not found.holds]:
         doubt = f"These episodes do not prove that it meets {' or '.join(unproven)}."
         return mood.replace("good", "open"), f"{text} {doubt}"
+    its = Score(**result.get("controller_score", result))
+    if theirs := [found.constraint for found in its.constraints if found.outcome == "is broken"]:
+        lead = (
+            f"The policy meets every constraint, and the controller breaks {' and '.join(theirs)}."
+        )
+        text = text.replace("is worse than", "scores less than")
+        return "good" if ours.failures <= its.failures else mood, f"{lead} {text}"
     return mood, text + " It meets every constraint." * bool(ours.constraints)
 
 

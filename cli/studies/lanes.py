@@ -15,16 +15,19 @@ from apex_mesh.common.base.tables import Tables, write_toml
 from apex_mesh.common.runs.folder import RunFolder, writing
 from apex_mesh.common.runs.records import read_summary
 from apex_mesh.common.runs.validation import parse_identity
+from apex_mesh.learner.configuration import survey
+from apex_mesh.learner.options import Request
 
 CORES_EACH, USUAL_MOST = 2, 8
 """A learner and an actor keep two cores busy. Many learners would crowd memory, or one GPU."""
 
 
-def usual_lanes(asked: Tables) -> int:
-    """`--envs` is a limit for the whole machine, so with it the runs go one by one."""
-    run = parse_identity(asked).run
+def usual_lanes(request: Request) -> int:
+    """A limit on the env's copies is one for the whole machine, so the runs then go one by one."""
+    run = parse_identity(request.tables()).run
     each = max(CORES_EACH, 1 + (run.actors or 0))
-    return 1 if run.envs else min(max(1, cores() // each), USUAL_MOST)
+    lanes = 1 if run.envs else min(max(1, cores() // each), USUAL_MOST)
+    return 1 if lanes > 1 and survey(request, "study", resume=False).findings.crowding else lanes
 
 
 class Training:

@@ -49,7 +49,7 @@ def train_seeds(request: Request, seeds: Sequence[int], parallel: int | None, st
     if not parse_identity(asked, "stop").stop.model_dump(exclude_none=True):
         raise ConfigError("With --seeds, each run needs an end, such as --max-steps.")
     runs = for_each_seed(asked, seeds, request.run_dir or study_folder("seeds", asked))
-    with closing(Lanes(min(len(runs), parallel or usual_lanes(asked)), stop)) as lanes:
+    with closing(Lanes(min(len(runs), parallel or usual_lanes(request)), stop)) as lanes:
         finished = train_all(runs, lanes, mistakes_end_all=True)
     if finished:
         print(describe(group_runs(finished)))

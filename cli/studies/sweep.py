@@ -131,7 +131,7 @@ def sweep(request: Request, space: Path, trials: int, parallel: int | None, stop
         raise ConfigError(f"A sweep would replace {home / 'best.toml'}. Give another --run-dir.")
     with (
         exclusively(home / ".lock", f"Another sweep is using {home}."),
-        closing(Lanes(parallel or usual_lanes(asked), stop)) as lanes,
+        closing(Lanes(parallel or usual_lanes(request), stop)) as lanes,
     ):
         study = Sweep(record, home, lanes)
         study.search(trials)

@@ -307,7 +307,9 @@ class Sac(Agent[SacSettings]):
         """Over each kind's target, in the unit of its setting."""
         settings, policy = self.settings, self.policy
         updates = settings.entropy_updates * (PATIENCE - (PATIENCE - 1) * self.terminates)
-        if limit := self.config.stop.max_updates or self.config.stop.max_steps:
+        if limit := min(
+            filter(None, [self.config.stop.max_updates, self.config.stop.max_steps]), default=0
+        ):
             updates = updates.clamp(max=SETTLING_SHARE * limit)
         left = (self.critic_optimizer.steps / -updates).exp_() * (not self._is_warm_start)
 

@@ -10,25 +10,32 @@ from apex_mesh.common.base.tables import Tables
 
 HIDDEN, FROM_ENV = "<secret>", "from_env"
 _KEY = (
-    r"token|pass(word|wd|phrase)|secrets?|credentials?|authorization"
-    r"|(api|access|secret|private|licen[cs]e)[_-]?key"
+    r"token|pass(word|wd|phrase)|pwd|secrets?|credentials?|auth(orization)?"
+    r"|(api|access|auth|secret|private|licen[cs]e)[_-]?key"
 )
-_SECRET_KEY = re.compile(rf"({_KEY})$", re.IGNORECASE)
+_SECRET_KEY = re.compile(rf"({_KEY})([_-]?v?\d+)?$", re.IGNORECASE)
 _IN_TEXT = re.compile(
-    rf"(?P<before>://[^/\s:]*:)(?P<secret>[^/\s]+)(?=@)|(?P<key>({_KEY})=)(?P<value>[^&;\s]+)",
+    r"(?P<before>://[^/\s:]*:(?!\d+/)|https?://(?=[^/\s:]+@))(?P<secret>\S+)(?=@)"
+    rf"|(?P<key>({_KEY}) *= *)(?P<value>[^&;\s]+)",
     re.IGNORECASE,
 )
-"""The password of a URL, or a parameter of a query or of a connection string."""
+"""The password or the token of a URL, or a parameter of a query or of a connection string."""
 SHORTEST_SCRUBBED = 4
 
 
-def masked(value: Any, is_secret: bool = False) -> Any:
-    """Settings with every secret replaced."""
-    if isinstance(value, dict) and not _names_a_variable(value):
-        return {k: masked(v, is_secret or bool(_SECRET_KEY.search(k))) for k, v in value.items()}
+def masked(value: Any, is_secret: bool = False, variables_too: bool = False) -> Any:
+    """Settings with every secret replaced. A short number, such as a `pad_token`, is none."""
+    if _names_a_variable(value):
+        return HIDDEN if variables_too else value
+    if isinstance(value, dict):
+        return {
+            key: masked(item, is_secret or bool(_SECRET_KEY.search(key)), variables_too)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [masked(item, is_secret) for item in value]
-    if is_secret and value != "" and not isinstance(value, bool | dict):
+        return [masked(item, is_secret, variables_too) for item in value]
+    is_long_number = type(value) is int and len(str(value)) >= SHORTEST_SCRUBBED
+    if is_secret and ((isinstance(value, str) and value) or is_long_number):
         return HIDDEN
     if isinstance(value, str):
         return _IN_TEXT.sub(lambda found: (found["before"] or found["key"]) + HIDDEN, value)

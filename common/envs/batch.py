@@ -66,6 +66,7 @@ class EnvBatch(ABC):
         self.size = size
         self.levels: list[str | None] = [None] * size
         """Read at each copy's reset. None is the full task."""
+        self.bounded_keys: list[str] = []
         self.notes = defaultdict[int, Notes](Notes)
 
     @abstractmethod
@@ -81,5 +82,5 @@ class EnvBatch(ABC):
 
     def note_info(self, copy: int, info: dict[str, Any], last: bool) -> None:
         if info:
-            add_step((notes := self.notes[copy]).info_totals, info)
+            add_step((notes := self.notes[copy]).info_totals, info, self.bounded_keys)
             notes.success = bool(info[SUCCESS]) if last and SUCCESS in info else None

@@ -1,6 +1,6 @@
 """Adds up the numbers that an env reports in `info`, over an episode."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from math import isfinite
 from typing import Any
 
@@ -22,12 +22,12 @@ def numbers_in(info: Mapping[Any, Any]) -> Iterator[tuple[Any, float]]:
             yield name, number
 
 
-def add_step(totals: InfoTotals, info: Mapping[Any, Any]) -> None:
+def add_step(totals: InfoTotals, info: Mapping[Any, Any], always: Collection[str] = ()) -> None:
     """It takes one key beyond the limit, so that whoever reports them can say so."""
     for name, number in numbers_in(info):
         if before := totals.get(name):
             totals[name] = before[0] + number, before[1] + 1, number
-        elif len(totals) <= MOST_KEYS and _is_reported(name):
+        elif name in always or (len(totals) <= MOST_KEYS and _is_reported(name)):
             totals[str(name)] = number, 1, number
 
 

@@ -30,6 +30,7 @@ class LoopBatch(EnvBatch):
         self._guards: dict[int, Guard | None] = {}
         """For the rules' episodes. A policy's interpreter has its own."""
         self._constraints = list(map(Constraint.parse, task.constraints))
+        self.bounded_keys = [constraint.key for constraint in self._constraints]
 
     def step(self, copies: Array, actions: Array, starts: dict[int, Start]) -> tuple[Array, Arrays]:
         rows, moves = self._task.blank_copies(len(copies)), self._moves(actions[copies])

@@ -8,12 +8,19 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium import wrappers
-from gymnasium.vector import VectorWrapper
+from gymnasium import Env, Wrapper, wrappers
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.envs.vector import FirstCopy
 
 NORMALIZERS_OFF = (
     "The env's NormalizeObservation or NormalizeReward is switched off, with any clipping after "
     "it. The policy takes observations as they are without it, as policy.make_env() gives them."
+)
+IN_OTHER_PROCESSES = (
+    "No saved policy would have the statistics of NormalizeObservation or NormalizeReward inside "
+    "an AsyncVectorEnv. Remove them, since the agents do that scaling themselves."
 )
 _STATISTICS = "obs_rms", "return_rms"
 _SMALL, _HUGE = 0.5, 1e6
@@ -21,26 +28,34 @@ _SMALL, _HUGE = 0.5, 1e6
 
 def switch_off_normalizers(env: Any) -> None:
     """One that the user has frozen is a fixed function, and stays."""
-    outside = list[Any]()
-    for layer in _layers(env):
+    for *outside, layer in _paths(env):
+        if isinstance(layer, AsyncVectorEnv) and _hides_a_normalizer(layer):
+            raise ConfigError(IN_OTHER_PROCESSES)
         for name in _STATISTICS:
             if name in vars(layer) and getattr(layer, "update_running_mean", False):
                 statistics = getattr(layer, name)
                 statistics.mean, statistics.var = 0 * statistics.mean, 0 * statistics.var + 1
                 layer.update_running_mean, layer.epsilon, layer.switched_off = False, 0, True
                 _remove_clipping(outside, of_rewards=name == "return_rms")
-        outside.append(layer)
 
 
 def has_normalizers_off(env: Any) -> bool:
-    return any("switched_off" in vars(layer) for layer in _layers(env))
+    return any("switched_off" in vars(path[-1]) for path in _paths(env))
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    """Outermost first."""
-    while hasattr(env, "__dict__"):
-        yield env
-        env = vars(env).get("env") or vars(env).get("envs")
+def _paths(env: Any) -> Iterator[list[Any]]:
+    """To each layer, from the outermost."""
+    if isinstance(env, Env | VectorEnv):
+        yield [env]
+    inner = [env.env] if isinstance(env, Wrapper | VectorWrapper) else []
+    inner += [env.envs] if isinstance(env, FirstCopy) else []
+    for each in env.envs if isinstance(env, SyncVectorEnv) else inner:
+        yield from ([env, *path] for path in _paths(each))
+
+
+def _hides_a_normalizer(envs: AsyncVectorEnv) -> bool:
+    name = "update_running_mean"
+    return all(envs.call("has_wrapper_attr", name)) and any(envs.get_attr(name))
 
 
 def _remove_clipping(layers: list[Any], of_rewards: bool) -> None:

@@ -154,7 +154,8 @@ class FirstCopy(gym.Env[Any, Any]):
     """A vector env as an ordinary one, for where one copy is wanted. Any others act at random."""
 
     def __init__(self, envs: Vector) -> None:
-        self._copies, self.task_facts = Copies(envs), {"vector_size": envs.num_envs}
+        self.envs, self._copies = envs, Copies(envs)
+        self.task_facts = {"vector_size": envs.num_envs}
         self.observation_space = envs.single_observation_space
         self.action_space, self.render_mode = envs.single_action_space, envs.render_mode
         self.metadata = {key: value for key, value in envs.metadata.items() if key != "levels"}

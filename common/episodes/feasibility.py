@@ -8,9 +8,12 @@ from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.protocol.messages import Episode
 from apex_mesh.common.protocol.status import Compliance
 
+LONG_STEPS = 10_000
+"""One such episode averages its own luck."""
+
 
 def compliance(text: str, episodes: Sequence[Episode]) -> Compliance:
-    """It holds if the whole interval is within the bound. A failed episode has no numbers."""
+    """It holds if the whole interval is within the bound, and the episodes can prove that."""
     constraint, sound = Constraint.parse(text), [e for e in episodes if e.ending != "failed"]
     values = [v for each in sound if (v := constraint.value_in(each.info_totals)) is not None]
     if not values:
@@ -18,6 +21,10 @@ def compliance(text: str, episodes: Sequence[Episode]) -> Compliance:
     value, interval = fmean(values), confidence_interval(values)
     rounding = 1e-9 * abs(constraint.bound)
     holds = max(map(constraint.excess, interval or [value])) <= rounding
+    holds &= constraint.statistic == "mean" or all(each.ending == "whole" for each in sound)
+    holds &= bool(interval) or sound[0].steps >= LONG_STEPS
+    # A failed episode has no numbers, and may have failed by breaking the bound.
+    holds &= 2 * len(sound) > len(episodes) and not any(each.reproduced for each in episodes)
     return Compliance(constraint=text, value=value, interval=interval, holds=holds)
 
 
@@ -39,4 +46,4 @@ def _shortfall(found: Compliance) -> float:
     if found.value is None:
         return 1e300
     excess = Constraint.parse(found.constraint).excess
-    return 0 if found.holds else max(map(excess, found.interval or [found.value]))
+    return 0 if found.holds else max(1e-300, *map(excess, found.interval or [found.value]))

@@ -39,8 +39,12 @@ class Compliance(BaseModel):
     def outcome(self) -> str:
         if self.value is None:
             return "has no value yet"
-        is_broken = Constraint.parse(self.constraint).excess(self.value) > 0
-        return "holds" if self.holds else "is broken" if is_broken else "is met, but not proven"
+        excess = Constraint.parse(self.constraint).excess
+        if excess(self.value) <= 0 or self.holds:
+            return "holds" if self.holds else "is met, but not proven"
+        return (
+            "is broken" if min(map(excess, self.interval or [self.value])) > 0 else "seems broken"
+        )
 
     def __str__(self) -> str:
         interval = f" (95% interval {span(self.interval)})" * bool(self.interval)

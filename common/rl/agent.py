@@ -83,7 +83,7 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
         self.task = replace(task, as_vector=True) if self.handles == "composite" else task
         if config.network.convolutions and not config.network.custom and self.reads_parts:
             self.task = self.task.with_parts()
-        self.reward_sizes = RewardSizes(narrows=config.run.preset in GENERAL_PRESETS)
+        self.reward_sizes = RewardSizes(config.run.preset in GENERAL_PRESETS, len(task.constraints))
         """Of the rewards that this process has seen, by which they are narrowed."""
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
 

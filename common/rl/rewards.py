@@ -28,6 +28,7 @@ DOMINANCE = 3
 """A loss is large enough once it weighs this many times all the rewards below it."""
 UNSEEN = 1000
 """A reward that has not been counted is at most this many times the largest that has."""
+_SAVED = "sums", "occasions"
 RECURRENT, FREQUENT = 3, 0.02
 """The occasions from which a loss is no accident, and a share of all rewards."""
 
@@ -44,15 +45,17 @@ class Narrowing(NamedTuple):
 class RewardSizes:
     """Owns the counts of the rewards that were not 0, by the octave of their size.
 
-    One thread adds to them, and any may call the other methods.
+    Each constraint's costs have counts of their own. One thread adds to them, and any may call
+    the other methods.
     """
 
-    def __init__(self, narrows: bool) -> None:
+    def __init__(self, narrows: bool, costs: int = 0) -> None:
         self._narrows, self.narrowing = narrows, Narrowing([], [])
         self._sums, self._occasions = np.zeros((5, OCTAVES)), np.zeros(OCTAVES, np.int64)
         """Counts, sizes, squares, losses and endings. The second has a bit for each occasion."""
         self.unit = 1.0
         """The root mean square, after the narrowing."""
+        self._of_costs = [RewardSizes(narrows) for _ in range(costs)]
 
     @property
     def count(self) -> int:
@@ -61,6 +64,8 @@ class RewardSizes:
     def add(self, rows: Arrays, env_steps: int) -> None:
         """An occasion lasts 250 steps at step 1,000, and 2,500 at step 100,000."""
         rewards, ends = rows.get("rewards", rows["reward"]), rows.get("terminal", rows["last"])
+        for place, sizes in enumerate(self._of_costs):
+            sizes.add({"reward": rows[COSTS][..., place], "last": ends}, env_steps)
         if len((paid := np.nonzero(rewards))[0]):
             own = rewards[paid].astype(float)
             octaves = np.frexp(own)[1] - LOWEST_OCTAVE
@@ -75,11 +80,13 @@ class RewardSizes:
         self._settle()
 
     def state(self) -> Arrays:
-        return {"sums": self._sums.copy(), "occasions": self._occasions.copy()}
+        every = self, *self._of_costs
+        return {name: np.stack([getattr(own, f"_{name}") for own in every]) for name in _SAVED}
 
     def restore(self, state: Arrays) -> None:
-        self._sums[:], self._occasions[:] = state["sums"], state["occasions"]
-        self._settle()
+        for place, own in enumerate([self, *self._of_costs]):
+            own._sums[:], own._occasions[:] = (state[name][place] for name in _SAVED)
+            own._settle()
 
     def narrow(self, rewards: Array) -> Array:
         sizes, narrowed, _ = self.narrowing
@@ -91,6 +98,9 @@ class RewardSizes:
     def for_learning(self, rows: Arrays, unit: float, weights: Sequence[float] = ()) -> Arrays:
         """`weights` are those of the reward and of each constraint's cost."""
         own = {name: self.narrow(rows[name]) for name in rows.keys() & {"reward", "rewards"}}
+        if self._of_costs:
+            costs = [sizes.narrow(rows[COSTS][..., n]) for n, sizes in enumerate(self._of_costs)]
+            rows = rows | {COSTS: np.stack(costs, -1)}
         if weights:
             own["reward"] = weights[0] * own["reward"] + rows[COSTS] @ np.array(weights[1:], "f")
         return rows | {name: rewards / unit for name, rewards in own.items()}

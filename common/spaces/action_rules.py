@@ -26,6 +26,8 @@ class ActionRules:
             raise ConfigError("actions.min_dwell is for discrete choices, and this env has none.")
         self.most = np.full(count + parts, np.inf)
         self.most[:count] = np.inf if limits is None else limits
+        if (self.most[values.whole] < 1).any():
+            raise ConfigError("With actions.max_change below 1, a whole number could never move.")
         self.dwell = np.repeat([1, settings.min_dwell], [count, parts])
         self.locks_choices = bool(parts) and max(self.hold, settings.min_dwell) > 1
         self.shown = np.flatnonzero(np.append(self.dwell, self.hold) > 1)

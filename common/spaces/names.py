@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.spaces.structure import leaves_of, parts_of
 
 MOST_ENTRIES = 1000
@@ -15,13 +14,12 @@ MOST_ENTRIES = 1000
 
 
 def names_of(space: Space[Any], kind: str, declared: Any = None) -> list[str]:
-    """`declared` are those in the env's `metadata`. Otherwise a Dict's keys and indices serve."""
+    """`declared` are those in the env's `metadata`. Otherwise a Dict's keys and indices serve, as
+    they do if a wrapper has changed the space, or the names are those of choices.
+    """
     own = list(_own_names(space, kind))
-    if declared is None:
-        return own
-    if isinstance(declared, str) or len(names := list(map(str, declared))) != len(own):
-        raise ConfigError(f"The env's metadata['{kind}_names'] must list {len(own)} names.")
-    return names
+    fits = isinstance(declared, list | tuple | np.ndarray) and len(declared) == len(own)
+    return list(map(str, declared)) if fits else own
 
 
 def numbers_of(space: Space[Any], value: Any) -> list[float]:

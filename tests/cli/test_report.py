@@ -88,6 +88,13 @@ def test_its_verdict_claims_only_what_the_intervals_bear(changes, mood, words):
     assert (found[0], words in found[1]) == (mood, True)
 
 
+def test_a_feasible_policy_wins_against_a_controller_that_breaks_a_bound(run):
+    score = evaluate(run, 5, controller="support.limited:idle")
+    swapped = score | score["controller_score"] | {"controller_score": score, "difference": -3}
+    mood, text = verdict_on(swapped | {"difference_interval": [-4, -2]})
+    assert (mood, "the controller breaks" in text, "scores less" in text) == ("good", True, True)
+
+
 def test_a_trace_has_every_step_and_no_formula(run):
     path, rule = run / "steps.csv", "support.limited:at_the_peak"
     score = evaluate(run, 3, controller=rule, trace=path)

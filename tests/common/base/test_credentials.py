@@ -16,6 +16,8 @@ from apex_mesh.common.runs.validation import parse_config
         {"servers": ["amqp://me:S3cr3t@plant:5672/x", "amqp://plant:5672"]},
         {"url": "https://plant/x?site=1&access_token=S3cr3t&n=2"},
         {"url": "db://me:p@S3cr3t@plant"},
+        {"url": "db://me:p/S3cr3t@plant/x", "repo": "https://S3cr3t@plant/x"},
+        {"odbc": "Server=plant;Pwd = S3cr3t;", "auth": ["me", "S3cr3t"], "token_v2": "S3cr3t"},
     ],
 )
 def test_a_secret_is_masked_and_can_be_put_back(kwargs):
@@ -25,7 +27,10 @@ def test_a_secret_is_masked_and_can_be_put_back(kwargs):
 
 
 def test_nothing_else_is():
-    kwargs = {"max_tokens": 5, "token_file": "a", "use_token": True, "url": "http://plant:80/a@b"}
+    kwargs = {"pad_token": 0, "token_file": "a", "use_token": True} | {
+        "max_tokens": 5,
+        "url": "http://plant:80/a@b",
+    }
     kwargs["token"] = {"from_env": "TOKEN"}
     config: Config = parse_config({"env": {"kwargs": kwargs}})
     assert flatten(masked(config.to_tables())) == flatten(config.to_tables())
