@@ -57,7 +57,7 @@ class SacSettings(CriticSettings, ReturnSettings):
     tau: float = Field(0.03, gt=0, le=1)
     """The share by which the target critics move to the critics in each update."""
     pessimism: Share | None = None
-    """A value is the critics' mean at 0, and the lower at 1. Unset, 1 if episodes terminate."""
+    """A value is the critics' mean at 0, and the lower at 1. Unset, the run chooses."""
     policy_every: PositiveInt = 2
     """The policy learns in one of this many updates, and the critics in all."""
     entropy: tuple[float, float] = (0.6, -0.7)
@@ -165,6 +165,7 @@ class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
     picks_frames = takes_demonstrations = corrects = takes_constraints = True
+    corrects_in_one_step = True
     policy: SoftPolicy
     reach: Tensor
     """Of each continuous entry of a correction, and otherwise 1."""
@@ -172,7 +173,7 @@ class Sac(Agent[SacSettings]):
     """What a nat of each kind of entropy is worth, in the rewards' own unit."""
     pessimism: Tensor
     terminates: Tensor
-    """1 once a batch has held a termination, or if there is a policy to lose. Both need caution."""
+    """1 once a batch has held a termination."""
 
     def __init__(self, config: Config[SacSettings], task: TaskSpec) -> None:
         super().__init__(config, task)
@@ -247,10 +248,14 @@ class Sac(Agent[SacSettings]):
         self.phase = "critics" if updates % self.settings.policy_every else "critics and policy"
         if updates % FIT_EVERY == 0:
             self.policy.torso.fit(batch["frames"])
-            has_a_policy = bool(self.task.correction or self._is_warm_start)
-            self.terminates.clamp_(min=(batch["discount"] == 0).any() | has_a_policy)
-            given = self.settings.pessimism  # where nothing can fail, caution only slows
-            self.pessimism.fill_(self.terminates if given is None else given)
+            self.terminates.clamp_(min=(batch["discount"] == 0).any())
+            # Where nothing can fail and there is no policy to lose, caution only slows.
+            has_a_policy, given = (
+                self.task.correction or self._is_warm_start,
+                self.settings.pessimism,
+            )
+            usual = 1 if has_a_policy else self.terminates
+            self.pessimism.fill_(usual if given is None else given)
         if updates % LOOK_EVERY == 0 or self._returns is self.settings:  # it waits for the device
             short = updates >= self.settings.one_step_after and not self.terminates
             self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})

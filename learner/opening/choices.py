@@ -22,7 +22,7 @@ FEWEST_STEPS = 60
 """A search for a constant needs this many."""
 LOWEST_DISCOUNT, HORIZONS = 0.95, 5
 """The discount looks ahead a fifth of an episode (Hansen et al. 2024)."""
-CHOSEN = "agent.gamma", "network.frames", "network.changes"
+CHOSEN = "agent.gamma", "agent.n_step", "network.frames", "network.changes"
 
 
 class Opening(NamedTuple):
@@ -59,6 +59,9 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
     if not (getattr(config.agent, "memory", 0) or "network.frames" in asked):
         frames = frames_needed([trial.steps for trial in search.noisy], task)
         chosen |= {"network.frames": frames, "network.changes": True} if frames > 1 else {}
+        is_corrected = baseline is not None and baseline.spans is not None
+        if is_corrected and frames == 1 and agent_class(config.agent.name).corrects_in_one_step:
+            chosen["agent.n_step"] = 1
     settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
     shows_action, clock = (
         task.shows_action or "network.frames" in chosen,

@@ -92,6 +92,7 @@ def test_a_policy_gets_the_past_that_it_needs(env, setting, frames):
     rule = ["run.controller=support.plants:match_outflow"] * (env == TANK)
     task, chosen, *_ = opening(env, setting, *rule)
     assert (chosen.get("network", {}).get("frames", 1), task.shows_action) == (frames, frames > 1)
+    assert (chosen.get("agent", {}).get("n_step") == 1) == (env == TANK and frames == 1)
 
 
 @pytest.mark.parametrize(
