@@ -16,11 +16,11 @@ from apex_mesh.common.protocol.status import Counters, Score
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import COSTS
 
-LOWEST, HIGHEST = log(0.003), log(30)
-PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.15, 2.0, 0.7, 8.0
+LOWEST, HIGHEST = log(0.02), log(30)
+PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.15, 2.0, 1.0, 6.0
 """The gain is what a full error moves the logarithm by while the updates grow by a factor of e,
 counted from SETTLING_UPDATES. The first is a share of it, which acts at once."""
-SETTLING_UPDATES, NOTABLE = 1000, 0.5
+SETTLING_UPDATES, NOTABLE = 3000, 0.5
 SLOWER, FASTER = 0.5, 4.0
 """The gain's factor when a notable error changes sign, and its rate of growth while one lasts."""
 RECENT_SHARE, FRESH_SHARE = 0.05, 0.15
@@ -46,7 +46,7 @@ class Multipliers:
         )
         """The last three are excesses: training's, the scores' over that, and the largest."""
         self._gain[self._gain == 0] = FIRST_GAIN
-        self._scored, self._scored_at = np.zeros(count), -np.inf
+        self._scored, self._scored_at = np.zeros(count), 0
         self._updates, self._trained_at = counters.updates, counters.env_steps * bool(saved)
 
     def state(self) -> Arrays:
@@ -99,8 +99,9 @@ class Multipliers:
 
     def _error(self) -> Array:
         """Within [-1, 1], which it reaches at half the bound or at half the largest so far."""
-        is_fresh = self._scored_at > (1 - FRESH_SHARE) * self._counters.env_steps
-        excess = self._scored if is_fresh else self._trained + self._offset
+        freshness = self._scored_at / max(1, self._counters.env_steps)
+        since = self._trained + self._offset * freshness  # a young policy's says little of this one
+        excess = self._scored if freshness > 1 - FRESH_SHARE else since
         self._largest[:] = np.maximum(self._largest, abs(excess))
         bounds = [abs(constraint.bound) or np.inf for constraint in self._constraints]
         error: Array = 2 * excess / np.minimum(self._largest, bounds).clip(min=1e-300)

@@ -35,6 +35,8 @@ from apex_mesh.common.spaces.vector_actions import VectorActions
 
 FIT_EVERY, FLOOR = 4, 1e-5
 """Advantages and returns below this share of the largest reward are not blown up any further."""
+SUPPLE_BONUS = 0.02
+"""The least entropy bonus with constraints. A policy that is certain cannot follow their prices."""
 RATE_GAIN, MOST_EXCESS, LEAST_RATE_FACTOR = 0.005, 3.0, 0.02
 """An update moves the learning rate by this share per unit of excess `kl`, within two bounds."""
 
@@ -297,7 +299,8 @@ class Ppo(Agent[PpoSettings]):
         value_loss = mean((outputs.value - target).square())
         entropy = mean(policy.entropy(outputs))
         loss = mean(losses) + settings.value_weight * value_loss
-        loss = loss - settings.entropy_bonus * entropy if settings.entropy_bonus else loss
+        if bonus := max(settings.entropy_bonus, SUPPLE_BONUS * bool(self.task.constraints)):
+            loss = loss - bonus * entropy
         metrics = {"loss": loss, "value_loss": value_loss, "entropy": entropy}
         metrics["value"] = policy.returns(mean(outputs.value))
         metrics["kl"] = mean((log_prob - proximal_log_prob).square()) / 2
