@@ -17,10 +17,10 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import COSTS
 
 LOWEST, HIGHEST = log(0.02), log(30)
-PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.15, 2.0, 1.0, 6.0
+PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.1, 2.0, 0.7, 6.0
 """The gain is what a full error moves the logarithm by while the updates grow by a factor of e,
 counted from SETTLING_UPDATES. The first is a share of it, which acts at once."""
-SETTLING_UPDATES, NOTABLE = 3000, 0.5
+SETTLING_UPDATES, NOTABLE = 3000, 0.9
 SLOWER, FASTER = 0.5, 4.0
 """The gain's factor when a notable error changes sign, and its rate of growth while one lasts."""
 RECENT_SHARE, FRESH_SHARE = 0.05, 0.15
@@ -98,11 +98,11 @@ class Multipliers:
         return np.asarray(np.exp(self._level + PROPORTIONAL * self._gain * error))
 
     def _error(self) -> Array:
-        """Within [-1, 1], which it reaches at half the bound or at half the largest so far."""
+        """Within [-1, 1], which it reaches at a fifth of the bound, or of the largest so far."""
         freshness = self._scored_at / max(1, self._counters.env_steps)
         since = self._trained + self._offset * freshness  # a young policy's says little of this one
         excess = self._scored if freshness > 1 - FRESH_SHARE else since
         self._largest[:] = np.maximum(self._largest, abs(excess))
         bounds = [abs(constraint.bound) or np.inf for constraint in self._constraints]
-        error: Array = 2 * excess / np.minimum(self._largest, bounds).clip(min=1e-300)
+        error: Array = 5 * excess / np.minimum(self._largest, bounds).clip(min=1e-300)
         return error.clip(-1, 1)

@@ -29,6 +29,7 @@ def told(rules, part=None):
 
 
 def ruled(rules, part, *settings, baseline=None):
+    torch.manual_seed(0)
     plain = make_agent(INSPECTED, *told(rules, part), *settings)
     task = replace(plain.task.under(ActionSettings(**rules)), shows_action=True, baseline=baseline)
     agent = type(plain)(plain.config, task)

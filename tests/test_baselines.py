@@ -102,6 +102,7 @@ def test_an_export_takes_the_controllers_action(env, settings, baseline, output,
 
 def test_an_export_keeps_the_policys_clock(tmp_path):
     agent = with_baseline(make_agent(TANK, "agent.name=sac"), None, clock=7)
+    torch.manual_seed(0)
     with torch.no_grad():
         for parameter in agent.policy.parameters():
             parameter.normal_(0, 0.3)

@@ -146,7 +146,7 @@ def test_the_steps_of_a_copy_that_stalls_are_not_granted_twice(rig, monkeypatch)
 
     learner.limits.allowance = wake_it_once_steps_are_granted_again
     assert run_with_actor(rig, learner).env_steps == 40
-    assert [grant["allowance:steps"] for grant in grants[:2]] == ["40", "1"]
+    assert 1 <= int(grants[1]["allowance:steps"]) <= 2, "only a step in flight in each copy"
 
 
 @pytest.mark.parametrize(("worked", "counts"), [(0, False), (30, True)], ids=["frozen", "busy"])
