@@ -114,7 +114,10 @@ def _signals(played: Played, seed: int) -> Iterator[str]:
     for kind in kinds:
         numbers = {name: _numbers(task, own, kind) for name, own in episodes.items()}
         for place, name in enumerate((names := task.names(kind))[:MOST_SIGNALS]):
-            lines = {who: (range(len(own)), own[:, place].tolist()) for who, own in numbers.items()}
+            lines = {
+                who: (range(1, len(own) + 1), own[:, place].tolist())
+                for who, own in numbers.items()
+            }
             yield chart(name, lines, "steps")
         if len(names) > MOST_SIGNALS:
             yield _note(f"The {kind} has {len(names)} numbers. apex eval --trace writes them all.")
