@@ -49,7 +49,8 @@ def learning_curve(folder: Path, figure: str = "eval_return") -> list[list[float
 
 
 def evaluate(folder: Path, *options: object) -> Result:
-    answer: Result = json.loads(python("-m", "apex_mesh.cli", "eval", folder, "--json", *options))
+    output = python("-m", "apex_mesh.cli", "eval", folder, "--json", *options)
+    answer: Result = json.loads(output.splitlines()[-1])  # Sinergym's pydot prints as torch loads
     return answer
 
 

@@ -39,7 +39,7 @@ from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.learner.configuration import Survey, configure, measured_settings
 from apex_mesh.learner.demonstrations import Demonstrations, from_dataset
 from apex_mesh.learner.opening.choices import open_run
-from apex_mesh.learner.requirements import require_reported
+from apex_mesh.learner.opening.keys import require_reported
 from apex_mesh.learner.tracking.process import require_installed
 from apex_mesh.replay.footprint import refuse_too_large, replay_bytes
 from apex_mesh.replay.rollouts import ROUNDS_HELD, allowed_lag

@@ -114,5 +114,5 @@ def test_a_saved_policy_acts_as_it_did(old):
 def test_a_sweeps_record_opens_whole():
     saved = json.loads((path := RELEASED / "sweep-1/sweep.json").read_text())
     record = Record(settings=saved["settings"], space=saved["space"]).resumed_from(path)
-    assert record.model_dump(mode="json") == saved
+    assert record.model_dump(mode="json", exclude={"trials": {"__all__": {"feasible"}}}) == saved
     assert (record.ranked()[-1].number, suggest(record, 21).keys()) == (20, saved["space"].keys())

@@ -167,5 +167,5 @@ def test_it_prints_the_envs_own_figures_beside_the_controllers(rig):
     rows = [
         line.split() for line in CliRunner().invoke(main, ["eval", *options]).stdout.split("\n")
     ]
-    assert ["step,", "sum", "28", "28"] in rows
+    assert ["step,", "sum", "28", "28", "+0.0%", "0", "to", "0"] in rows
     assert rows[-2][-4:] == ["That", "shows", "no", "difference."]

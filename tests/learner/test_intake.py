@@ -153,5 +153,5 @@ def test_actors_that_are_long_gone_are_forgotten(rig, learner, monkeypatch):
 def test_a_receipt_does_not_hold_on_to_the_observations(rig, learner):
     rig.broker.push(message(learner).encode())
     learner.intake.drain.step()
-    assert learner.intake.drain.receipts[0].stored.rows.keys() == {"last", "reward"}
+    assert learner.intake.drain.receipts[0].stored.rows.keys() == {"last", "terminal", "reward"}
     assert learner.counters.env_steps == 0, "only the training thread counts"
