@@ -3,7 +3,6 @@
 Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +11,6 @@ import torch
 from harness import Result, Results, markdown, read_summary, trained
 
 from apex_mesh import evaluate
-
-APEX = Path(sys.executable).with_name("apex")
 
 
 def target(seed: int) -> Result:
