@@ -122,7 +122,8 @@ def _findings(
 def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
     asked = found.asked
     if isinstance(replay := asked.get("replay"), dict) and "samples_per_insert" in replay:
-        asked = merge(nest("replay.max_samples_per_insert", 0), asked)
+        bounds = dict.fromkeys(["min_samples_per_insert", "max_samples_per_insert"], 0)
+        asked = merge({"replay": bounds}, asked)
     found = found._replace(asked=asked)
     config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
     return _within_envs(config, found), _with_controller(task, config.run.controller)

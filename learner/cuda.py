@@ -1,5 +1,6 @@
 """All that is particular to a GPU. On the CPU the same calls just copy, or do nothing."""
 
+import gc
 from collections.abc import Callable
 
 import numpy as np
@@ -93,6 +94,7 @@ class Graphed:
         if self._calls <= self.PLAIN_CALLS:  # cuDNN tries out its algorithms in these
             return self._warm_up()
         if self._calls == self.PLAIN_CALLS + 1:
+            gc.collect()  # freeing an earlier graph in the middle would spoil this one
             # thread_local: other threads go on uploading meanwhile.
             with torch.cuda.graph(
                 self._graph, stream=self._stream, capture_error_mode="thread_local"

@@ -47,7 +47,8 @@ class Intake:
         if self._layout.rounds:
             self.store = Rollouts(self._layout, job.config.learner.max_lag, seed, counters.updates)
         elif self._layout.has_replay:
-            self.store = RateLimitedReplay(self._layout, job.config.replay, seed, job.agent.batches)
+            replay, ratios = job.config.replay, job.config.ratio_range
+            self.store = RateLimitedReplay(self._layout, replay, seed, job.agent.batches, ratios)
         self.store.stale_messages = counters.stale_messages
         self.store.rejected_priorities = counters.rejected_priorities
         self.drain = Drain(broker, job.spec, self.store, serials)

@@ -75,7 +75,7 @@ class Learner:
 
     def run(self) -> Status:
         """Train until a stop condition holds or the process is signalled."""
-        with closing(self.tracking):
+        with closing(self.tracking), closing(self.trainer):
             return self._run()
 
     def _run(self) -> Status:

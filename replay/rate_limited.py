@@ -28,12 +28,13 @@ class RateLimitedReplay:
     """
 
     def __init__(
-        self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1
+        self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1, ratios: tuple[float, float] | None = None
     ) -> None:
+        least, most = ratios or (settings.samples_per_insert, settings.max_samples_per_insert)
         self._arguments = layout, settings, seed, batches
         self.limiter = RateLimiter(
-            ratio=settings.samples_per_insert,
-            most_ratio=settings.max_samples_per_insert,
+            ratio=least,
+            most_ratio=most,
             warmup=settings.warmup,
             batch=settings.batch_size * layout.window.steps,
             message=layout.envs * layout.segment_steps,

@@ -57,7 +57,7 @@ class ActingState(NamedTuple):
 
 class Apex(QAgent[ApexSettings]):
     Settings = ApexSettings
-    corrects = takes_constraints = True
+    corrects = takes_constraints = compiles = True
     policy: DuelingQ
 
     def __init__(self, config: Config[ApexSettings], task: TaskSpec) -> None:

@@ -141,7 +141,7 @@ class ActingState(NamedTuple):
 class Ppo(Agent[PpoSettings]):
     Settings = PpoSettings
     handles = "composite"
-    corrects = takes_constraints = True
+    corrects = takes_constraints = compiles = True
     policy: ActorCritic
     largest_reward: Tensor
     rate_factor: Tensor

@@ -5,7 +5,7 @@ A critic takes the continuous entries as inputs, and gives a value plus a term f
 choice. So its mean over the discrete parts is exact, and costs the sum of their sizes.
 """
 
-from math import log
+from math import inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -165,7 +165,7 @@ class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
     picks_frames = takes_demonstrations = corrects = takes_constraints = True
-    corrects_in_one_step = True
+    corrects_in_one_step = compiles = True
     policy: SoftPolicy
     reach: Tensor
     """Of each continuous entry of a correction, and otherwise 1."""
@@ -228,6 +228,8 @@ class Sac(Agent[SacSettings]):
         self.register_buffer("temperature", torch.zeros(1 + bool(policy.parts), device=self.device))
         for name in "pessimism", "terminates":
             self.register_buffer(name, torch.zeros((), device=self.device))
+        limit = min(self.config.stop.max_updates or inf, self.config.stop.max_steps or inf)
+        self._longest_settling = torch.tensor(SETTLING_SHARE * limit, device=self.device)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         returns = self._returns
@@ -312,10 +314,7 @@ class Sac(Agent[SacSettings]):
         """Over each kind's target, in the unit of its setting."""
         settings, policy = self.settings, self.policy
         updates = settings.entropy_updates * (PATIENCE - (PATIENCE - 1) * self.terminates)
-        if limit := min(
-            filter(None, [self.config.stop.max_updates, self.config.stop.max_steps]), default=0
-        ):
-            updates = updates.clamp(max=SETTLING_SHARE * limit)
+        updates = updates.minimum(self._longest_settling)
         left = (self.critic_optimizer.steps / -updates).exp_() * (not self._is_warm_start)
 
         def excess(level: Tensor, first: float, last: float) -> Tensor:

@@ -87,6 +87,10 @@ class StopSettings(Section):
     max_updates: PositiveInt | None = None
     """Finish after this many updates."""
 
+    @property
+    def counts_steps(self) -> bool:
+        return bool(self.max_steps or self.max_episodes)
+
 
 class WrapperSettings(Section):
     id: str
@@ -183,7 +187,9 @@ class ReplaySettings(Section):
     samples_per_insert: NonNegativeFloat = 8.0
     """The replay ratio: samples trained on per env step. 0 turns the rate limiter off."""
     max_samples_per_insert: NonNegativeFloat = 0.0
-    """An idle learner raises the ratio up to this. Setting only the ratio makes this 0."""
+    """An idle learner raises the ratio up to this. Setting only the ratio makes both bounds 0."""
+    min_samples_per_insert: NonNegativeFloat = 0.0
+    """Unless steps or episodes are limited, the ratio falls to this before actors wait."""
     alpha: Share = 0.6
     """The exponent on priorities. 0 samples uniformly."""
     priority_offset: PositiveFloat = 1e-5
@@ -242,6 +248,8 @@ class LearnerSettings(Section):
     """The hidden layers' precision. `auto` is `bfloat16` for convolutions on a GPU with it."""
     cuda_graph: bool = True
     """On a GPU, record an update's kernels once and replay them."""
+    compile: bool = True
+    """On a CPU with `g++`, compile the updates of `apex`, `sac` and `ppo` in the background."""
     checkpoint_seconds: PositiveFloat = 60.0
     """The longest time between checkpoints. After each start they are more frequent."""
     checkpoints_kept: PositiveInt = 3
@@ -305,6 +313,13 @@ class Config(Section, Generic[AgentSettingsT]):
     def evaluation_env(self) -> EnvSettings:
         kwargs = merge(self.env.kwargs, self.evaluation.kwargs)
         return self.env.model_copy(update={"kwargs": kwargs})
+
+    @property
+    def ratio_range(self) -> tuple[float, float]:
+        """Steps that are counted are dear. Otherwise time is, and actors should not wait."""
+        replay, usual = self.replay, self.replay.samples_per_insert
+        least = 0 if self.stop.counts_steps else replay.min_samples_per_insert
+        return min(usual, least or usual), max(usual, replay.max_samples_per_insert)
 
     def to_tables(self) -> dict[str, Any]:
         """The settings as plain data, in the shape of a TOML file."""

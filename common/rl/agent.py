@@ -64,6 +64,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """Whether its noise would spoil returns of several steps, where the present shows all."""
     takes_constraints: ClassVar[bool] = False
     """Whether it can follow a reward that changes with the constraints' prices."""
+    compiles: ClassVar[bool] = False
+    """Whether a test holds its compiled updates to the plain ones."""
     shaped_by: ClassVar[tuple[str, ...]] = ()
     """Those of its own settings that a run takes over from the run that it starts from."""
     window: Window

@@ -18,13 +18,16 @@ USUAL_MOST_COPIES = 32
 """More would make each episode span more updates, and may exhaust licences or ports."""
 SEGMENT_SECONDS, WARMUP_SECONDS, EVALUATION_SECONDS = 0.25, 1.0, 60.0
 EVALUATION_SHARE, FEWEST_EPISODES = 0.1, 5
+LEAST_RATIO_SHARE = 1 / 16
+COPIES_PER_ACTOR, CORES_PER_ACTOR = 64, 4
 LEISURELY_SPEED = 25
 """At fewer env steps a second, a CPU has time for several updates of a larger network in each."""
 
 
 def local_actors(run: RunSettings, isolate: bool | None) -> int:
-    """How many `apex train` starts. With workers, one network serves all the machine's copies."""
-    usual = 1 if isolate else min(4, cores() - 1, (run.envs or MOST_ENVS) // 2)
+    """How many `apex train` starts. With workers, one network serves many copies."""
+    of_workers = min((run.envs or 0) // COPIES_PER_ACTOR, cores() // CORES_PER_ACTOR)
+    usual = of_workers if isolate else min(4, cores() - 1, (run.envs or MOST_ENVS) // 2)
     return run.actors or max(1, usual)
 
 
@@ -76,7 +79,10 @@ def pace_settings(
         steps = max(steps, window.length)
     return tables | {
         "actor": {"segment": min(config.actor.segment, max(1, round(steps / window.stride)))},
-        "replay": {"warmup": min(warmup, max(warmup // 5, round(WARMUP_SECONDS * speed), 1))},
+        "replay": {
+            "warmup": min(warmup, max(warmup // 5, round(WARMUP_SECONDS * speed), 1)),
+            "min_samples_per_insert": LEAST_RATIO_SHARE * config.replay.samples_per_insert,
+        },
     }
 
 

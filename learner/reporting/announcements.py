@@ -59,7 +59,7 @@ def describe_choices(config: Config[Any], layout: Layout, local: bool) -> list[s
         ("Segments", f"{layout.segment_steps} steps", "actor.segment"),
     ]
     if layout.has_replay:
-        least, most = replay.samples_per_insert, replay.max_samples_per_insert
+        least, most = config.ratio_range
         ratio = f"{least:g}{f' to {most:g}' * (most > least)} samples a step" if least else "free"
         rows.append(("Warm-up", f"{replay.warmup:,} steps", "replay.warmup"))
         rows.append(("Replay ratio", ratio, "replay.samples_per_insert"))

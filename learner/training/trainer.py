@@ -43,6 +43,9 @@ class Trainer:
             self.loader.give_back(buffer, priorities)
             self._record(metrics)
 
+    def close(self) -> None:
+        self._updater.close()
+
     def agent_metrics(self) -> dict[str, float]:
         """The mean of each over the updates since the last call."""
         recorded = [self._recorded.popleft() for _ in range(len(self._recorded))]

@@ -1,5 +1,6 @@
 """Runs the agent's updates. Their results are read late, so that the device always has work."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +14,7 @@ from apex_mesh.common.protocol.wire import Array
 from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.cuda import Download, Graphed
 from apex_mesh.learner.training.batches import BatchBuffer
+from apex_mesh.learner.training.compiled import CompiledUpdates, is_compilable
 
 
 class Outcome(NamedTuple):
@@ -35,7 +37,7 @@ def choose_precision(agent: Agent[Any]) -> torch.dtype:
 
 
 class Updater:
-    """Owns the CUDA graphs and the updates under way. The training thread calls it."""
+    """Owns the updates under way, and their faster forms. The training thread calls it."""
 
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent, device, precision = agent, agent.device, choose_precision(agent)
@@ -44,12 +46,13 @@ class Updater:
             self._autocast = partial(torch.autocast, device.type, precision, cache_enabled=False)
         self._use_graph = device.type == "cuda" and agent.config.learner.cuda_graph
         self._graphs: dict[Hashable, Graphed] = {}
+        self.compiled = CompiledUpdates(agent) if is_compilable(agent) else None
         self._metric_names: dict[Hashable, list[str]] = {}
         self._running: deque[tuple[BatchBuffer, Download, list[str]]] = deque()
 
     def start(self, buffer: BatchBuffer, updates: int) -> None:
         self._agent.before_update(buffer.batch, updates)
-        result = self._replay_graph(buffer) if self._use_graph else self._learn(buffer.batch)
+        result = self._replay_graph(buffer) if self._use_graph else self._run(buffer.batch)
         names = self._metric_names[self._agent.phase]
         self._running.append((buffer, Download({"result": result}), names))
 
@@ -61,19 +64,31 @@ class Updater:
             metrics = dict(zip(names, result[:count].tolist(), strict=True))
             yield Outcome(buffer, metrics, result[count:])
 
-    def _learn(self, batch: Tensors) -> Tensor:
+    def close(self) -> None:
+        if self.compiled:
+            self.compiled.close()
+
+    def learn(self, batch: Tensors) -> Tensor:
         """The metrics and the priorities as one vector, which takes one copy to fetch."""
         with self._autocast():
             metrics, priorities = self._agent.learn(batch)
         self._metric_names[self._agent.phase] = list(metrics)
         return torch.cat([torch.stack(list(metrics.values())), priorities]).float()
 
+    def _run(self, batch: Tensors) -> Tensor:
+        if not self.compiled:
+            return self.learn(batch)
+        if (result := self.compiled.run(batch)) is None:
+            started, result = time.monotonic(), self.learn(batch)
+            self.compiled.note(time.monotonic() - started, batch, self._metric_names)
+        return result
+
     def _replay_graph(self, buffer: BatchBuffer) -> Tensor:
         if not self._graphs:
             self._graph_input = torch.empty_like(buffer.block)
             self._stream = torch.cuda.Stream(self._agent.device)
         if (phase := self._agent.phase) not in self._graphs:
-            learn = partial(self._learn, buffer.views(self._graph_input))
+            learn = partial(self.learn, buffer.views(self._graph_input))
             self._graphs[phase] = Graphed(learn, self._stream)
         self._graph_input.copy_(buffer.block)
         return self._graphs[phase]()

@@ -101,7 +101,7 @@ def test_values_are_learned_in_that_unit_and_returns_reported_in_the_envs(rig, n
     assert learner.intake.recent_returns[-1] == pytest.approx(5 * pay)
     rig.send_one(actor)
     assert actor.runner.collector.reward_unit == pytest.approx(pay)
-    policy, frames = learner.agent.policy, torch.ones(1, 1, 1)
+    policy, frames = learner.agent.policy, torch.ones(1, 1, 1, device=learner.agent.device)
     value = policy(frames, None)[1] if name == "a3c" else policy(frames).max()
     assert value.item() == pytest.approx(1, abs=0.1)
     learner.save()
