@@ -62,12 +62,11 @@ def main(
             import torch
 
             from apex_mesh.actor.loop import Actor
-            from apex_mesh.common.base.modules import import_module
+            from apex_mesh.common.base.modules import import_modules
             from apex_mesh.common.envs.failures import BrokenEnv
 
         torch.set_num_threads(1)
-        for module in () if local else imports:  # there the learner reports a faulty one
-            import_module(module)
+        import_modules(() if local else imports)  # there the learner reports a faulty one
         old_mark = None if one_run else signals.finished
         actor = Actor(broker, stop, imports, old_mark, envs, local)
         try:

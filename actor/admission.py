@@ -28,7 +28,7 @@ def admit(spec: RunSpec, agent: Agent[Any], stop: Stop) -> int | None:
         if (here := getattr(found.task, name)) != (there := getattr(agent.task, name)):
             raise _turned_away(f"its env has the {name} {here}, and the learner's has {there}")
     if modules := differing(code, found.code):
-        raise _turned_away(f"its module {modules[0]!r} differs from the learner's")
+        raise _turned_away(f"its {modules[0]!r} differs from the learner's")
     if not found.profile:
         return None
     actors = max(1, actors_here())

@@ -21,6 +21,7 @@ from apex_mesh.common.protocol.wire import Array, BadMessage
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.sizing import scoring_copies
 from apex_mesh.common.runs.spec import load_published
+from apex_mesh.common.spaces.input_range import InputRange
 from apex_mesh.common.workers.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -127,7 +128,9 @@ class Evaluator:
 
     def _load(self) -> EvaluationJob | None:
         try:
-            return load_published(self._agent, EvaluationJob, self._broker.get("evaluation") or b"")
+            job = load_published(self._agent, EvaluationJob, self._broker.get("evaluation") or b"")
         except BadMessage as error:
             log.warning("Refused the weights to evaluate: %s.", error)
             return None
+        self._agent.input_range = InputRange.from_data(job.input_range)
+        return job

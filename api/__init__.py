@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from apex_mesh.cli.evaluate import evaluate
+    from apex_mesh.cli.export.command import export
     from apex_mesh.cli.local import train
+    from apex_mesh.cli.report.page import report
     from apex_mesh.common.policy import Policy, load_policy
 
-__all__ = ["Policy", "evaluate", "load_policy", "train"]
+__all__ = ["Policy", "evaluate", "export", "load_policy", "report", "train"]
 _HOMES = {
     "Policy": "common.policy",
     "evaluate": "cli.evaluate",
+    "export": "cli.export.command",
     "load_policy": "common.policy",
+    "report": "cli.report.page",
     "train": "cli.local",
 }
 

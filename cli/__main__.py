@@ -12,6 +12,7 @@ import click
 from apex_mesh.cli.dashboard.options import Display, display_options
 from apex_mesh.cli.slurm.options import Resources, resource_options
 from apex_mesh.common.base.errors import ConfigError, import_extra
+from apex_mesh.common.base.modules import is_fmu
 from apex_mesh.common.base.options import (
     Address,
     Command,
@@ -295,26 +296,46 @@ def score_policy(
 @main.command()
 @run_dir_argument
 @option(
-    "--output", type=FILE, default="policy.pt2", show_default=True, help="A .pt2 or .onnx file."
+    "--output", type=FILE, default="policy.pt2", show_default=True, help="A .pt2, .onnx or .c file."
+)
+@option(
+    "--guard", is_flag=True, help="Decline on inputs that training never saw, as C always does."
 )
 @weights_option
 @changes_option
-def export(run_dir: Path, output: Path, weights: Any, assignments: tuple[str, ...]) -> None:
-    """Write a run's saved policy as a torch.export program or as ONNX."""
+def export(
+    run_dir: Path, output: Path, guard: bool, weights: Any, assignments: tuple[str, ...]
+) -> None:
+    """Write a run's saved policy as a torch.export program, as ONNX or as C."""
     from apex_mesh.cli.export.command import export_policy
     from apex_mesh.common.base.tables import parse_assignments
 
     with _playing_an_env():
-        description = export_policy(run_dir, output, parse_assignments(assignments), weights)
+        description = export_policy(run_dir, output, parse_assignments(assignments), weights, guard)
     click.echo(description)
 
 
 @main.command()
+@click.argument("named", metavar="[ENV]", required=False)
 @request_options(*task_options, *machine_options)
 @option("--steps", type=click.IntRange(1), default=5000, help="Random steps (5,000, within 10 s).")
 @json_option
-def check(request: Request, steps: int, as_json: bool) -> None:
+def check(named: str | None, request: Request, steps: int, as_json: bool) -> None:
     """Try an env, report its faults, and suggest how to train on it."""
+    from apex_mesh.common.runs.validation import parse_identity
+
+    request.flags.update({"env.id": named} if named else {})
+    env = parse_identity(request.tables()).env
+    if is_fmu(env.id) and not env.kwargs:
+        import_extra("fmpy", "fmpy", "An FMU")
+        from apex_mesh.cli.check.fmu import describe_fmu
+
+        click.echo(
+            json.dumps({"env": env.id, "text": describe_fmu(env.id)})
+            if as_json
+            else describe_fmu(env.id)
+        )
+        return
     from apex_mesh.cli.check.command import check_env
 
     with _playing_an_env():

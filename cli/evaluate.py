@@ -1,6 +1,5 @@
 """`apex eval`, and `evaluate` for programs."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from itertools import product
@@ -9,12 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from apex_mesh.cli.naming import as_setting, env_setting, share_again
 from apex_mesh.cli.trace import write_trace
 from apex_mesh.cli.video import film
 from apex_mesh.common.base.constraints import STATISTICS, Constraint
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.estimates import confidence_interval
-from apex_mesh.common.base.modules import import_name
 from apex_mesh.common.base.settings import EvaluationSettings
 from apex_mesh.common.base.tables import Tables, merge, nest
 from apex_mesh.common.envs.controller import UsersRule, find_controller
@@ -65,16 +64,16 @@ def evaluate(
     controller: str | Callable[..., Any] | None = None,
     record: str | PathLike[str] | None = None,
     trace: str | PathLike[str] | None = None,
+    env: str | Callable[..., Any] | None = None,
 ) -> dict[str, Any]:
     """Score a run's saved policy, and return what `apex eval --json` prints.
 
     `settings`, such as `{"env.kwargs.agents": 16}`, lie over the run's own. A `controller`, or else
     the run's own, plays the same episodes. `record` names a new Minari dataset for the policy's,
-    and `trace` a CSV file for every step.
+    and `trace` a CSV file for every step. `env` stands in for the run's own.
     """
-    changes = merge(*(nest(key, value) for key, value in (settings or {}).items()))
-    rule = import_name(controller, sys.path) if callable(controller) else controller
-    dataset = {}
+    run, dataset = RunFolder(Path(run_dir)), {}
+    changes, rule = changes_for(run, settings, env), as_setting(controller)
 
     def prepare(agent: Agent[Any], first_seed: int, cut_at: int) -> None:
         if video:
@@ -82,13 +81,20 @@ def evaluate(
         if record:
             dataset["dataset"] = str(new_dataset(str(record), agent.task))
 
-    run, keeps_steps = RunFolder(Path(run_dir)), bool(record or trace)
+    keeps_steps = bool(record or trace)
     played = play_saved(run, episodes, seed, changes, weights, rule, keeps_steps, prepare)
     if record and (own := played.steps["policy"]):
         write_dataset(str(record), played.agent.task, [own[seed] for seed in sorted(own)])
     if trace:
         write_trace(Path(trace), played.agent.task, played.steps)
     return summarise(played) | dataset
+
+
+def changes_for(run: RunFolder, settings: Mapping[str, Any] | None, env: Any) -> Tables:
+    """From the arguments of a function that plays a saved policy."""
+    share_again(run.best_policy().config)
+    changes = merge(*(nest(key, as_setting(value)) for key, value in (settings or {}).items()))
+    return merge(changes, nest("env.id", env_setting(env))) if env else changes
 
 
 def play_saved(
@@ -139,6 +145,7 @@ def summarise(played: Played) -> dict[str, Any]:
     )
     result: dict[str, Any] = {"env": config.env.id, "weights": played.weights}
     result |= {"updates": played.saved.updates, "baseline": played.saved.baseline}
+    result["guarded"] = played.agent.input_range is not None
     result |= score(ours, its or (), config.run.constraints).model_dump()
     result["returns"] = returns_of(ours, its or ())
     return result | (_against(ours, its, config.run.constraints) if its else {})

@@ -17,6 +17,7 @@ def describe(result: dict[str, Any]) -> str:
     paragraphs, its = [", ".join(parts)], _controllers(result)
     paragraphs += ["\n".join(aligned(number_rows(result)))] * bool(ours.info or its)
     paragraphs += ["\n".join(aligned(constraint_rows(result)))] * bool(ours.constraints)
+    paragraphs += [describe_guard(result)] * result["guarded"]
     if result["baseline"]:
         paragraphs.append(KEPT_BASELINE)
     elif its:
@@ -26,6 +27,16 @@ def describe(result: dict[str, Any]) -> str:
             verdict(*lead, more_failures=ours.failures > its.failures) + (broken or "")
         )
     return "\n\n".join(paragraphs)
+
+
+def describe_guard(result: dict[str, Any]) -> str:
+    steps = round(result["episodes"] * result["mean_steps"])
+    if not result["declined"]:
+        return f"The guard fired in none of the {steps:,} steps."
+    return (
+        f"The guard fired in {result['declined']:,} of the {steps:,} steps, whose observations lay "
+        "far outside what training saw."
+    )
 
 
 def aligned(rows: list[list[str]]) -> list[str]:

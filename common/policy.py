@@ -13,15 +13,17 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.sources import digest_of
 from apex_mesh.common.base.tables import Tables, merge
 from apex_mesh.common.envs.batch import Controller
+from apex_mesh.common.envs.failures import ControllerFault
 from apex_mesh.common.envs.gym_api import one_number
 from apex_mesh.common.envs.interpreter import Interpreter
 from apex_mesh.common.envs.make import make_own
 from apex_mesh.common.envs.normalizers import NORMALIZERS_OFF, switch_off_normalizers
 from apex_mesh.common.protocol.weights import load_weights
-from apex_mesh.common.protocol.wire import BadMessage
+from apex_mesh.common.protocol.wire import Arrays, BadMessage
 from apex_mesh.common.rl.agent import Agent, Context
 from apex_mesh.common.runs.folder import RunFolder, SavedPolicy, WhichWeights
 from apex_mesh.common.runs.validation import parse_config
+from apex_mesh.common.spaces.input_range import NOT_FINITE, OUT_OF_RANGE, InputRange
 from apex_mesh.common.spaces.masks import MASK, find_mask
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.common.workers.examination import examine
@@ -30,6 +32,7 @@ NO_MASK = (
     "This policy was trained with action masks and got none, so it may act illegally. Pass the "
     "env's info, or action_masks=env.action_masks()."
 )
+NOT_A_NUMBER = "The observation holds NaN or infinity, or the reward does. The policy cannot act."
 EDITED = "This policy relies on the controller {}, whose file has changed since it was trained."
 
 
@@ -50,8 +53,10 @@ class Policy:
 
     def reset(self) -> None:
         self._state, self._first = self._agent.initial_state(1), True
+        self.declined = 0
+        """Why the latest `act` did: 1 for an input that is not finite, 2 for one out of range."""
         if self._interpreter:
-            self._interpreter.reset()
+            self._interpreter.reset(may_decline=True)
 
     def act(
         self,
@@ -73,19 +78,39 @@ class Policy:
         step = task.blank_step(1)
         step["reward"][0], step["first"][0] = one_number(reward), self._first
         task.observe(step, 0, observation, info)
-        for name, what in ("obs", "observation"), ("reward", "reward"):
-            if not np.isfinite(step[name]).all():
-                raise ValueError(f"The {what} holds NaN or infinity, so the policy cannot act.")
-        if task.interpreted and not self._interpreter:
+        self.declined = self._reason_to_decline(step)
+        if self.declined == NOT_FINITE and not task.baseline:
+            raise ValueError(NOT_A_NUMBER)
+        guarded = self.declined or self._agent.input_range
+        if not self._interpreter and (task.interpreted or (guarded and task.baseline)):
             self._interpreter = Interpreter(task, self._env, self._controller)
-            self._interpreter.reset()
+            self._interpreter.reset(may_decline=True)
         if self._interpreter:
-            self._interpreter.observe(step, 0, observation, info)
+            try:
+                self._interpreter.observe(step, 0, observation, info)
+            except ControllerFault as fault:
+                if self.declined != NOT_FINITE:
+                    raise
+                raise ValueError(f"{NOT_A_NUMBER} {fault.message}") from None
+        if self.declined == NOT_FINITE:
+            self._make_finite(step)
         action, self._state, _ = self._agent.act(step, self._state, self._context)
         self._first = False
         if self._interpreter:
-            return self._interpreter.move(action[0])
+            return self._interpreter.move(action[0], bool(self.declined))
         return task.actions.for_each_env(action)[0]
+
+    def _reason_to_decline(self, step: Arrays) -> int:
+        if not (np.isfinite(step["obs"]).all() and np.isfinite(step["reward"]).all()):
+            return NOT_FINITE
+        return OUT_OF_RANGE * bool((own := self._agent.input_range) and own.excludes(step["obs"]))
+
+    def _make_finite(self, step: Arrays) -> None:
+        """The network goes on following the episode."""
+        own = step["obs"].reshape(-1)[: self._agent.task.flat_observation.size]
+        middle = self._agent.input_range.middle if self._agent.input_range else 0
+        own[:] = np.where(np.isfinite(own), own, middle)
+        step["reward"][~np.isfinite(step["reward"])] = 0
 
     def make_env(self) -> Any:
         """The env that the policy was trained on. For `module:callable` this imports `module`."""
@@ -116,7 +141,7 @@ def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
         task = examine(config.env).task.as_trained(task)
     if baseline := task.baseline:
         task = replace(task, baseline=baseline._replace(alone=saved.baseline))
-        name = task.interpreted and baseline.controller
+        name = baseline.controller
         if name and digest_of(name) not in ("", baseline.code):
             warnings.warn(EDITED.format(name), stacklevel=3)
     agent = agent_class(config.agent.name)(config, task)
@@ -124,4 +149,8 @@ def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
         load_weights(agent.policy, saved.state_dict)
     except BadMessage as error:
         raise ConfigError(f"The saved policy does not fit: {error}.") from None
+    if not (
+        saved.baseline or task.flat_observation != TaskSpec.from_data(saved.task).flat_observation
+    ):
+        agent.input_range = InputRange.from_data(saved.input_range)
     return agent

@@ -17,7 +17,7 @@ from apex_mesh.common.agents import agent_class, require_handled
 from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
-from apex_mesh.common.base.modules import import_module, module_of, modules_named
+from apex_mesh.common.base.modules import import_modules, module_of, modules_named
 from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings
 from apex_mesh.common.base.sources import differing, digest_of
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest
@@ -108,8 +108,7 @@ def _findings(
     meet: Examine, env: EnvSettings, tables: Tables, measure: bool, modules: Collection[str] = ()
 ) -> Findings:
     if not (module_of(env.id) or env.id in gym.registry):
-        for module in modules_named(tables):  # the agent's may register this id
-            import_module(module)
+        import_modules(modules_named(tables))  # the agent's may register this id
     identity = parse_identity(tables, "actor", "actions")
     modules = {*modules, *filter(None, [module_of(identity.run.controller or "")])}
     is_free = not flatten(tables).keys() & {"run.envs", "actor.envs"}

@@ -21,6 +21,7 @@ from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message, joined
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.datasets import read_dataset
 from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.runs.logs import read_log
 from apex_mesh.common.workers.pool import Pool
 from apex_mesh.common.workers.timeouts import Timeouts
 
@@ -53,12 +54,19 @@ def from_dataset(agent: Agent[Any], folder: RunFolder) -> Demonstrations | None:
         return None
     if not agent.takes_demonstrations:
         raise ConfigError(f"{config.agent.name} cannot learn from --demonstrations.")
-    if agent.task.interpreted:
+    name, task = config.run.demonstrations, agent.task
+    fits_a_log = (
+        config.run.has_a_log and not task.clock and (task.controller or not task.correction)
+    )
+    if task.interpreted and not fits_a_log:
         raise ConfigError(
             "This policy corrects a baseline or sees its own actions, so it cannot learn from "
             "--demonstrations. Start a new run with them."
         )
-    name = config.run.demonstrations
+    if config.run.has_a_log:
+        return _kept(folder, "dataset", name) or _checked(
+            agent, name, [read_log(name, config.logs, task)]
+        )
     episodes = (episode.rows(agent.task) for episode in read_dataset(name, agent.task))
     return _kept(folder, "dataset", name) or _checked(agent, name, episodes)
 

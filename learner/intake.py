@@ -51,11 +51,11 @@ class Intake:
             self.store = RateLimitedReplay(self._layout, replay, seed, job.agent.batches, ratios)
         self.store.stale_messages = counters.stale_messages
         self.store.rejected_priorities = counters.rejected_priorities
-        self.drain = Drain(broker, job.spec, self.store, serials)
+        self.drain = Drain(broker, job.spec, self.store, serials, job.agent.input_range is not None)
         self.multipliers = Multipliers(job.config.run.constraints, counters, multipliers or {})
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
         self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0
-        self._reward_sizes, self.has_begun = job.agent.reward_sizes, False
+        self._agent, self.has_begun = job.agent, False
         """Whether any message for this run has come, even a faulty one."""
         self.recent_returns = deque(recent.returns, RECENT_EPISODES)
         self.recent_info = deque(recent.info_totals, RECENT_EPISODES)
@@ -89,8 +89,10 @@ class Intake:
     def _count_experience(self, message: Experience) -> None:
         counters, self._bad_gradients = self._counters, 0
         counters.env_steps += int(self._layout.transitions(message.rows["last"]).sum())
-        sizes, rows = self._reward_sizes, self._layout.new_rows(message.rows)
+        sizes, rows = self._agent.reward_sizes, self._layout.new_rows(message.rows)
         sizes.add(rows, counters.env_steps)
+        if seen := self._agent.input_range:
+            self._agent.input_range = seen.including(message.rows)
         if self._config.run.constraints:
             self.multipliers.add(sizes.for_learning(rows, 1), message)
         if self._config.env.normalize_rewards:

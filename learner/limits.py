@@ -12,7 +12,7 @@ STALLED_REPORTS = 4
 also pass while the learner itself stalls."""
 GRACE_SECONDS, CLOSING_SECONDS = 3.0, 30.0
 """What the last scores may overrun a time limit by, and what they may take without one."""
-PROOF_SHARE, PROOF_OVERTIME = 1.0, 3
+PROOF_SHARE, PROOF_OVERTIME = 1.0, 10
 """With a baseline they may take as long as the training, which is lost without them."""
 
 

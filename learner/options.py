@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.modules import FMU_CONTROLLER, is_fmu
 from apex_mesh.common.base.options import MOST_ENVS, Command, Words, option, with_options
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest, parse_assignments, read_toml
 
@@ -49,14 +50,23 @@ class Request:
     def tables(self) -> Tables:
         in_file = read_toml(self.config_file) if self.config_file else {}
         flags = (nest(key, value) for key, value in self.flags.items())
-        tables = merge(in_file, parse_assignments(self.assignments), *flags)
+        sections = (
+            nest(name, table) if name == "fmu" else {name: table} for name, table in in_file.items()
+        )
+        tables = merge(*sections, parse_assignments(self.assignments), *flags)
         if self.config_file and not flatten(in_file) and "env.id" not in flatten(tables):
             raise ConfigError(f"{self.config_file} holds no settings, and no env is named.")
+        if is_fmu(flatten(tables).get("env.id")) and "controller" in tables["env"].get(
+            "kwargs", {}
+        ):
+            return merge(nest("run.controller", FMU_CONTROLLER), tables)
         return tables
 
 
 task_options = (
-    option("--env", metavar="ID", help="A Gymnasium id or module:callable (CartPole-v1)."),
+    option(
+        "--env", metavar="ID", help="A Gymnasium id, module:callable or FILE.fmu (CartPole-v1)."
+    ),
     option("--agent", metavar="NAME", help="The algorithm, or module:Class (chosen from the env)."),
     option("--preset", metavar="NAME", help="See `apex presets` (chosen from the env)."),
     option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
@@ -135,7 +145,11 @@ training_options = (
         metavar="KEY.STAT<=X",
         help='A bound on a number in info, such as "violated.mean<=0.01". Repeatable.',
     ),
-    option("--demonstrations", metavar="DATASET", help="Also learn from this Minari dataset."),
+    option(
+        "--demonstrations",
+        metavar="DATASET",
+        help="Also learn from this CSV file or Minari dataset.",
+    ),
     option("--tensorboard", is_flag=True, default=None, help="Also write TensorBoard files."),
     option("--track", type=click.Choice(["mlflow", "wandb"]), help="Also report to this tracker."),
     option("--target-return", type=float, help="Finish when fresh episodes confirm this."),

@@ -15,8 +15,10 @@ def refuse_unusable(config: Config[Any], task: TaskSpec) -> None:
         raise ConfigError(f"{config.agent.name} takes no constraints. Use sac, apex or ppo.")
     if task.agents or task.actions.kind == "team" or task.vector_size > 1:
         raise ConfigError(f"{what} is for a single env with one agent.")
-    if config.run.demonstrations:
-        raise ConfigError(f"{what} does not go with --demonstrations, whose steps ignore it.")
+    if config.run.demonstrations and not config.run.has_a_log:
+        raise ConfigError(
+            f"{what} does not go with Minari --demonstrations, whose steps ignore it."
+        )
     if task.rules and task.rules.locks_choices and task.masked:
         raise ConfigError("The env's action mask could forbid a choice that [actions] holds.")
 

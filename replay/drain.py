@@ -33,8 +33,14 @@ class Drain:
     """
 
     def __init__(
-        self, broker: Broker, spec: RunSpec, store: Store, serials: dict[str, int]
+        self,
+        broker: Broker,
+        spec: RunSpec,
+        store: Store,
+        serials: dict[str, int],
+        with_obs: bool = False,
     ) -> None:
+        self._kept = COUNTED | {"obs"} if with_obs else COUNTED
         self._broker, self._spec, self._store, self.serials = broker, spec, store, serials
         self._max_bytes = spec.layout.message_bytes
         self.receipts: deque[Receipt] = deque()
@@ -49,7 +55,7 @@ class Drain:
         if (message := receipt.stored) is None:
             self.receipts.append(receipt)
             return
-        rows = {name: message.rows[name] for name in COUNTED & message.rows.keys()}
+        rows = {name: message.rows[name] for name in self._kept & message.rows.keys()}
         slim = message.model_copy(update={"rows": rows, "windows": {}, "gradients": {}})
         self.receipts.append(receipt._replace(stored=slim))
         self._store.add(message)

@@ -28,7 +28,12 @@ class RateLimitedReplay:
     """
 
     def __init__(
-        self, layout: Layout, settings: ReplaySettings, seed: int, batches: int = 1, ratios: tuple[float, float] | None = None
+        self,
+        layout: Layout,
+        settings: ReplaySettings,
+        seed: int,
+        batches: int = 1,
+        ratios: tuple[float, float] | None = None,
     ) -> None:
         least, most = ratios or (settings.samples_per_insert, settings.max_samples_per_insert)
         self._arguments = layout, settings, seed, batches

@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from apex_mesh import evaluate, load_policy
 from apex_mesh.cli.export import command
+from apex_mesh.cli.export.live import live_steps
+from apex_mesh.cli.export.program import Program
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import ActionSettings
 from apex_mesh.common.policy import Policy
@@ -59,12 +61,11 @@ def test_no_observations_break_the_rules_live_or_exported(
     rules, part, settings, baseline, suffix, tmp_path
 ):
     agent, rng = ruled(rules, part, *settings, baseline=baseline), np.random.default_rng(0)
-    columns, policy, changes = command.input_columns(agent), Policy(agent), 0
+    program, policy, changes = Program(agent), Policy(agent), 0
+    columns = program.columns
     with torch.no_grad():
-        exported = command.FORMATS[suffix](
-            command.trace(agent, columns), agent, tmp_path / f"p{suffix}"
-        )
-        command.check(exported, agent)
+        exported = command.FORMATS[suffix](command.trace(program), program, tmp_path / f"p{suffix}")
+        command.check(exported, program, live_steps(agent, columns, 100))
     names = [part] if part else list(agent.task.action_space)
     for _ in range(20):
         policy.reset()

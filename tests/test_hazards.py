@@ -151,7 +151,9 @@ def test_first_weights_are_the_incumbent_and_move_only_slowly(rig, agent):
     rig.learner(*settings, env="Constant", folder="source", opened=False).save()
     warm = f"run.init_from={rig.folder / 'source'}"
     learner, actor = rig.learner(*settings, warm, env="Constant"), rig.actor()
-    first = {name: value.detach().clone() for name, value in learner.agent.policy.named_parameters()}
+    first = {
+        name: value.detach().clone() for name, value in learner.agent.policy.named_parameters()
+    }
     assert learner.evaluator.selection.incumbent.updates == 0
     rig.train(learner, actor, until=lambda: learner.counters.updates >= 50)
     now = dict(learner.agent.policy.named_parameters())

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import chain, count, islice
 from math import inf
 
-from apex_mesh.common.base.modules import import_module
+from apex_mesh.common.base.modules import import_modules
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.episodes.drawn import Drawn
 from apex_mesh.common.protocol.broker import Broker
@@ -21,8 +21,7 @@ class Player:
 
     def __init__(self, broker: Broker, spec: RunSpec, imports: Collection[str]) -> None:
         self._broker, self._spec = broker, spec
-        for module in imports:
-            import_module(module)
+        import_modules(imports)
         self._agent = agent = build_agent(spec, trusted_config(spec, imports))
         self.env_id, drawn = agent.config.env.id, Drawn(agent)
         self._env, self.close = drawn.env, drawn.close

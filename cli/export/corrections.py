@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from apex_mesh.common.protocol.layout import Column
 from apex_mesh.common.protocol.wire import Array
-from apex_mesh.common.spaces.structure import members_of, nested, parts_of
+from apex_mesh.common.spaces.structure import members_of, nested
 from apex_mesh.common.spaces.task import TaskSpec
 
 CONTROLLER_ACTION = "controller_action"
@@ -25,9 +25,10 @@ def controller_column(task: TaskSpec) -> Column:
     )
 
 
-def as_controller_input(task: TaskSpec, action: Any) -> Array:
-    column, arrays = controller_column(task), parts_of(task.action_space, action)
-    return np.hstack([a.ravel() for _, _, a in arrays]).astype(column.dtype).reshape(column.shape)
+def resting_values(task: TaskSpec) -> Array:
+    """The run's constant baseline, or else the action that is nearest to doing nothing."""
+    constant = task.baseline and task.baseline.constant
+    return task.values.held(np.array(constant or np.zeros_like(task.values.low)))
 
 
 class Corrections(nn.Module):
@@ -45,7 +46,7 @@ class Corrections(nn.Module):
         self.whole, self.part_of = torch.tensor(values.whole), torch.tensor(layout.part_of)
         self.first_of = torch.tensor(layout.starts[layout.part_of])
         self.choice = torch.arange(len(layout.part_of)) - self.first_of
-        self.constant = torch.tensor((task.baseline and task.baseline.constant) or [0.0])
+        self.constant = torch.tensor(resting_values(task)).float()
         if own := task.correction:
             self.spans, self.reach = (
                 torch.tensor(own.spans).float(),
@@ -53,9 +54,11 @@ class Corrections(nn.Module):
             )
 
     def base(self, given: dict[str, Tensor]) -> Tensor:
-        return (
-            self.held(self.of(given[CONTROLLER_ACTION])) if self.task.controller else self.constant
-        )
+        """Where a controller's action is absent or not finite, the constant stands in."""
+        if CONTROLLER_ACTION not in given:
+            return self.constant
+        offered = self.of(given[CONTROLLER_ACTION])
+        return self.held(offered.where((offered.abs() < torch.inf).all(), self.constant))
 
     def of(self, action: Any) -> Tensor:
         return (

@@ -1,18 +1,20 @@
 """Puts a run's held-out episodes and its record together as one HTML file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from html import escape
 from importlib.resources import files
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from apex_mesh.cli.evaluate import Played, play_saved, summarise
+from apex_mesh.cli.evaluate import Played, changes_for, play_saved, summarise
+from apex_mesh.cli.naming import as_setting
 from apex_mesh.cli.report.charts import chart
 from apex_mesh.cli.report.verdict import verdict_on
-from apex_mesh.cli.score_table import constraint_rows, number_rows
+from apex_mesh.cli.score_table import constraint_rows, describe_guard, number_rows
 from apex_mesh.common.base.tables import Tables
 from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.protocol.status import figure
@@ -25,6 +27,38 @@ from apex_mesh.common.spaces.task import TaskSpec
 WORST_EPISODES, MOST_SIGNALS = 3, 6
 """The second holds for observations and for actions, each."""
 Kind = Literal["observation", "action"]
+
+
+class Report(NamedTuple):
+    """A notebook shows it as the page."""
+
+    path: Path
+    verdict: str
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        page = escape(self.path.read_text(encoding="utf-8"))
+        return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:900px;border:0"></iframe>'
+
+
+def report(
+    run_dir: str | PathLike[str],
+    output: str | PathLike[str] = "report.html",
+    episodes: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    weights: WhichWeights = "best",
+    controller: str | Callable[..., Any] | None = None,
+    env: str | Callable[..., Any] | None = None,
+) -> Report:
+    """Write the page of `apex report`. The arguments are those of `evaluate`."""
+    changes, rule = changes_for(RunFolder(Path(run_dir)), settings, env), as_setting(controller)
+    return Report(
+        Path(output),
+        write_report(Path(run_dir), Path(output), episodes, seed, changes, weights, rule),
+    )
 
 
 def write_report(
@@ -75,7 +109,7 @@ def _scores(played: Played, result: dict[str, Any]) -> Iterator[str]:
     text += f", with the held-out {cases}." if cases else "."
     if played.controller:
         text += " Both players had the same ones. A change whose interval includes 0 may be luck."
-    yield _note(text)
+    yield _note(text + f" {describe_guard(result)}" * result["guarded"])
     yield _table("constraints", "Constraints", constraint_rows(result))
 
 

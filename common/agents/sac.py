@@ -38,8 +38,9 @@ from apex_mesh.common.spaces.vector_actions import VectorActions
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -5.0, 0.7
 FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
 """The first and the last are in units of the values' scale."""
-WARM_TEMPERATURE = 0.01
-"""The first for a policy that is already good. Its entropy's target is the final one at once."""
+CORRECTING_TEMPERATURE, WARM_TEMPERATURE = 0.1, 0.01
+"""The first for a correction, whose small gains a large bonus would drown for thousands of updates,
+and for a policy that is already good. That one's entropy has its final target at once."""
 FIT_EVERY, LOOK_EVERY = 8, 1000
 PATIENCE, SETTLING_SHARE = 3, 0.25
 """Entropy falls this many times more slowly while no episode has terminated. Its time constant is
@@ -49,6 +50,7 @@ at most this share of a limit, so that a short run ends with a precise policy to
 LEANING, USUAL_LEANING, WIDENING, NARROWEST = 0.7, 0.02, 0.03, 0.25
 """A correction's range widens while its mean exceeds this share of it in more than this share of
 the states, by this much per unit of that excess. Otherwise it narrows, down to the last."""
+CLEAR_GAIN = 3.0
 
 
 class SacSettings(CriticSettings, ReturnSettings):
@@ -263,7 +265,8 @@ class Sac(Agent[SacSettings]):
             self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})
         if updates == 0 and not self.popart.batches:  # critics that it took over have both
             self.popart.fit(batch["reward"])
-            first = WARM_TEMPERATURE if self._is_warm_start else FIRST_TEMPERATURE
+            first = CORRECTING_TEMPERATURE if self.task.correction else FIRST_TEMPERATURE
+            first = WARM_TEMPERATURE if self._is_warm_start else first
             self.temperature += first * self.popart.scale
 
     def learn(self, batch: Tensors) -> UpdateResult:
@@ -276,7 +279,7 @@ class Sac(Agent[SacSettings]):
         move_weights(self.critics, into=self.targets, share=self.settings.tau)
         if self.phase != "critics":
             self.popart.fit(target, (self.critics, self.targets))
-            metrics |= self._learn_policy(features.detach(), batch.get("legal"))
+            metrics |= self._learn_policy(features.detach(), batch.get("legal"), error.detach())
         return UpdateResult(metrics, error.detach().abs().mean(0))
 
     @torch.no_grad()
@@ -295,20 +298,33 @@ class Sac(Agent[SacSettings]):
         q = twin_values(critics, features, draw.continuous, draw.probs)
         return q.mean(0).lerp(q.amin(0), self.pessimism)
 
-    def _learn_policy(self, features: Tensor, legal: Tensor | None) -> Tensors:
+    def _learn_policy(self, features: Tensor, legal: Tensor | None, error: Tensor) -> Tensors:
         draw, scale = self.policy.draw(features, legal), self.popart.scale
         entropy = draw.entropy.mean(0)
         bonus = (entropy * (self.temperature / scale)).sum()
-        stepped = self.optimizer.step(-self._value(self.critics, features, draw).mean() - bonus)
+        value = self._value(self.critics, features, draw)
+        stepped = self.optimizer.step(-value.mean() - bonus)
         excess = self._excess_entropy(entropy.detach(), legal).nan_to_num_().clamp_(-1, 1)
         self.temperature.mul_((-TEMPERATURE_RATE * excess).exp_())
         self.temperature.clamp_(*(bound * scale for bound in TEMPERATURE_RANGE))
-        if (used := self.policy.widths_used) is not None:
-            means = draw.mean.detach().tanh()
-            leaning = (torch.stack([-means, means]) > LEANING).float().mean(1)
-            used += WIDENING * (leaning - USUAL_LEANING) * used.clamp(max=1)
-            used.clamp_(min=NARROWEST).clamp_(max=self.reach)
+        if self.task.correction and self.actions.continuous:
+            self._adapt_widths(features, draw, value, error)
         return {"policy_grad_norm": stepped["grad_norm"], "entropy": entropy.detach().sum()}
+
+    @torch.no_grad()
+    def _adapt_widths(self, features: Tensor, draw: Draw, value: Tensor, error: Tensor) -> None:
+        """A policy also leans on its range where the critics' slope is mere noise. So that counts
+        only where they see it gain more over the baseline than they are usually wrong by.
+        """
+        used, means = self.policy.widths_used, draw.mean.tanh()
+        assert used is not None
+        at_rest = twin_values(self.critics, features, torch.zeros_like(means), draw.probs)
+        gains = value - at_rest.amax(0) > CLEAR_GAIN * error.abs().add_(1e-9).log_().mean().exp()
+        leans = torch.stack([-means, means]) > LEANING
+        pushes = (leans & gains[:, None]).float().mean(1) - USUAL_LEANING
+        stays = leans.float().mean(1) - USUAL_LEANING
+        used += WIDENING * (pushes.clamp(min=0) + stays.clamp(max=0)) * used.clamp(max=1)
+        used.clamp_(min=NARROWEST).clamp_(max=self.reach)
 
     def _excess_entropy(self, entropy: Tensor, legal: Tensor | None) -> Tensor:
         """Over each kind's target, in the unit of its setting."""

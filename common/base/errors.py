@@ -31,11 +31,11 @@ def diverged(symptom: str) -> RunError:
     )
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> ConfigError:
+def unknown(kind: str, name: str, known: Iterable[str], nearest: int = 1) -> ConfigError:
     """The error for a name that does not exist, with the nearest that does."""
     by_lower_case = {choice.lower(): choice for choice in sorted(known)}
-    if near := get_close_matches(name.lower(), by_lower_case, n=1):
-        hint = f" Did you mean {by_lower_case[near[0]]!r}?"
+    if near := get_close_matches(name.lower(), by_lower_case, n=nearest):
+        hint = f" Did you mean {' or '.join(repr(by_lower_case[own]) for own in near)}?"
     elif 0 < len(by_lower_case) <= 12:
         hint = f" Choose from: {', '.join(by_lower_case.values())}."
     else:

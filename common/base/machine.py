@@ -1,7 +1,9 @@
 """The memory and the cores that this process may use, which a container or a job may limit."""
 
 import os
+import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import ceil
@@ -10,6 +12,8 @@ from pathlib import Path
 import psutil
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CACHE_SECONDS = 30 * 24 * 3600
+"""An entry that has not been touched for so long is removed."""
 
 
 def cores() -> int:
@@ -35,6 +39,18 @@ def machine_bytes() -> int:
 
 def free_bytes() -> int:
     return int(min(psutil.virtual_memory().available, machine_bytes()))
+
+
+def cache_folder(name: str) -> Path:
+    """For what can be made again, and only this user may write."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "apex-mesh")
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    (folder := root / name).mkdir(exist_ok=True)
+    for entry in folder.iterdir():
+        with suppress(OSError):  # another process has removed it
+            if entry.stat().st_mtime < time.time() - CACHE_SECONDS:
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    return folder
 
 
 def family_sum(figure: Callable[[psutil.Process], float]) -> float:

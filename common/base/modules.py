@@ -1,8 +1,8 @@
 """Finds what users name as `module:name`: envs, wrappers, networks, agents and controllers."""
 
 import importlib
-import inspect
 import sys
+from collections.abc import Iterable
 from contextlib import chdir
 from pathlib import Path
 from types import ModuleType
@@ -12,21 +12,38 @@ from apex_mesh.common.base.errors import ConfigError, unknown
 
 T = TypeVar("T")
 NAMING_CODE = ("env", "id"), ("agent", "name"), ("network", "custom"), ("run", "controller")
+FMU_CONTROLLER = "apex_mesh.fmu:controller"
+CELLS = "notebook_"
+"""The start of the name of a module that stands in for something defined in a notebook."""
 MOVED_TO: dict[str, Path] = {}
 """The modules that changed the working directory. Only their envs are made there."""
 
 
+def is_fmu(name: object) -> bool:
+    return str(name).lower().endswith(".fmu")
+
+
 def module_of(name: str) -> str | None:
-    return name.partition(":")[0] if ":" in name else None
+    return name.partition(":")[0] if ":" in name and not is_fmu(name) else None
 
 
 def modules_named(tables: dict[str, Any]) -> list[str]:
-    """The users' modules that these settings would import. They need not be checked yet."""
+    """The users' modules and FMUs that these settings would load. They need not be checked yet."""
     sections = {name: table for name, table in tables.items() if isinstance(table, dict)}
     names = [sections.get(section, {}).get(key) for section, key in NAMING_CODE]
     if isinstance(wrappers := sections.get("env", {}).get("wrappers"), list):
         names += [entry.get("id") if isinstance(entry, dict) else entry for entry in wrappers]
-    return sorted({module for name in names if (module := module_of(str(name))) is not None})
+    units = [names[0]] * is_fmu(names[0])
+    for own in (sections.get(name, {}).get("kwargs") for name in ("env", "evaluation") if units):
+        names.append(isinstance(own, dict) and own.get("reward"))
+    modules = {module_of(str(name)) for name in names if name != FMU_CONTROLLER}
+    return sorted({str(name) for name in [*modules, *units] if name is not None})
+
+
+def import_modules(names: Iterable[str]) -> None:
+    for name in names:
+        if not is_fmu(name):
+            import_module(name)
 
 
 def search_working_directory() -> None:
@@ -47,6 +64,10 @@ def import_module(name: str) -> ModuleType:
         return module
     except ImportError as error:
         hint = " Run this from its folder, or add that to PYTHONPATH." * (error.name == name)
+        if name.startswith(CELLS) and hint:
+            hint = (
+                " It was defined in a notebook. Pass it to evaluate() there, or move it to a file."
+            )
         raise ConfigError(f"Cannot import {name!r}: {error}.{hint}") from None
 
 
@@ -77,22 +98,5 @@ def find_callable(name: str, kind: str) -> Any:
 def is_own_callable(value: object, module: ModuleType) -> bool:
     """Names and arguments can come from Redis, and a module may have imported `Popen`."""
     home = str(getattr(value, "__module__", ""))
-    return callable(value) and home.partition(".")[0] == module.__name__.partition(".")[0]
-
-
-def import_name(value: object, homes: list[str]) -> str:
-    """`module:name` for a class or a function. The folder to import it from joins `homes`."""
-    module = inspect.getmodule(value)
-    file, name = getattr(module, "__file__", None), getattr(value, "__name__", "")
-    if not (module and file and getattr(module, name, None) is value):
-        raise ConfigError(
-            f"Actors are other processes, and cannot import {value!r}. Define it at the top level "
-            "of a .py file (in a notebook, with %%writefile), and import it from there."
-        )
-    module_name = module.__spec__.name if module.__spec__ else Path(file).stem
-    if not module_name.rpartition(".")[2].isidentifier():
-        raise ConfigError(f"Actors import {Path(file).name}, so name it as a Python module.")
-    depth = module_name.count(".") + hasattr(module, "__path__")
-    if (home := str(Path(file).absolute().parents[depth])) not in homes:
-        homes.append(home)
-    return f"{module_name}:{name}"
+    is_own = home.partition(".")[0] == module.__name__.partition(".")[0]
+    return callable(value) and (is_own or module.__name__.startswith(CELLS))

@@ -75,7 +75,7 @@ import_option = option(
     multiple=True,
     type=Words(),
     metavar="MODULE",
-    help="A module with the run's env, network, agent or controller. Repeatable.",
+    help="A module with the run's env, network, agent or controller, or its FMU. Repeatable.",
 )
 
 

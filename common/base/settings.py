@@ -61,9 +61,13 @@ class RunSettings(Section):
     controller: str | None = None
     """`module:name` of your present rule, which is scored, and gives training a head start."""
     demonstrations: str | None = None
-    """A Minari dataset to learn from as well, by its id or its folder."""
+    """Steps to learn from as well: a CSV file, or a Minari dataset by its id or its folder."""
     constraints: tuple[Annotated[str, AfterValidator(_check_constraint)], ...] = ()
     """Bounds on numbers in `info` that the policy must meet, such as `"violated.mean<=0.01"`."""
+
+    @property
+    def has_a_log(self) -> bool:
+        return (self.demonstrations or "").lower().endswith((".csv", ".tsv", ".txt"))
 
 
 class ActionSettings(Section):
@@ -73,6 +77,21 @@ class ActionSettings(Section):
     """The most that an entry of a `Box` moves in a step: one number, or one for each entry."""
     min_dwell: PositiveInt = 1
     """The fewest steps for which a discrete choice lasts."""
+
+
+class LogSettings(Section):
+    observations: tuple[str, ...] = ()
+    """A CSV file's column for each number of an observation. Unset, they have the env's names."""
+    actions: tuple[str, ...] = ()
+    """The same for an action."""
+    reward: str | None = None
+    """The reward for a row's action: a column, `-column` for a cost, or `module:function`."""
+    time: str | None = None
+    """The column with dates or numbers. A gap in them ends an episode."""
+    episode: str | None = None
+    """A column whose value changes with each episode."""
+    terminated: str | None = None
+    """A column that is true where a row's action ended its episode for good."""
 
 
 class StopSettings(Section):
@@ -104,7 +123,7 @@ class WrapperSettings(Section):
 
 class EnvSettings(Section):
     id: str = "CartPole-v1"
-    """A Gymnasium id, `module:callable`, or `module:id` for an id that the module registers."""
+    """A Gymnasium id, `module:callable`, `module:id` for an id that it registers, or an FMU."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for the env, as in `--set env.kwargs.gravity=-5.0`."""
     wrappers: tuple[WrapperSettings, ...] = ()
@@ -300,6 +319,7 @@ class Config(Section, Generic[AgentSettingsT]):
     stop: StopSettings = StopSettings()
     env: EnvSettings = EnvSettings()
     actions: ActionSettings = ActionSettings()
+    logs: LogSettings = LogSettings()
     agent: AgentSettingsT
     network: NetworkSettings = NetworkSettings()
     optimizer: OptimizerSettings = OptimizerSettings()

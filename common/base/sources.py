@@ -34,6 +34,12 @@ def digests(modules: Iterable[str]) -> Digests:
     return {name: _digest(file) if (file := _source(name)) else "" for name in sorted(modules)}
 
 
+def file_digests(paths: Iterable[object]) -> Digests:
+    """By their names alone, since each machine may keep them elsewhere."""
+    files = (Path(path).expanduser() for path in paths if isinstance(path, str))
+    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files}
+
+
 def digest_of(name: str) -> str:
     """Of the module in `module:name`."""
     return "".join(digests([name.partition(":")[0]]).values())
@@ -56,6 +62,8 @@ def _file_of(loaded: str) -> str:
 
 def _source(module: str) -> Path | None:
     top, *rest = module.split(".")
+    if top == "apex_mesh":
+        return None
     if module in sys.modules:
         files = [_file_of(module)]
     elif spec := top.isidentifier() and find_spec(top):

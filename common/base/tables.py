@@ -50,8 +50,11 @@ def _parse_value(text: str) -> Any:
 
 
 def nest(dotted_key: str, value: Any) -> Tables:
-    name, _, rest = dotted_key.partition(".")
-    return {name: nest(rest, value) if rest else value}
+    """The table `fmu` is the arguments of an env that is one."""
+    first, *rest = dotted_key.split(".")
+    for name in reversed([*(["env", "kwargs"] if first == "fmu" else [first]), *rest]):
+        value = {name: value}
+    return dict(value)
 
 
 def flatten(tables: Tables) -> dict[str, Any]:

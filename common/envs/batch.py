@@ -10,6 +10,7 @@ import numpy as np
 
 from apex_mesh.common.envs.info_totals import SUCCESS, InfoTotals, add_step
 from apex_mesh.common.protocol.wire import Array, Arrays
+from apex_mesh.common.spaces.input_range import InputRange
 from apex_mesh.common.spaces.masks import find_mask
 from apex_mesh.common.spaces.task import TaskSpec
 
@@ -47,6 +48,8 @@ class Start(NamedTuple):
     record: bool = False
     repeated: bool = False
     """Whether it has failed before. A step that only seemed to hang then gets more time."""
+    input_range: InputRange | None = None
+    """Far outside it the policy declines, and any baseline acts in its place."""
 
 
 @dataclass
@@ -55,6 +58,8 @@ class Notes:
 
     info_totals: InfoTotals = field(default_factory=dict)
     success: bool | None = None
+    declined: int = 0
+    """The steps in which the policy has."""
     recorded: tuple[Any, Any, Any, dict[str, float]] | None = None
     """The newest action, observation, mask and numbers in `info`, in the env's own terms."""
 

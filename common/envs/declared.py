@@ -39,7 +39,14 @@ def task_of(env: Env) -> TaskSpec:
         for kind in ("observation", "action")
         if f"{kind}_names" in env.metadata
     }
-    task = replace(task, normalizers_off=has_normalizers_off(env), declared_names=names)
+    units = {
+        kind: list(map(str, own))
+        for kind in ("observation", "action")
+        if len(own := env.metadata.get(f"{kind}_units", ())) == len(task.names(kind))
+    }
+    task = replace(task, declared_names=names, declared_units=units)
+    seconds = float(env.metadata.get("step_seconds", 0))
+    task = replace(task, normalizers_off=has_normalizers_off(env), step_seconds=seconds)
     return replace(task, time_limit=_time_limit(env), **getattr(env, "task_facts", {}))
 
 

@@ -19,25 +19,25 @@ class Interpreter:
     def __init__(self, task: TaskSpec, env: Any, controller: Controller | None = None) -> None:
         """A `controller` stands in for the baseline's own."""
         self._task, self._values, self._baseline = task, task.values, task.baseline or Baseline()
-        name, space = self._baseline.controller, task.action_space
-        needed = name and (task.correction or self._baseline.alone)
-        self._controller: Controller | None = None
-        if name and needed:
-            self._controller = controller or UsersController(name, space, env)
+        self._env, self._controller, self._asks = env, controller, False
         self._base = np.array(self._baseline.constant or self._values.low)
+
+    def reset(self, may_decline: bool) -> None:
+        """Before each episode. A controller that may have to take over follows all of it."""
+        task, name = self._task, self._baseline.controller
         self._taken, self._steps = np.zeros(self._values.width), 0
         self._guard = Guard(task.rules) if task.rules else None
-
-    def reset(self) -> None:
-        self._taken, self._steps = np.zeros_like(self._taken), 0
-        self._guard = Guard(rules) if (rules := self._task.rules) else None
-        if self._controller:
+        self._asks = bool(task.correction or self._baseline.alone or may_decline)
+        if name and self._asks:
+            self._controller = self._controller or UsersController(
+                name, task.action_space, self._env
+            )
             self._controller.reset()
 
     def observe(self, step: Arrays, index: int, observation: Any, info: dict[str, Any]) -> None:
         """As the task does. As in a plain loop, the controller never sees a last observation."""
         task, values = self._task, self._values
-        if self._controller and not step["last"][index]:
+        if self._controller and self._asks and not step["last"][index]:
             self._base = values.of(self._controller.act(observation, info))
         task.observe(step, index, observation, info)
         shown = [values.features(self._base)] if task.shows_baseline else []
@@ -51,10 +51,10 @@ class Interpreter:
             flags = task.correction.mask(self._base, flags) if task.correction else flags
             step[MASK][index] = task.actions.legal(flags)
 
-    def move(self, action: Array) -> Any:
+    def move(self, action: Array, declined: bool) -> Any:
         """From a row's action to the env's."""
         task, values = self._task, self._values
-        if self._baseline.alone:
+        if self._baseline.alone or (declined and task.baseline):
             taken = self._base
         elif task.correction:
             taken = task.correction.apply(self._base, action)

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,7 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 
 from apex_mesh.common.base.errors import ConfigError, import_extra, unknown
-from apex_mesh.common.base.modules import import_module, is_own_callable, module_of
+from apex_mesh.common.base.modules import import_module, is_fmu, is_own_callable, module_of
 from apex_mesh.common.base.settings import EnvSettings
 
 _TASKS = "apex_mesh.common.tasks"
@@ -26,6 +27,11 @@ _INHERITED: dict[str, bytes] = {}
 
 
 def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
+    if is_fmu(env_id):
+        import_extra("fmpy", "fmpy", "An FMU")
+        from apex_mesh.common.envs.fmu.env import FmuEnv
+
+        return partial(FmuEnv, env_id)
     name, choices = env_id.rpartition(":")[2], []
     if (module_name := module_of(env_id)) is not None:
         module = import_module(module_name)

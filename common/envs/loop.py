@@ -27,6 +27,7 @@ class LoopBatch(EnvBatch):
         self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._controllers: dict[tuple[Rule, int, Any], Controller] = {}
         self._interpreters: dict[int, Interpreter] = {}
+        self._declining: dict[int, bool] = {}
         self._guards: dict[int, Guard | None] = {}
         """For the rules' episodes. A policy's interpreter has its own."""
         self._constraints = list(map(Constraint.parse, task.constraints))
@@ -40,8 +41,12 @@ class LoopBatch(EnvBatch):
                 self.notes.pop(copy, None)
                 rows["first"][place] = True
                 self._reset(rows, place, copy, start)
-            elif self._step(rows, place, copy, start, moves[place]):
+            elif self._step(
+                rows, place, copy, start, actions[copy] if self._interprets(start) else moves[place]
+            ):
                 rows["last"][place], self._starts[copy] = True, None
+            if start.input_range:
+                self._declining[copy] = start.input_range.excludes(rows["obs"][place])
         return copies, rows
 
     def close(self) -> None:
@@ -56,18 +61,22 @@ class LoopBatch(EnvBatch):
             self._controllers[key] = rule(self._task, self.envs[copy])
         return self._controllers[key]
 
-    def _observer(self, copy: int, start: Start) -> TaskSpec | Interpreter:
+    def _interprets(self, start: Start) -> bool:
         """A rule reads no rows."""
-        return self._interpreters[copy] if self._task.interpreted and not start.rule else self._task
+        hands_over = start.input_range is not None and self._task.baseline is not None
+        return not start.rule and (self._task.interpreted or hands_over)
+
+    def _observer(self, copy: int, start: Start) -> TaskSpec | Interpreter:
+        return self._interpreters[copy] if self._interprets(start) else self._task
 
     def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
         if start.rule:
             self._controller(start.rule, copy).reset()
             self._guards[copy] = Guard(rules) if (rules := self._task.rules) else None
-        elif self._task.interpreted:
+        elif self._interprets(start):
             if copy not in self._interpreters:
                 self._interpreters[copy] = Interpreter(self._task, self.envs[copy])
-            self._interpreters[copy].reset()
+            self._interpreters[copy].reset(may_decline=start.input_range is not None)
         options = {} if (level := self.levels[copy]) is None else {"options": {"level": level}}
         self._seen[copy] = observation, info = self.envs[copy].reset(seed=start.seed, **options)
         self._observer(copy, start).observe(rows, place, observation, info)
@@ -76,12 +85,14 @@ class LoopBatch(EnvBatch):
 
     def _step(self, rows: Arrays, place: int, copy: int, start: Start, move: Any) -> bool:
         """Returns whether the episode has ended."""
+        if declines := start.input_range is not None and self._declining[copy]:
+            self.notes[copy].declined += 1
         if start.rule:
             move = self._controller(start.rule, copy).act(*self._seen[copy])
             if guard := self._guards[copy]:
                 move = (values := self._task.values).action(guard.allow(values.of(move)))
-        elif self._task.interpreted:
-            move = self._interpreters[copy].move(move)
+        elif self._interprets(start):
+            move = self._interpreters[copy].move(move, declines)
         taken = deepcopy(move) if start.record else None  # an env may change arrays in place
         observation, reward, terminal, timeout, info = five_values(self.envs[copy].step(move))
         rows["reward"][place], rows["terminal"][place] = reward, terminal

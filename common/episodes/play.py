@@ -32,6 +32,7 @@ class _Attempt:
     failed_at: int | None
     """The step at which the attempt before it failed."""
     began: float = field(default_factory=time.monotonic)
+    reset_seconds: float = 0.0
     trajectory: Trajectory = field(default_factory=Trajectory)
 
 
@@ -64,9 +65,8 @@ def play(
     steps, or once there is `enough`. One whose simulator fails is tried once more. `recorded` gets
     each one's steps, by its seed.
     """
-    acting, rule = (
-        (Acting(player, pool.size), None) if isinstance(player, Agent) else (None, player)
-    )
+    acting = Acting(player, pool.size) if isinstance(player, Agent) else None
+    how = Start(input_range=player.input_range) if isinstance(player, Agent) else Start(rule=player)
     context, attempts = Context(np.random.default_rng(seeds[0])), dict[int, _Attempt]()
     totals, playing = np.zeros(pool.size), np.zeros(pool.size, bool)
     nobody = np.zeros(0, int), pool.task.blank_actions(0)
@@ -88,20 +88,24 @@ def play(
             ending=ending,
             reproduced=ending == "failed" and steps == attempt.failed_at,
             success=notes.success,
+            declined=notes.declined,
             info_totals=notes.info_totals,
             seconds=time.monotonic() - attempt.began,
+            reset_seconds=attempt.reset_seconds,
         )
 
     while seeds or attempts:
         starting = sorted(pool.copies - attempts.keys())[: len(seeds)] if seeds else []
         for copy in starting:
-            begin(copy, Start(seeds.popleft(), rule, recorded is not None))
+            begin(copy, how._replace(seed=seeds.popleft(), record=recorded is not None))
         if starting:
             pool.send(*nobody)
         copies, rows, notes, failed = pool.receive(wait)
         if not (ours := playing[copies]).all():  # an earlier caller has left them
             copies, rows = copies[ours], rows_where(rows, ours)
         totals[copies] += rows["reward"]
+        for copy in copies[rows["first"]].tolist():
+            attempts[copy].reset_seconds = time.monotonic() - attempts[copy].began
         for place, copy in enumerate(copies.tolist()) if recorded is not None else ():
             row = rows["reward"][place], rows["terminal"][place], rows["first"][place]
             attempts[copy].trajectory.add(notes[copy].recorded, *row)

@@ -57,6 +57,7 @@ def score(episodes: Episodes, beside: Episodes = (), constraints: Sequence[str] 
         return_per_step=sum(returns) / max(1, sum(episode.steps for episode in episodes)),
         cut_at=max((e.steps for e in episodes if e.ending == "cut"), default=None),
         failures=failures_in(episodes),
+        declined=sum(episode.declined for episode in episodes),
         success_rate=fmean(bool(episode.success) for episode in episodes) if said else None,
         info=info_figures([e.info_totals for e in episodes if e.ending != "failed"]),
         constraints=[compliance(text, episodes) for text in constraints],

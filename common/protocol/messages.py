@@ -72,6 +72,7 @@ class EvaluationJob(Weights):
     cut_at: PositiveInt
     urgent: bool = False
     """Whether training is to give up all its copies."""
+    input_range: ArrayFields = Field(default_factory=dict)
 
     @property
     def seeds(self) -> range:
@@ -89,8 +90,12 @@ class Episode(Message):
     reproduced: bool = False
     """Whether the simulator failed at the same step both times, which chance rarely does."""
     success: bool | None = None
+    declined: NonNegativeInt = 0
+    """The steps whose observation lay far outside what training saw."""
     info_totals: InfoTotals = Field(default_factory=dict)
     seconds: NonNegativeFloat = 0.0
+    reset_seconds: NonNegativeFloat = 0.0
+    """Those of them before its first step."""
 
 
 class Experience(Message):

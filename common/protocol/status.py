@@ -65,6 +65,8 @@ class Score(BaseModel):
     cut_at: int | None
     """The step at which any that had not ended were cut."""
     failures: int
+    declined: int = 0
+    """Of all these episodes' steps, those in which the guard fired."""
     success_rate: float | None
     info: InfoFigures
     constraints: list[Compliance] = []

@@ -14,6 +14,7 @@ from apex_mesh.common.protocol.layout import Columns, Layout, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.rewards import RewardSizes
 from apex_mesh.common.spaces.actions import ActionKind
+from apex_mesh.common.spaces.input_range import InputRange
 from apex_mesh.common.spaces.masks import MASK
 from apex_mesh.common.spaces.task import TaskSpec
 
@@ -89,6 +90,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
             self.task = self.task.with_parts()
         self.reward_sizes = RewardSizes(config.run.preset in GENERAL_PRESETS, len(task.constraints))
         """Of the rewards that this process has seen, by which they are narrowed."""
+        self.input_range: InputRange | None = None
+        """What training has seen, on the learner and where the policy is scored or deployed."""
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the agent
 
     @property
@@ -99,6 +102,10 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     def seats(self) -> int:
         """An actor's streams of rows: one for each env, or for each agent in one."""
         return self.config.actor.envs * self.task.seats
+
+    @property
+    def range_data(self) -> Arrays:
+        return self.input_range.to_data() if self.input_range else {}
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import tomli_w
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from apex_mesh.common.base.credentials import masked, withheld
 from apex_mesh.common.base.errors import ConfigError, RunError, unknown
@@ -56,6 +56,8 @@ class SavedPolicy(Message):
     baseline: bool = False
     """Whether the task's baseline is to play alone, since no weights have beaten it."""
     state_dict: ArrayFields
+    input_range: ArrayFields = Field(default_factory=dict)
+    """Without it, as in formats 1 and 2, no input is out of range."""
 
 
 @dataclass(frozen=True)

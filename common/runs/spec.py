@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Collection
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, TypeVar
 
 from apex_mesh.common.agents import agent_class
 from apex_mesh.common.base.errors import ConfigError, RunError
-from apex_mesh.common.base.modules import modules_named
+from apex_mesh.common.base.modules import is_fmu, modules_named
 from apex_mesh.common.base.settings import Config
 from apex_mesh.common.base.sources import Digests, digests
+from apex_mesh.common.base.tables import flatten, merge, nest
 from apex_mesh.common.protocol.broker import Broker
 from apex_mesh.common.protocol.messages import RunSpec, Weights
 from apex_mesh.common.protocol.weights import load_weights, weights_bytes
@@ -38,13 +40,17 @@ def trusted_config(spec: RunSpec, imports: Collection[str]) -> Config[Any]:
             f"The learner runs apex-mesh {spec.release:.20}, and this is {RELEASE}. Install the "
             "same release on both."
         )
-    if missing := [module for module in modules_named(spec.config) if module not in imports]:
+    own_units = {Path(name).name: name for name in imports if is_fmu(name)}
+    tables, asked = spec.config, Path(str(flatten(spec.config).get("env.id"))).name
+    if asked in own_units:
+        tables = merge(tables, nest("env.id", own_units[asked]))
+    if missing := [module for module in modules_named(tables) if module not in imports]:
         options = " ".join(f"--import {module}" for module in missing)
         raise ConfigError(
             "The run needs code of its own, and no module is imported on Redis's word. "
             f"If you trust it, start this command with: {options}"
         )
-    return parse_config(spec.config)
+    return parse_config(tables)
 
 
 def build_agent(spec: RunSpec, config: Config[Any]) -> Agent[Any]:

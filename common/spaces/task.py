@@ -58,6 +58,8 @@ class TaskSpec:
     masked_by_method: bool = field(default=False, compare=False)
     time_limit: int = field(default=0, compare=False)
     """The most steps of an episode, where the env says so."""
+    step_seconds: float = field(default=0.0, compare=False)
+    """The simulated time that a step takes, where the env says so."""
     normalizers_off: bool = field(default=False, compare=False)
     baseline: Baseline | None = field(default=None, compare=False)
     shows_action: bool = False
@@ -69,6 +71,7 @@ class TaskSpec:
     """Those of `[actions]` that are not at their defaults."""
     declared_names: dict[str, list[str]] = field(default_factory=dict, compare=False)
     """Of the numbers of an `observation` or an `action`, where the env gives them."""
+    declared_units: dict[str, list[str]] = field(default_factory=dict, compare=False)
 
     def under(self, actions: ActionSettings, constraints: Sequence[str] = ()) -> Self:
         rules = actions.model_dump(mode="json", exclude_defaults=True)
@@ -103,6 +106,7 @@ class TaskSpec:
             "masked_by_method": self.masked_by_method,
             "vector_size": self.vector_size,
             "time_limit": self.time_limit,
+            "step_seconds": self.step_seconds,
             "normalizers_off": self.normalizers_off,
             "baseline": self.baseline and self.baseline._asdict(),
             "shows_action": self.shows_action,
@@ -110,6 +114,7 @@ class TaskSpec:
             "constraints": self.constraints,
             "action_rules": self.action_rules,
             "declared_names": self.declared_names,
+            "declared_units": self.declared_units,
         }
 
     @classmethod

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from apex_mesh.common.base.machine import family_bytes, family_sum
-from apex_mesh.common.base.modules import modules_named
+from apex_mesh.common.base.modules import is_fmu, modules_named
 from apex_mesh.common.base.settings import ActionSettings, EnvSettings
-from apex_mesh.common.base.sources import Digests, digests, own_modules
+from apex_mesh.common.base.sources import Digests, digests, file_digests, own_modules
 from apex_mesh.common.envs.batches import at_random
 from apex_mesh.common.envs.declared import task_of
 from apex_mesh.common.envs.failures import require_finite_rows
@@ -66,7 +66,9 @@ class ExaminedEnv:
     def code(self, modules: Collection[str] = ()) -> Digests:
         named = modules_named({"env": self._settings.model_dump(mode="json")})
         with chdir(self._folder):
-            return digests({*modules, *own_modules(named)})
+            own = self._settings
+            files = [own.id, own.kwargs.get("inputs")] * is_fmu(own.id)
+            return digests({*modules, *own_modules(named)}) | file_digests(files)
 
     later_code = code
     """Steps may import more."""
@@ -95,6 +97,8 @@ class ExaminedEnv:
     def needs_a_process(self) -> str | None:
         if not self._may_share or is_known(self._settings):
             return None
+        if self._env.metadata.get("one_per_process"):
+            return "The env allows one instance in a process."
         if Path.cwd() != self._folder:
             return "The env changes the working directory."
         return obstacle_to_sharing(self._env, self._settings, self._task)

@@ -74,6 +74,8 @@ class Budget:
         self._spare, self._paid = self._spare - seconds / self.copies, True
         self._longest_cut = max(self._longest_cut, *(episode.steps for episode in episodes))
         if of_a_policy and steps:
+            cut = (episode for episode in episodes if episode.ending == "cut")
+            seconds -= sum(episode.reset_seconds for episode in cut)  # a whole one would dwarf it
             self._step_seconds = min(most, seconds / steps)
             self._scored_steps = fmean(episode.steps for episode in episodes)
             self._scored_steps *= bool(self._trained_steps) or episodes[0].ending == "whole"

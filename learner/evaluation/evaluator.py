@@ -35,7 +35,7 @@ class Evaluator:
         training_returns: Iterable[float],
     ) -> None:
         self._settings = settings = job.config.evaluation
-        self._broker, self._lease, self._counters = broker, lease, counters
+        self._agent, self._broker, self._lease, self._counters = job.agent, broker, lease, counters
         self.average = WeightAverage(settings.average, average, settings.average_share)
         self.budget, self._files = Budget(job, counters.train_seconds), PolicyFiles(job)
         incumbent = self._files.read_incumbent(average)
@@ -158,8 +158,12 @@ class Evaluator:
             self._open(None)
         else:
             self._jobs += 1
-            own = {"version": f"{self._lease.id}-{self._jobs}", "controller": weights is None}
+            own: dict[str, object] = {
+                "version": f"{self._lease.id}-{self._jobs}",
+                "controller": weights is None,
+            }
             own |= {"seed": seeds.start, "episodes": len(seeds), "cut_at": cut_at, "urgent": urgent}
+            own["input_range"] = self._agent.range_data if self._agent.task.baseline else {}
             self._open(EvaluationJob.model_validate(dict(weights or self.average.weights) | own))
         if self.selection.result is not self._latest:
             self._latest = self.selection.result

@@ -63,6 +63,7 @@ class PolicyFiles:
             score_source=source,
             baseline=baseline,
             state_dict=weights.state_dict,
+            input_range=self._job.agent.range_data,
             **score.model_dump(include={"mean_return", "interval", "cut_at"}) if score else {},
         )
         write_atomically(path, policy.encode())

@@ -63,10 +63,8 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
         if is_corrected and frames == 1 and agent_class(config.agent.name).corrects_in_one_step:
             chosen["agent.n_step"] = 1
     settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
-    shows_action, clock = (
-        task.shows_action or "network.frames" in chosen,
-        _fixed_horizon(trials.played),
-    )
+    shows_action = task.shows_action or "network.frames" in chosen
+    clock = 0 if config.run.demonstrations else _fixed_horizon(trials.played)  # a log has none
     task = replace(task, baseline=baseline, shows_action=shows_action, clock=clock)
     return Opening(task, settings, trials.spent, tuple(k for k in CHOSEN if k not in asked))
 
@@ -74,7 +72,8 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
 def _may_choose(config: Config[Any], task: TaskSpec) -> bool:
     """A dataset, a first policy and a user's network all presume the env's own terms."""
     run, network = config.run, config.network
-    presumed = run.demonstrations or run.init_from or network.custom or network.convolutions
+    has_dataset = run.demonstrations and not (run.has_a_log and run.controller)
+    presumed = has_dataset or run.init_from or network.custom or network.convolutions
     general = config.run.preset == task.with_parts().kind == "vector"
     single = not (task.agents or task.vector_size)
     return general and single and agent_class(config.agent.name).corrects and not presumed

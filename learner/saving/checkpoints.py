@@ -15,6 +15,7 @@ from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.runs.folder import RunFolder, exclusively, read_file, write_atomically
+from apex_mesh.common.spaces.input_range import InputRange
 from apex_mesh.learner.cuda import generator
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Checkpoint(Message):
     recent: RecentEpisodes = RecentEpisodes()
     multipliers: ArrayFields = Field(default_factory=dict)
     reward_sizes: ArrayFields = Field(default_factory=dict)
+    input_range: ArrayFields = Field(default_factory=dict)
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, kept: int) -> None:
@@ -69,8 +71,11 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
 def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     """Load the folder's checkpoint into `agent`. A new folder has a blank one."""
     if (checkpoint := load_checkpoint(folder)) is None:
+        agent.input_range = None if agent.gradient_columns() else InputRange.empty(agent.task)
         if source := agent.config.run.init_from:
-            _take_critics(agent, RunFolder(Path(source)))
+            _take_critics(agent, theirs := RunFolder(Path(source)))
+            seen = InputRange.from_data(theirs.best_policy().input_range)
+            agent.input_range = agent.input_range and seen
         return Checkpoint(counters=Counters(), agent={})
     try:
         load_weights(agent, _newer_state(agent) | checkpoint.agent)
@@ -79,7 +84,7 @@ def restore(agent: Agent[Any], folder: RunFolder) -> Checkpoint:
     if (state := checkpoint.random.get(agent.device.type)) is not None:
         with suppress(RuntimeError):  # another release of torch may keep another kind of state
             generator(agent.device).set_state(torch.tensor(state))
-    counters = checkpoint.counters
+    counters, agent.input_range = checkpoint.counters, InputRange.from_data(checkpoint.input_range)
     log.info("Resuming after %d updates and %d steps.", counters.updates, counters.env_steps)
     return checkpoint
 

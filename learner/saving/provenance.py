@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from apex_mesh.common.base.credentials import masked, scrubbed
-from apex_mesh.common.base.modules import modules_named, search_working_directory
+from apex_mesh.common.base.modules import is_fmu, modules_named, search_working_directory
 from apex_mesh.common.base.options import COMMAND_VARIABLE
 from apex_mesh.common.base.tables import Tables, flatten
 from apex_mesh.common.runs.folder import write_atomically
@@ -51,6 +51,8 @@ def record_start(job: Job, before: Tables) -> None:
 def _home_of(modules: list[str]) -> Path:
     """The folder of the first that is no installed package, or else the working directory."""
     for module in modules:
+        if is_fmu(module):
+            return Path(module).absolute().parent
         search_working_directory()
         origin = (spec := find_spec(module.partition(".")[0])) and spec.origin
         if origin and "site-packages" not in Path(origin).parts:

@@ -70,6 +70,7 @@ class Saver:
             recent=recent,
             multipliers=self._intake.multipliers.state(),
             reward_sizes=agent.reward_sizes.state(),
+            input_range=agent.range_data,
         )
         return self._thread.submit(self._write, Download(agent.state_dict()), rest)
 

@@ -26,7 +26,7 @@ from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.training.tracing import memory_of
 
 log = logging.getLogger(__name__)
-WITH_AN_IDLE_CORE, WITHOUT_ONE = 0.5, 15.0
+WITH_AN_IDLE_CORE, WITHOUT_ONE = 0.5, 5.0
 """The seconds that updates must have taken before compiling is worth its own."""
 
 
@@ -44,7 +44,9 @@ def is_compilable(agent: Agent[Any]) -> bool:
     """Convolutions gain nothing, and a user's code may do what a trace would miss."""
     config, network = agent.config, agent.config.network
     is_ours = config.agent.name in AGENTS and agent.compiles and not network.custom
-    suits = agent.device.type == "cpu" and config.optimizer.name != "sgd" and not network.convolutions
+    suits = (
+        agent.device.type == "cpu" and config.optimizer.name != "sgd" and not network.convolutions
+    )
     return config.learner.compile and is_ours and suits and shutil.which("g++") is not None
 
 
@@ -99,7 +101,8 @@ class CompiledUpdates:
         """Waits for the compiler."""
         assert self._process
         process, self._process = self._process, None
-        paths = process.communicate()[0].decode().splitlines()
+        printed = process.communicate()[0].decode(errors="replace").splitlines()
+        paths = printed[-len(self._phases) :]  # a package may have printed as Python started
         with self._errors:
             self._errors.seek(0)
             errors = self._errors.read().decode(errors="replace").splitlines()
@@ -107,7 +110,9 @@ class CompiledUpdates:
             if process.returncode:
                 raise RuntimeError(next((e for e in errors[::-1] if "rror" in e), "it was stopped"))
             runner = torch._C._aoti.AOTIModelContainerRunnerCpu
-            self._runners = {p: runner(path, 1) for p, path in zip(self._phases, paths, strict=True)}
+            self._runners = {
+                p: runner(path, 1) for p, path in zip(self._phases, paths, strict=True)
+            }
             log.info("The updates are compiled from here on.")
         except RuntimeError as error:
             log.info("The updates stay uncompiled: %.200s", error)

@@ -6,7 +6,6 @@ Libraries are kept by a hash of their graph, so later runs of the same shape nee
 
 import hashlib
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,32 +14,25 @@ import torch
 from llvmlite.binding import get_host_cpu_features
 
 from apex_mesh.common.agents import agent_class
+from apex_mesh.common.base.machine import cache_folder
 from apex_mesh.common.runs.validation import parse_config
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.learner.training.compiled import Order
 from apex_mesh.learner.training.tracing import memory_of, trace
 from apex_mesh.learner.training.updater import Updater
 
-LIBRARIES_KEPT = 100
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "apex-mesh", "updates")
-
 
 def library_for(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], threads: int) -> Path:
     machine = torch.__version__, get_host_cpu_features().flatten(), threads
     shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
     name = hashlib.sha256(repr((graph.code, shapes, machine)).encode()).hexdigest()[:32]
-    (folder := cache_folder()).mkdir(0o700, parents=True, exist_ok=True)
+    folder = cache_folder("updates")
     if not (library := folder / f"{name}.so").exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.no_grad():
             options = {"cpp.threads": threads, "aot_inductor.output_path": f"{scratch}/update.so"}
             torch._inductor.aot_compile(graph, tuple(inputs), options=options)
             Path(scratch, "update.so").replace(library)
     library.touch()
-    for old in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime)[LIBRARIES_KEPT:]:
-        shutil.rmtree(old) if old.is_dir() else old.unlink()
     return library
 
 

@@ -39,7 +39,10 @@ def trace(learn: Callable[[Tensors], Tensor], batch: Tensors, agent: nn.Module) 
                 held: Tensor = self.fetch_attr(target)
                 if not held.numel():
                     return torch.empty(held.shape, dtype=held.dtype)
-                block, start = inputs[places[held.untyped_storage().data_ptr()]], held.storage_offset()
+                block, start = (
+                    inputs[places[held.untyped_storage().data_ptr()]],
+                    held.storage_offset(),
+                )
                 return block[start : start + held.numel()].view(held.shape)
 
         return (WithStateAsInput(bound).run(*inputs[: len(batch)]),)

@@ -166,7 +166,9 @@ def test_init_from_keeps_the_widths_of_its_source(rig):
 def test_init_from_takes_a_policy_that_an_earlier_preset_shaped(rig, env, agent, earlier):
     (source := rig.learner(f"agent.name={agent}", *earlier, env=env)).save()
     job = prepare(f"env.id={env}", f"agent.name={agent}", f"run.init_from={rig.folder / 'run'}")
-    torch.testing.assert_close(job.agent.policy.state_dict(), source.agent.policy.cpu().state_dict())
+    torch.testing.assert_close(
+        job.agent.policy.state_dict(), source.agent.policy.cpu().state_dict()
+    )
 
 
 def test_a_replay_needs_no_room_for_steps_that_will_never_be_made():
