@@ -13,6 +13,8 @@ RUN useradd --create-home --uid 1000 apex \
 USER 1000
 RUN python -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+# Where Google Kubernetes Engine mounts NVIDIA's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 WORKDIR /src
 
 # Three layers, from the one that changes least to the one that changes most.

@@ -90,7 +90,8 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@$(BIN)/python -m compileall -q actor api cli common learner replay
 	@touch $@
 
-# Without isolation, visdom builds with the setuptools in constraints.txt.
+# Without isolation, visdom builds with the setuptools in constraints.txt, and box2d-py finds swig.
 $(addprefix $(VENV)/.,dev benchmarks visdom mlflow wandb): $(VENV)/.%: $(VENV)/.core
-	$(INSTALL) --no-build-isolation --editable '.[$*]'
+	$(INSTALL) "swig>=4,<5; platform_machine == 'aarch64' or python_version >= '3.14'"
+	PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation --editable '.[$*]'
 	@touch $@

@@ -3,6 +3,7 @@
 Each name loads on first use, since env workers import this package and must stay free of torch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from apex_mesh.cli.local import train
     from apex_mesh.cli.report.page import report
     from apex_mesh.common.policy import Policy, load_policy
+
+# Or torch 2.13 gives some small products on CUDA to Triton, which needs a C compiler.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 __all__ = ["Policy", "evaluate", "export", "load_policy", "report", "train"]
 _HOMES = {

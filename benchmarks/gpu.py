@@ -16,7 +16,7 @@ from harness import HERE, Result, Results, markdown, python, read_lines, read_su
 
 TARGET = 18
 GPU = torch.cuda.is_available()
-BATCH = 512 if GPU else 32
+BATCH = 256 if GPU else 32
 CORES = len(os.sched_getaffinity(0))
 PONG = "--env=ALE/Pong-v5", "--set=env.sticky_actions=0", f"--actors={max(1, CORES - 4)}"
 SIZE = () if GPU else ("--set=replay.batch_size=32", "--set=replay.warmup=2000")
@@ -26,13 +26,14 @@ VARIANTS = {
     "apex-mesh, float32": ("--set=learner.precision=float32",),
     "apex-mesh, no prefetching": ("--set=learner.prefetch=0",),
 }
-SETTLING_SECONDS = 6
+SETTLING_SECONDS = 5.5
 """Left out after the first update. It is more than the span of a reported waiting share."""
 
 
 def our_rate(variant: str, seconds: float) -> Result:
     """With the limiter off, while real actors send Pong and fetch the weights."""
     free = "--set=replay.samples_per_insert=0", f"--max-seconds={seconds}"
+    free += ("--set=evaluation.every=1000000",)
     with trained(*PONG, *SIZE, *free, *VARIANTS[variant]) as folder:
         rows = [row for row in read_lines(folder / "metrics.jsonl") if row["updates"]]
     start = rows[0]["train_seconds"] + SETTLING_SECONDS
@@ -44,6 +45,17 @@ def our_rate(variant: str, seconds: float) -> Result:
         "steps_per_second": round((last["env_steps"] - first["env_steps"]) / elapsed),
         "waiting": round(fmean(row["batch_waiting"] for row in rows), 3),
     }
+
+
+def sac_rate(graph: bool) -> Result:
+    """On BipedalWalker, at the sizes that it takes on a GPU."""
+    options = "--env=BipedalWalker-v3", "--set=replay.samples_per_insert=0", "--actors=1"
+    with trained(*options, "--max-seconds=8", f"--set=learner.cuda_graph={graph}") as folder:
+        first, *_, last = (
+            row for row in read_lines(folder / "metrics.jsonl") if row["updates"] > 50
+        )
+    rate = (last["updates"] - first["updates"]) / (last["train_seconds"] - first["train_seconds"])
+    return {"updates_per_second": round(rate, 1)}
 
 
 def our_score(seed: int, cap: float) -> Result:
@@ -93,7 +105,9 @@ def main(output: Path, variants: list[str], seeds: list[int], cap: float, peer_c
     machine = f"{torch.cuda.get_device_name() if GPU else 'no GPU'}, {CORES} cores"
     ensure = partial(results.ensure, machine=machine)
     for variant in variants or (VARIANTS if GPU else ["apex-mesh"]):
-        ensure(partial(our_rate, variant, 20), figure="rate", system=variant)
+        ensure(partial(our_rate, variant, 12), figure="rate", system=variant)
+    for name, graph in ("sac", True), ("sac, no CUDA graph", False):
+        ensure(partial(sac_rate, graph), figure="rate", system=name)
     ensure(partial(peer, "updates", f"--batch={BATCH}"), figure="rate", system="sb3-dqn")
     for seed in seeds:
         ensure(partial(our_score, seed, cap), figure="score", system="apex-mesh", seed=seed)

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from apex_mesh.common.base.platforms import confine
+
 # It waits in the child's process group until its input ends, which means that the parent is gone.
 # Then it does what `Child.stop` does. Unlike the child, it cannot be stuck in an env.
 _GUARD = """
@@ -79,8 +81,7 @@ class Child:
 
     def confine(self, cores: Sequence[int]) -> None:
         """Right after its start, so that its own children inherit this."""
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(self._process.pid, cores)
+        confine(self._process.pid, cores)
 
     def ask_to_stop(self) -> None:
         self._process.terminate()

@@ -16,6 +16,7 @@ from apex_mesh.cli.notebook import cell_progress, is_progress
 from apex_mesh.cli.supervision import GAVE_UP
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.options import with_own_command
+from apex_mesh.common.base.platforms import require_unix
 from apex_mesh.common.base.tables import merge, nest, read_toml, write_toml
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.common.runs.validation import default_folder
@@ -40,6 +41,7 @@ def train(
     `options` are those of `apex train`, such as `agent` and `max_seconds`, and `settings` are
     those of `--set`. A class or a function may stand wherever `module:name` can.
     """
+    require_unix()
     if _INSIDE_A_RUN in os.environ:
         raise ConfigError('Actors import your script. Put train() under if __name__ == "__main__":')
     if strays := options.keys() - FLAGS.keys():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+from apex_mesh.common.base.errors import Busy
 from apex_mesh.common.base.options import Address, local_option, redis_options, suspended_option
 from apex_mesh.common.base.process import Stop, Stopped, loading, start_role
 from apex_mesh.common.base.tables import write_toml
@@ -40,8 +41,12 @@ def main(
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.getLogger("apex_mesh.progress").disabled = no_progress
     with suppress(Stopped):
-        if _learn(address, replace(request, local=local), resolved, stop):
-            return
+        try:
+            if _learn(address, replace(request, local=local), resolved, stop):
+                return
+        except Busy as error:
+            error.show()  # a supervisor is to try again, and not to give up as for bad settings
+            sys.exit(suspended_status or error.exit_code)
     sys.exit(suspended_status)
 
 

@@ -118,13 +118,14 @@ def _findings(
     )
 
 
-def configure(found: Survey) -> tuple[Config[Any], TaskSpec]:
+def configure(found: Survey, tries_gpu: bool = False) -> tuple[Config[Any], TaskSpec]:
+    """Only the process that is to learn `tries_gpu`."""
     asked = found.asked
     if isinstance(replay := asked.get("replay"), dict) and "samples_per_insert" in replay:
         bounds = dict.fromkeys(["min_samples_per_insert", "max_samples_per_insert"], 0)
         asked = merge({"replay": bounds}, asked)
     found = found._replace(asked=asked)
-    config, task = _fresh(found) if found.saved is None else _resumed(found, found.saved)
+    config, task = _fresh(found, tries_gpu) if found.saved is None else _resumed(found, found.saved)
     return _within_envs(config, found), _with_controller(task, config.run.controller)
 
 
@@ -146,7 +147,7 @@ def actors_of(config: Config[Any], local: bool) -> int:
     return local_actors(config.run, config.env.isolate) if local else config.run.actors or 1
 
 
-def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
+def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
     identity, (task, _, profile, needs_a_process, _) = parse_identity(found.asked), found.findings
     agent, env = identity.agent.name, identity.env
     require_handled(agent, env.id, task)
@@ -182,9 +183,11 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         refuse_other_rules(task, TaskSpec.from_data(source.task))
     if task.rules and not (source or config.network.custom) and task.with_parts().kind == "vector":
         task = replace(task, shows_action=True)
-    from apex_mesh.common.base.devices import choose_device  # it loads torch
+    from apex_mesh.common.base.devices import choose_device, expects_a_gpu  # it loads torch
 
-    chosen = preset.larger if choose_device(config.run.device).type == "cuda" else {}
+    device = config.run.device
+    on_gpu = choose_device(device).type == "cuda" if tries_gpu else expects_a_gpu(device)
+    chosen = merge(preset.larger, preset.on_gpu) if on_gpu else {}
     actors = actors_of(config, found.local)
     if not (profile and slow):
         if actors > 1:
@@ -196,7 +199,7 @@ def _fresh(found: Survey) -> tuple[Config[Any], TaskSpec]:
         chosen = merge(chosen, nest("actor.envs", max(1, copies // actors)))
     copies = actors * with_choices(chosen).actor.envs
     if steps_per_second(config, profile, copies) < LEISURELY_SPEED:
-        chosen = merge(chosen, preset.larger)
+        chosen = merge(preset.larger, chosen)
     layout = agent_class(agent)(config, task).layout()
     return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
 

@@ -142,8 +142,8 @@ class HeadStart:
             self._agent.reward_sizes.add(new.rows, self._counters.env_steps)
         mean = new.rows["reward"].sum(dtype=float) / new.episodes
         log.info(
-            "Learning from %s steps of %s, whose %d episodes have a mean return of %.5g.",
-            *(f"{new.steps:,}", new.source, new.episodes, mean),
+            "Learning from %s steps of %s, with a mean return of %.5g over %d episodes.",
+            *(f"{new.steps:,}", new.source, mean, new.episodes),
         )
         return new
 

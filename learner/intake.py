@@ -16,6 +16,7 @@ from apex_mesh.common.protocol.wire import Arrays, BadMessage, NotFinite
 from apex_mesh.learner.job import Job
 from apex_mesh.learner.multipliers import Multipliers
 from apex_mesh.learner.saving.checkpoints import RecentEpisodes
+from apex_mesh.learner.trust import TrustRegion
 from apex_mesh.replay.drain import Drain
 from apex_mesh.replay.gradient_queue import GradientQueue
 from apex_mesh.replay.rate_limited import RateLimitedReplay
@@ -42,6 +43,7 @@ class Intake:
         multipliers: Arrays | None = None,
     ) -> None:
         self._config, self._layout, self._counters = job.config, job.spec.layout, counters
+        self._agent = job.agent
         self.store: Store = GradientQueue(job.config.learner.max_lag)
         seed = job.config.run.seed + counters.updates
         if self._layout.rounds:
@@ -53,9 +55,14 @@ class Intake:
         self.store.rejected_priorities = counters.rejected_priorities
         self.drain = Drain(broker, job.spec, self.store, serials, job.agent.input_range is not None)
         self.multipliers = Multipliers(job.config.run.constraints, counters, multipliers or {})
+        is_bound = job.agent.task.correction and not (
+            job.config.run.constraints or job.config.run.init_from
+        )
+        self._trust = TrustRegion(counters) if is_bound else None
+        self._follow_trust([])
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
         self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0
-        self._agent, self.has_begun = job.agent, False
+        self.has_begun = False
         """Whether any message for this run has come, even a faulty one."""
         self.recent_returns = deque(recent.returns, RECENT_EPISODES)
         self.recent_info = deque(recent.info_totals, RECENT_EPISODES)
@@ -101,6 +108,7 @@ class Intake:
         counters.env_restarts += message.env_restarts
         counters.successes += sum(message.successes)
         self.recent_returns.extend(message.returns)
+        self._follow_trust(message.returns)
         if message.returns:
             loss = np.array(median(self.recent_returns) - min(message.returns))
             loss = sizes.narrow(loss)  # or one outlier would prevent every proof
@@ -116,6 +124,12 @@ class Intake:
             for level in self._curriculum.newly_passed(message.results, counters.passed_levels):
                 log.info("Passed the level %r.", level)
                 counters.passed_levels += (level,)
+
+    def _follow_trust(self, returns: list[float]) -> None:
+        """Constraints may ask for a lower return, and first weights have had their trial."""
+        if self._trust:
+            self._trust.add(returns)
+            self._agent.trusted_reach = self._counters.reach
 
     def _count_refusal(self, error: BadMessage) -> None:
         self._counters.rejected_messages += 1

@@ -91,7 +91,7 @@ class Job:
 
 
 def make_job(found: Survey, stop: Stop | None = None) -> Job:
-    (config, task), folder = configure(found), found.folder
+    (config, task), folder = configure(found, tries_gpu=True), found.folder
     device = choose_device(config.run.device)
     if config.learner.tensorboard:
         import_extra("tensorboard", "tensorboard", "--tensorboard")

@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 
-from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.errors import Busy, RunError
 from apex_mesh.common.base.process import Stop, Stopped
 from apex_mesh.common.protocol.broker import LEASE_SECONDS, Broker, Key
 
@@ -46,7 +46,7 @@ class Lease:
         deadline = time.monotonic() + LEASE_SECONDS + 1
         while self._write_if(holder="", values=values) != self.id:
             if time.monotonic() > deadline:
-                raise ConfigError(
+                raise Busy(
                     f"Run {self._broker.run!r} at {self._broker.place} has a live learner. "
                     "Stop it, or give this run another name with --run."
                 )

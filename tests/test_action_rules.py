@@ -8,15 +8,13 @@ import torch
 from gymnasium import spaces
 
 from apex_mesh import evaluate, load_policy
-from apex_mesh.cli.export import command
-from apex_mesh.cli.export.live import live_steps
-from apex_mesh.cli.export.program import Program
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.settings import ActionSettings
 from apex_mesh.common.policy import Policy
 from apex_mesh.common.spaces.action_rules import Guard
 from apex_mesh.common.spaces.baseline import Baseline
 from apex_mesh.common.spaces.task import TaskSpec
+from support.exports import checked_export
 from support.limited import require_kept
 from support.parts import make_agent
 from support.rig import run_with_actor
@@ -61,11 +59,8 @@ def test_no_observations_break_the_rules_live_or_exported(
     rules, part, settings, baseline, suffix, tmp_path
 ):
     agent, rng = ruled(rules, part, *settings, baseline=baseline), np.random.default_rng(0)
-    program, policy, changes = Program(agent), Policy(agent), 0
-    columns = program.columns
-    with torch.no_grad():
-        exported = command.FORMATS[suffix](command.trace(program), program, tmp_path / f"p{suffix}")
-        command.check(exported, program, live_steps(agent, columns, 100))
+    program, exported = checked_export(agent, tmp_path / f"p{suffix}")
+    columns, policy, changes = program.columns, Policy(agent), 0
     names = [part] if part else list(agent.task.action_space)
     for _ in range(20):
         policy.reset()

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from apex_mesh import evaluate, load_policy
-from apex_mesh.cli.export import command
 from apex_mesh.cli.export.command import export_policy
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.envs.controller import UsersController
@@ -16,6 +15,7 @@ from apex_mesh.common.policy import Policy
 from apex_mesh.common.spaces.baseline import Baseline
 from apex_mesh.learner.reporting.announcements import describe_scores
 from support.commands import read_summary
+from support.exports import checked_export
 from support.oracles import plain_returns
 from support.parts import collect, make_agent, play, train
 from support.plants import Tank
@@ -94,10 +94,8 @@ def test_an_export_takes_the_controllers_action(env, settings, baseline, output,
     with torch.no_grad():
         for parameter in agent.policy.parameters():
             parameter.normal_(0, 0.1)
-        columns, path = command.input_columns(agent), tmp_path / output
-        run = command.FORMATS[path.suffix](command.trace(agent, columns), agent, path)
-        command.check(run, agent)
-    assert ("controller_action" in columns) == bool(name)
+    program, _ = checked_export(agent, tmp_path / output)
+    assert ("controller_action" in program.columns) == bool(name)
 
 
 def test_an_export_keeps_the_policys_clock(tmp_path):
@@ -106,8 +104,7 @@ def test_an_export_keeps_the_policys_clock(tmp_path):
     with torch.no_grad():
         for parameter in agent.policy.parameters():
             parameter.normal_(0, 0.3)
-        program = command.trace(agent, command.input_columns(agent))
-        command.check(command.write_pt2(program, agent, tmp_path / "policy.pt2"), agent)
+    checked_export(agent, tmp_path / "policy.pt2")
     policy = Policy(agent)
     actions = [policy.act(np.zeros(1)).item() for _ in range(14)]
     assert (len(set(actions[:7])), actions[7:]) == (7, pytest.approx(actions[:7]))

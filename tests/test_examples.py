@@ -1,16 +1,22 @@
 """Each file in examples/, run as its docstring says."""
 
+import json
 import re
 import runpy
+import shlex
 import shutil
+import subprocess
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from nbclient import NotebookClient
 
-from apex_mesh import load_policy
+from apex_mesh import evaluate, load_policy
 from support.commands import read_summary
 from support.examples import commands_in, corridor_policy, courier_success
 
@@ -34,6 +40,86 @@ def test_its_commands_run_in_turn(commands, as_written, name, run, last_words):
         output = commands.run(*line, *["--max-updates=20"] * ("train" in line))
     assert read_summary(commands.folder / "runs" / run)["updates"] >= 20
     assert last_words in output
+
+
+def cold_store_costs(commands, *limit):
+    """Follows the how-to page. Returns its scores, and the costs that box.c finds."""
+    page, folder = (
+        (EXAMPLES.parent / "docs/from-fmu-to-c.md").read_text(),
+        commands.folder / "cold_store",
+    )
+    commands.folder = folder
+    for line in re.findall(r"(?m)^(?:apex|python) .*", page):
+        words = shlex.split(line)
+        final = ["--weights=final"] * bool(limit) * ("export" in words)
+        commands.run(*words, *limit * ("train" in words), *final)
+    commands.run("cc", "-O2", "box.c", "policy.c", "-lm", "-o", "box")
+    costs, weights = [], "final" if limit else "best"
+    with chdir(folder):
+        score = evaluate("runs/cold_store", 3, weights=weights)
+        env = load_policy("runs/cold_store").make_env()
+        for seed in range(3):
+            seen = [env.reset(seed=seed)[0], *(env.step([0])[0] for _ in range(95))]
+            tonnes = np.random.default_rng(seed).uniform(8, 12)
+            numbers = [tonnes, seen[0][1], 3600 * seen[0][4], *np.ravel([own[2:4] for own in seen])]
+            costs.append(
+                float(
+                    subprocess.check_output(["./box"], input=" ".join(map(str, numbers)), text=True)
+                )
+            )
+    return score, np.array(costs)
+
+
+def test_a_c_program_gets_the_cold_stores_score(commands, as_written):
+    score, costs = cold_store_costs(commands, "--max-updates=100")
+    assert -costs == pytest.approx(score["returns"], rel=1e-3)
+
+
+@pytest.mark.long
+def test_the_cold_stores_policy_beats_its_pi_controller_in_c_too(commands, as_written):
+    score, costs = cold_store_costs(commands)
+    assert -costs == pytest.approx(score["returns"], rel=1e-3)
+    assert (score["baseline"], score["declined"]) == (False, 0)
+    assert score["difference_interval"][0] > 0
+
+
+def test_the_notebook_runs_in_a_real_kernel(tmp_path):
+    notebook = nbformat.read(EXAMPLES / "tank.ipynb", as_version=4)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("max_steps=4000", "max_updates=30")
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    (progress,) = (output for output in outputs if output.output_type == "display_data")
+    assert "updates/s" in progress.data["text/plain"]
+    assert "\\u001b" not in json.dumps(outputs)
+    assert any("verdict" in output.get("data", {}).get("text/html", "") for output in outputs)
+    assert (tmp_path / "policy.c").exists()
+
+
+INTERRUPTED = """
+import os, pathlib, signal, threading, time
+import gymnasium as gym
+from gymnasium.envs.classic_control import CartPoleEnv
+from apex_mesh import evaluate, train
+
+class Pole(CartPoleEnv):
+    pass
+
+def press():
+    while not pathlib.Path("run/checkpoints/best.policy").exists():
+        time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+gym.register("Pole-v0", Pole, max_episode_steps=7)
+threading.Thread(target=press).start()
+assert evaluate(train("Pole-v0", run_dir="run"), 2)["mean_steps"] == 7
+"""
+
+
+def test_a_kernel_trains_an_id_of_its_own_and_its_interrupt_suspends_the_run(tmp_path):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(INTERRUPTED)])
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert read_summary(tmp_path / "run")["state"] == "suspended"
 
 
 @pytest.mark.long

@@ -3,9 +3,11 @@
 import base64
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -32,9 +34,21 @@ def objects(kinds):
     return json.loads(output("kubectl", "get", kinds, "--output=json"))["items"]
 
 
+def pods():
+    return [item["spec"]["template"]["spec"] for item in objects("jobs,deployments")]
+
+
 def containers():
-    pods = (item["spec"]["template"]["spec"] for item in objects("jobs,deployments"))
-    return {container["name"]: container for pod in pods for container in pod["containers"]}
+    return {container["name"]: container for pod in pods() for container in pod["containers"]}
+
+
+def make_password(commands):
+    """Runs the first container of Redis's pod, with its service account's token."""
+    (pod,) = (own for own in pods() if "initContainers" in own)
+    token = output("kubectl", "create", "token", pod["serviceAccountName"])
+    (commands.folder / "token").write_text(token)
+    shutil.copy(commands.folder / "certs/apiserver.crt", commands.folder / "ca.crt")
+    commands.run(*pod["initContainers"][0]["command"], *pod["initContainers"][0]["args"])
 
 
 def test_the_package_the_chart_and_the_changelog_name_one_version():
@@ -65,6 +79,7 @@ def api_server(tmp_path_factory, monkeypatch):
         ),
         *("--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem"),
         *("--service-account-issuer=test", "--endpoint-reconciler-type=none"),
+        "--authorization-mode=RBAC",
     )
     server = {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
     config = {
@@ -78,7 +93,9 @@ def api_server(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(folder / "config"))
     strict = "kubectl", "label", "namespace/default", "pod-security.kubernetes.io/warn=restricted"
     wait_until(lambda: not subprocess.run(strict, capture_output=True).returncode, 120)
-    yield
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))
+    yield partial(make_password, servers)
     servers.started.reverse()
     servers.end_all()
 
@@ -87,17 +104,25 @@ def api_server(tmp_path_factory, monkeypatch):
 def test_an_api_server_accepts_the_chart_and_its_upgrades(api_server):
     def upgrade(*options):
         output("helm", "upgrade", "--install", "apex", CHART, *options)
+        api_server()
         (secret,) = (s for s in objects("secrets") if s["type"] == "Opaque")
         return secret["data"], {job["metadata"]["name"]: job["spec"] for job in objects("jobs")}
 
     output("helm", "lint", "--strict", CHART)
+    assert output("helm", "template", CHART) == output("helm", "template", CHART)
     password, jobs = upgrade(*RUN)
+    actions = {
+        job.get("completionMode"): job["podFailurePolicy"]["rules"][-1]["action"]
+        for job in jobs.values()
+    }
+    assert actions == {"Indexed": "Ignore", "NonIndexed": "FailJob"}
     kept, scaled = upgrade(*RUN, "--set=actors.count=50")
     assert (kept, scaled.keys()) == (password, jobs.keys())
     assert sorted(job["parallelism"] for job in scaled.values()) == [1, 50]
     kept, others = upgrade("--set=learner.gpus=1,actors.envs=3", "--set=training={--seed=$(HOME)}")
     assert (kept, others.keys() & jobs.keys(), len(others)) == (password, set(), 2)
     assert containers()["learner"]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+    assert {"name": "APEX_DEVICE", "value": "cuda"} in containers()["learner"]["env"]
     assert containers()["learner"]["args"] == ["--seed=$$(HOME)"]
     output("helm", "uninstall", "apex")
     (claim,) = objects("persistentvolumeclaims,jobs")
@@ -132,6 +157,7 @@ def test_what_it_renders_reaches_the_target_as_local_processes(api_server, comma
         return all(commands.start(*probe, **variables(container)).wait() == 0 for probe in probes)
 
     output("helm", "install", "apex", CHART, *RUN)
+    api_server()
     start("redis")
     wait_until(lambda: probes_pass("redis"))
     assert not any(map(probes_pass, ["learner", "actor", "dashboard"]))

@@ -90,7 +90,7 @@ def wheel(tmp_path):
 def test_the_wheel_holds_every_source_and_data_file(wheel):
     files = (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.*"))
     expected = {f"apex_mesh/{p.relative_to(ROOT)}" for p in files if "__pycache__" not in p.parts}
-    expected |= {"apex_mesh/__init__.py", "apex_mesh/py.typed"}
+    expected |= {"apex_mesh/__init__.py", "apex_mesh/fmu.py", "apex_mesh/py.typed"}
     assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in n} == expected
 
 

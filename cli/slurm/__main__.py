@@ -15,7 +15,7 @@ import click
 from apex_mesh.cli.children import Child, python_module, without_options
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.cli.listening import VARIABLE, listen_at, password
-from apex_mesh.cli.slurm.cluster import Jobs, own_id, slurm
+from apex_mesh.cli.slurm.cluster import Jobs, device_option, own_id, slurm
 from apex_mesh.cli.supervision import LocalFleet
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.modules import modules_named
@@ -62,7 +62,9 @@ def learner(run_dir: Path) -> None:
     job, jobs, folder = Job(), Jobs(run_dir), RunFolder(run_dir)
     port = listen_at("0.0.0.0:0").port
     options = f"--config={jobs.settings}", f"--run-dir={run_dir}", f"--listen=0.0.0.0:{port}"
-    training = job.start("cli", "train", *options)
+    training = job.start(
+        "cli", "train", *options, *device_option(read_toml(jobs.settings), os.environ)
+    )
     saved = read_toml(folder.config) if folder.config.exists() else {}
     imports = [f"--import={name}" for name in modules_named(merge(saved, read_toml(jobs.settings)))]
     address = f"--redis-host={socket.gethostname()}", f"--redis-port={port}", *imports

@@ -1,6 +1,7 @@
 """What the jobs of one run share: their names, their files, and Slurm's commands."""
 
 import hashlib
+import os
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,13 +9,22 @@ from pathlib import Path
 from typing import Literal
 
 from apex_mesh.common.base.errors import ConfigError, RunError
+from apex_mesh.common.base.tables import Tables
 
 Role = Literal["learner", "actor"]
+MEDDLING = (
+    *("SQUEUE_", "SCANCEL_", "SLURM_ARRAY_", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE"),
+    *("SBATCH_ARRAY_INX", "SBATCH_EXPORT", "SBATCH_NO_REQUEUE", "SBATCH_WAIT"),
+)
+"""Variables that would hide our jobs, undo how they work, or pass for their own."""
 
 
 def slurm(*command: str) -> str:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(MEDDLING)}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            command, env=kept, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
     except FileNotFoundError:
         raise ConfigError(f"{command[0]} is not on the PATH. Run this on a login node.") from None
     if done.returncode:
@@ -27,6 +37,12 @@ def own_id(variables: Mapping[str, str]) -> str:
     if array := variables.get("SLURM_ARRAY_JOB_ID"):
         return f"{array}_{variables['SLURM_ARRAY_TASK_ID']}"
     return variables["SLURM_JOB_ID"]
+
+
+def device_option(settings: Tables, variables: Mapping[str, str]) -> list[str]:
+    """A job that holds a GPU fails if it cannot use that."""
+    holds_one = variables.get("SLURM_JOB_GPUS") or variables.get("SLURM_GPUS_ON_NODE")
+    return ["--device=cuda"] if holds_one and "device" not in settings.get("run", {}) else []
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,7 @@ class Jobs:
     def queued(self, role: Role) -> list[str]:
         """The ids of those that run or wait."""
         return slurm(
-            "squeue", "--me", "--noheader", "--format=%F", f"--name={self.name(role)}"
+            "squeue", "--all", "--me", "--noheader", "--format=%F", f"--name={self.name(role)}"
         ).split()
 
     def cancel(self, role: Role) -> None:

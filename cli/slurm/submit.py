@@ -9,6 +9,7 @@ import click
 from apex_mesh.cli.children import python_module
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.cli.listening import password
+from apex_mesh.cli.private_redis import find_server
 from apex_mesh.cli.slurm.cluster import Jobs, Role, slurm
 from apex_mesh.cli.slurm.options import Resources
 from apex_mesh.common.base.errors import ConfigError, RunError
@@ -62,6 +63,7 @@ def submit(request: Request, resources: Resources, dry_run: bool) -> None:
     if dry_run:
         click.echo("\n".join(scripts.values()), nl=False)
         return
+    find_server()  # the jobs inherit this PATH
     if live := jobs.queued("learner"):
         raise ConfigError(f"Job {live[0]} is training in {jobs.run_dir} already.")
     password()  # made here, so that no two jobs race for it
@@ -93,5 +95,7 @@ def _check(asked: Tables) -> None:
 
 def _sbatch(jobs: Jobs, role: Role, text: str, *options: str) -> str:
     write_atomically(path := jobs.folder / f"{role}.sh", text.encode())
-    name = f"--job-name={jobs.name(role)}"  # SBATCH_JOB_NAME would overrule the script's
-    return slurm("sbatch", "--parsable", name, *options, str(path)).partition(";")[0]
+    # Variables such as SBATCH_TIMELIMIT overrule a script's lines, and not the command's.
+    lines = (line.removeprefix("#SBATCH") for line in text.splitlines() if line.startswith("#S"))
+    own = [word for line in lines for word in shlex.split(line)]
+    return slurm("sbatch", "--parsable", *own, *options, str(path)).partition(";")[0]

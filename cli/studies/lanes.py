@@ -1,7 +1,6 @@
 """Runs several `apex train` side by side, each on cores of its own."""
 
 import os
-import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from apex_mesh.cli.children import Child, error_in, python_module, without_optio
 from apex_mesh.cli.launcher import SAVE_SECONDS
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.options import with_own_command
+from apex_mesh.common.base.platforms import own_cores
 from apex_mesh.common.base.process import Stop, Stopped, ending
 from apex_mesh.common.base.tables import Tables, write_toml
 from apex_mesh.common.runs.folder import RunFolder, writing
@@ -83,7 +83,7 @@ class Lanes:
             self._pause()
         lane, count = self._lanes.index(None), len(self._lanes)
         self._lanes[lane] = training = Training(settings, folder)
-        if sys.platform == "linux" and len(own := sorted(os.sched_getaffinity(0))) >= count:
+        if len(own := own_cores()) >= count:
             training.child.confine(own[lane::count])
 
     def ended(self) -> list[Training]:

@@ -15,7 +15,8 @@ from apex_mesh.cli.studies.trials import CHECKS, Record, Trial, merit, spent
 from apex_mesh.common.base.errors import ConfigError, RunError
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.tables import merge, nest
-from apex_mesh.common.runs.folder import RunFolder, exclusively, write_tables
+from apex_mesh.common.runs.folder import RunFolder, write_tables
+from apex_mesh.common.runs.locks import exclusively
 from apex_mesh.common.runs.records import read_status, read_summary
 from apex_mesh.common.runs.validation import parse_identity, study_folder
 from apex_mesh.learner.configuration import configure, survey

@@ -50,7 +50,6 @@ at most this share of a limit, so that a short run ends with a precise policy to
 LEANING, USUAL_LEANING, WIDENING, NARROWEST = 0.7, 0.02, 0.03, 0.25
 """A correction's range widens while its mean exceeds this share of it in more than this share of
 the states, by this much per unit of that excess. Otherwise it narrows, down to the last."""
-CLEAR_GAIN = 3.0
 
 
 class SacSettings(CriticSettings, ReturnSettings):
@@ -230,6 +229,7 @@ class Sac(Agent[SacSettings]):
         self.register_buffer("temperature", torch.zeros(1 + bool(policy.parts), device=self.device))
         for name in "pessimism", "terminates":
             self.register_buffer(name, torch.zeros((), device=self.device))
+        self._trusted = torch.ones((), device=self.device)
         limit = min(self.config.stop.max_updates or inf, self.config.stop.max_steps or inf)
         self._longest_settling = torch.tensor(SETTLING_SHARE * limit, device=self.device)
 
@@ -252,13 +252,11 @@ class Sac(Agent[SacSettings]):
         self.phase = "critics" if updates % self.settings.policy_every else "critics and policy"
         if updates % FIT_EVERY == 0:
             self.policy.torso.fit(batch["frames"])
+            self._trusted.fill_(self.trusted_reach)
             self.terminates.clamp_(min=(batch["discount"] == 0).any())
             # Where nothing can fail and there is no policy to lose, caution only slows.
-            has_a_policy, given = (
-                self.task.correction or self._is_warm_start,
-                self.settings.pessimism,
-            )
-            usual = 1 if has_a_policy else self.terminates
+            usual = 1 if self.task.correction or self._is_warm_start else self.terminates
+            given = self.settings.pessimism
             self.pessimism.fill_(usual if given is None else given)
         if updates % LOOK_EVERY == 0 or self._returns is self.settings:  # it waits for the device
             short = updates >= self.settings.one_step_after and not self.terminates
@@ -279,7 +277,7 @@ class Sac(Agent[SacSettings]):
         move_weights(self.critics, into=self.targets, share=self.settings.tau)
         if self.phase != "critics":
             self.popart.fit(target, (self.critics, self.targets))
-            metrics |= self._learn_policy(features.detach(), batch.get("legal"), error.detach())
+            metrics |= self._learn_policy(features.detach(), batch.get("legal"))
         return UpdateResult(metrics, error.detach().abs().mean(0))
 
     @torch.no_grad()
@@ -298,33 +296,20 @@ class Sac(Agent[SacSettings]):
         q = twin_values(critics, features, draw.continuous, draw.probs)
         return q.mean(0).lerp(q.amin(0), self.pessimism)
 
-    def _learn_policy(self, features: Tensor, legal: Tensor | None, error: Tensor) -> Tensors:
+    def _learn_policy(self, features: Tensor, legal: Tensor | None) -> Tensors:
         draw, scale = self.policy.draw(features, legal), self.popart.scale
         entropy = draw.entropy.mean(0)
         bonus = (entropy * (self.temperature / scale)).sum()
-        value = self._value(self.critics, features, draw)
-        stepped = self.optimizer.step(-value.mean() - bonus)
+        stepped = self.optimizer.step(-self._value(self.critics, features, draw).mean() - bonus)
         excess = self._excess_entropy(entropy.detach(), legal).nan_to_num_().clamp_(-1, 1)
         self.temperature.mul_((-TEMPERATURE_RATE * excess).exp_())
         self.temperature.clamp_(*(bound * scale for bound in TEMPERATURE_RANGE))
-        if self.task.correction and self.actions.continuous:
-            self._adapt_widths(features, draw, value, error)
+        if (used := self.policy.widths_used) is not None:
+            means = draw.mean.detach().tanh()
+            leaning = (torch.stack([-means, means]) > LEANING).float().mean(1)
+            used += WIDENING * (leaning - USUAL_LEANING) * used.clamp(max=1)
+            used.clamp_(min=NARROWEST).clamp_(max=self.reach.minimum(self._trusted))
         return {"policy_grad_norm": stepped["grad_norm"], "entropy": entropy.detach().sum()}
-
-    @torch.no_grad()
-    def _adapt_widths(self, features: Tensor, draw: Draw, value: Tensor, error: Tensor) -> None:
-        """A policy also leans on its range where the critics' slope is mere noise. So that counts
-        only where they see it gain more over the baseline than they are usually wrong by.
-        """
-        used, means = self.policy.widths_used, draw.mean.tanh()
-        assert used is not None
-        at_rest = twin_values(self.critics, features, torch.zeros_like(means), draw.probs)
-        gains = value - at_rest.amax(0) > CLEAR_GAIN * error.abs().add_(1e-9).log_().mean().exp()
-        leans = torch.stack([-means, means]) > LEANING
-        pushes = (leans & gains[:, None]).float().mean(1) - USUAL_LEANING
-        stays = leans.float().mean(1) - USUAL_LEANING
-        used += WIDENING * (pushes.clamp(min=0) + stays.clamp(max=0)) * used.clamp(max=1)
-        used.clamp_(min=NARROWEST).clamp_(max=self.reach)
 
     def _excess_entropy(self, entropy: Tensor, legal: Tensor | None) -> Tensor:
         """Over each kind's target, in the unit of its setting."""

@@ -1,5 +1,6 @@
 """From a device's name in the settings to a device of this machine."""
 
+import ctypes
 import logging
 from functools import cache
 
@@ -21,9 +22,26 @@ def choose_device(name: str) -> torch.device:
     device = torch.device(name)
     if device.type == "cuda":
         if (device.index or 0) >= (gpus := torch.cuda.device_count()):
-            raise ConfigError(f"There is no device {name!r}: torch sees {gpus} CUDA devices.")
+            raise ConfigError(f"There is no device {name!r}: {_cause_of_absence(gpus)}.")
         _require_kernels(device)
     return device
+
+
+def expects_a_gpu(name: str) -> bool:
+    """It makes no CUDA context, which would keep other processes off a card in exclusive mode."""
+    return name.startswith("cuda") or (name == "auto" and torch.cuda.device_count() > 0)
+
+
+def _cause_of_absence(gpus: int) -> str:
+    if gpus:
+        return f"torch sees {gpus} CUDA devices"
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is built for the CPU. Install its build for CUDA"
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "NVIDIA's driver, libcuda.so.1, is not installed or not on LD_LIBRARY_PATH"
+    return "the driver shows no card. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
 
 
 def _require_kernels(device: torch.device) -> None:
@@ -33,6 +51,7 @@ def _require_kernels(device: torch.device) -> None:
             torch.ones(1, device=device).add_(1).item()
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
+        reason += ". An older card needs a build for an older CUDA" * ("no kernel image" in reason)
         raise ConfigError(f"torch {torch.__version__} cannot use {device}: {reason}.") from None
 
 

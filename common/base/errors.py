@@ -18,6 +18,10 @@ class ConfigError(ClickException):
     exit_code = 2
 
 
+class Busy(ConfigError):
+    """Another process has the run, and may be about to let go of it."""
+
+
 class RunError(ClickException):
     """A well-formed command failed."""
 

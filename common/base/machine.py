@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,25 +10,25 @@ from pathlib import Path
 
 import psutil
 
+from apex_mesh.common.base.platforms import own_cores
+
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 CACHE_SECONDS = 30 * 24 * 3600
 """An entry that has not been touched for so long is removed."""
 
 
 def cores() -> int:
-    present = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     quotas = [
         *_numbers("cpu", "cpu.max"),
         *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
     ]
-    return min([present, *(ceil(quota / period) for quota, period in quotas)])
+    return min([len(own_cores()), *(ceil(quota / period) for quota, period in quotas)])
 
 
 def idle_cores() -> float:
     """Of those that this process may use, since the last call."""
     busy = [share / 100 for share in psutil.cpu_percent(percpu=True)]
-    own = os.sched_getaffinity(0) if sys.platform == "linux" else range(len(busy))
-    return cores() - sum(busy[core] for core in own if core < len(busy))
+    return cores() - sum(busy[core] for core in own_cores() if core < len(busy))
 
 
 def machine_bytes() -> int:

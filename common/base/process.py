@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from apex_mesh.common.base.platforms import require_unix
+
 
 class Stopped(Exception):
     """A wait was given up because the process is stopping."""
@@ -33,6 +35,7 @@ class Stop:
 
 def start_role(name: str) -> Stop:
     """Set up a process's log, and turn the signals that would end it into a request to stop."""
+    require_unix()
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter(f"%(asctime)s {name}: %(message)s", "%H:%M:%S"))
     logger = logging.getLogger("apex_mesh")

@@ -23,7 +23,7 @@ _GAPS = " '\u00a0\u202f"
 
 
 def _number(point: str, groups: str) -> str:
-    whole = rf"(\d+|[1-9]\d\d?([{groups}{_GAPS}]\d\d\d)+)"
+    whole = rf"(\d+|[1-9]\d?\d?([{groups}{_GAPS}]\d\d\d)+)"
     return rf"[-+]?({whole}([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
 
 

@@ -1,9 +1,10 @@
 """Small integers that no two live envs on this machine share, for their ports or folders."""
 
-import fcntl
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from apex_mesh.common.base.platforms import IS_UNIX, try_lock
 
 LOCKS = Path("/tmp/apex-mesh-env-index")
 """Not under TMPDIR, which differs between the users and the jobs that share a machine's ports."""
@@ -13,6 +14,8 @@ def claim_indices(wanted: int) -> tuple[int, ExitStack]:
     """The first of the lowest `wanted` in a row that are free, and what holds them until it is
     closed or the process dies.
     """
+    if not IS_UNIX:  # there one copy plays at a time
+        return 0, ExitStack()
     with suppress(FileExistsError):
         LOCKS.mkdir()
         LOCKS.chmod(0o1777)
@@ -30,7 +33,6 @@ def _lock(path: Path, claim: ExitStack) -> bool:
         path.touch(exist_ok=False)
     try:
         claim.callback(os.close, file := os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
+    except PermissionError:
         return False
-    return True
+    return try_lock(file) is not False

@@ -4,6 +4,7 @@ import inspect
 import os
 import platform
 import reprlib
+import sys
 import weakref
 from collections.abc import Callable, Collection
 from functools import partial
@@ -98,7 +99,8 @@ def _call(
         found = partial(make_atari, found, settings)
     elif isinstance(found, EnvSpec):
         if "box2d" in str(found.entry_point):
-            box2d = "swig box2d-py" if platform.machine() == "aarch64" else "box2d"
+            has_no_wheel = platform.machine() == "aarch64" or sys.version_info >= (3, 14)
+            box2d = "swig box2d-py" if has_no_wheel else "box2d"
             for module in "Box2D", "pygame":
                 import_extra(module, f"{box2d} pygame-ce", settings.id)
         found = partial(gym.make, found.id)

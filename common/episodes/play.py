@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from apex_mesh.common.base.platforms import IS_UNIX
 from apex_mesh.common.base.settings import Config, EnvSettings
 from apex_mesh.common.envs.batch import Notes, Rule, Start
 from apex_mesh.common.envs.batches import make_batch
@@ -45,6 +46,7 @@ def open_pool(
     config: Config[Any], env: EnvSettings, task: TaskSpec, size: int, rule: str | None = None
 ) -> Pool:
     """Of single envs. Users' code gets a worker, whether it is the env or a rule."""
+    size = size if IS_UNIX else 1
     pool = Pool(env, task, size, Timeouts(config.actor.hung_seconds), scoring=True)
     here = is_known(env) and not (env.isolate or rule or config.run.controller)
     return pool.fill(make_batch(env, task, size, singly=True) if here else None)

@@ -101,6 +101,10 @@ class Counters(BaseModel):
     reward_unit: float = 1.0
     reward_weights: tuple[float, ...] = ()
     largest_loss: float = 0.0
+    reach: float = 1.0
+    """How far a correction is trusted to go."""
+    trusted_return: float | None = None
+    """That of the first training episodes, which stayed near the baseline."""
     target_tests: int = 0
     passed_levels: tuple[str, ...] = ()
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
@@ -76,6 +77,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """Independent batches that each update gets, one after another. The ratio counts one."""
     phase: Hashable = None
     """Where updates are of several kinds, `before_update` sets this to the kind of the next."""
+    trusted_reach: float = inf
+    """How wide a correction may grow, as `Correction.reach` counts it. The learner sets it."""
     memory_shape: tuple[int, ...] = (0,)
     """Of one env's recurrent state, as `score_actions` takes it."""
     score_inputs: tuple[str, ...] = ()

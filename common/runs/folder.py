@@ -1,11 +1,9 @@
 """A run folder's files, and how they are written and read."""
 
 import errno
-import fcntl
 import os
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -15,14 +13,15 @@ from pydantic import AfterValidator, Field
 
 from apex_mesh.common.base.credentials import masked, withheld
 from apex_mesh.common.base.errors import ConfigError, RunError, unknown
+from apex_mesh.common.base.platforms import IS_UNIX
 from apex_mesh.common.base.tables import Tables, merge, read_toml
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import ScoreSource
 from apex_mesh.common.protocol.wire import BadMessage, Message
+from apex_mesh.common.runs.locks import is_held
 
 MessageT = TypeVar("MessageT", bound=Message)
 MAX_FILE_BYTES = 16 * 2**30
-LOCK_TRIES = 10
 WhichWeights = Literal["best", "final"]
 
 
@@ -135,12 +134,7 @@ class RunFolder:
 
     @property
     def has_a_learner(self) -> bool:
-        with suppress(OSError), self.lock.open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        return is_held(self.lock)
 
     @property
     def in_use(self) -> bool:
@@ -205,26 +199,6 @@ def runs_under(path: Path) -> list[RunFolder]:
     return runs if runs and not RunFolder(path).metrics.exists() else [RunFolder(path)]
 
 
-@contextmanager
-def exclusively(path: Path, refusal: str) -> Iterator[None]:
-    """Hold the lock at `path`, whose folder is created. The lock ends with the process."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = path.open("w")
-    except OSError as error:
-        raise ConfigError(f"Cannot write to {path.parent}: {error.strerror}.") from None
-    with lock:
-        for _ in range(LOCK_TRIES):  # `apex status` holds it for an instant
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(0.02)
-        else:
-            raise ConfigError(refusal)
-        yield
-
-
 def read_file(kind: type[MessageT], path: Path) -> MessageT:
     try:
         return kind.decode(path.read_bytes(), MAX_FILE_BYTES)
@@ -264,7 +238,7 @@ def write_atomically(path: Path, content: bytes, sync: bool = True, mode: int = 
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        if sync:  # or a power cut could keep the later deletion of older files alone
+        if sync and IS_UNIX:  # or a power cut could keep the later deletion of older files alone
             _sync_folder(path.parent)
 
 

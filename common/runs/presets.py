@@ -27,6 +27,8 @@ class Preset:
     settings: Tables
     larger: Tables
     """What changes where the learner has power to spare: on a GPU, or with very slow steps."""
+    on_gpu: Tables
+    """What changes besides on a GPU, where a larger batch costs no more time."""
 
     @property
     def general(self) -> bool:
@@ -45,11 +47,11 @@ def presets_of(agent: str) -> dict[str, Preset]:
     for name, table in _read("own" if module_of(agent) else agent).items():
         about, envs, bases = table.pop("about"), table.pop("envs", []), table.pop("extends", [])
         observations = table.pop("observations", None)
-        larger = table.pop("larger", {})
+        larger, on_gpu = table.pop("larger", {}), table.pop("on_gpu", {})
         known[name] = merge(*(known[base] for base in bases), table)
         if name not in GENERAL_PRESETS:  # a ratio that was tuned or published is held exactly
             known[name] = merge(known[name], nest("replay.max_samples_per_insert", 0))
-        presets[name] = Preset(name, about, envs, observations, known[name], larger)
+        presets[name] = Preset(name, about, envs, observations, known[name], larger, on_gpu)
     return presets
 
 

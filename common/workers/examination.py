@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.platforms import IS_LINUX, IS_UNIX
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import ActionSettings, EnvSettings
 from apex_mesh.common.base.sources import Digests
@@ -51,6 +52,9 @@ def examine(
     `wanted` says how many copies a run would make of an env that needs a process for each.
     `meanwhile` is for a process that has just started, and loads torch while the worker is busy.
     """
+    if not IS_UNIX:
+        with closing(env := ExaminedEnv(settings)):
+            return Findings(TaskSpec.from_data(env.task(actions)), env.code(modules))
     found: dict[str, Any] = {}
     for attempt in range(TRIES):
         calls: dict[str, tuple[Any, ...]] = {"task": (actions,), "code": (modules,)}
@@ -58,7 +62,7 @@ def examine(
             calls |= {"first_step": (), "profile": (CAREFUL_STEPS if attempt else MOST_STEPS,)}
             calls |= {"later_code": ()} | ({} if attempt else {"needs_a_process": ()})
         timeouts, early = Timeouts(hung_seconds), meanwhile if attempt == 0 else None
-        with closing(Worker(ExaminedEnv, settings, fork=bool(early))) as worker:
+        with closing(Worker(ExaminedEnv, settings, fork=bool(early) and IS_LINUX)) as worker:
             for name, arguments in calls.items():
                 worker.ask(name, *arguments)
             if early:

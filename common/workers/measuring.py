@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from contextlib import chdir, suppress
+from contextlib import chdir
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import psutil
 
 from apex_mesh.common.base.machine import family_bytes, family_sum
 from apex_mesh.common.base.modules import is_fmu, modules_named
+from apex_mesh.common.base.platforms import seconds_without_a_core
 from apex_mesh.common.base.settings import ActionSettings, EnvSettings
 from apex_mesh.common.base.sources import Digests, digests, file_digests, own_modules
 from apex_mesh.common.envs.batches import at_random
@@ -112,10 +113,7 @@ class ExaminedEnv:
 
 def _clock() -> float:
     """It stands still while this thread waits for a core, so a busy machine makes no env slow."""
-    waited = 0
-    with suppress(OSError):  # only Linux says
-        waited = int(Path("/proc/thread-self/schedstat").read_text().split()[1])
-    return time.perf_counter() - waited / 1e9
+    return time.perf_counter() - seconds_without_a_core()
 
 
 def _family_cpu_seconds() -> float:

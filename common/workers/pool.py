@@ -1,6 +1,5 @@
 """Copies of an env behind one interface, wherever they live: `send` actions, `receive` rows."""
 
-import resource
 import selectors
 import time
 from collections.abc import Collection, KeysView
@@ -10,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.platforms import IS_UNIX, allow_open_files
 from apex_mesh.common.base.process import RunningClock, Timer
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import EnvBatch, Notes, Start
+from apex_mesh.common.envs.batches import make_batch
 from apex_mesh.common.envs.failures import LEAK, ControllerFault, EnvFailure
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import TaskSpec
@@ -61,9 +62,7 @@ class Pool:
         """It is empty until it is filled or lent copies. Those for `scoring` are single envs."""
         self.env, self.task, self.size, self.timeouts = env, task, size, timeouts
         self._scoring, self._singly = scoring, scoring or bool(env.isolate)
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        files = min(max(soft, FILES_PER_WORKER * size + 256), hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+        allow_open_files(FILES_PER_WORKER * size + 256)
         self._selector, self._retired = selectors.DefaultSelector(), list[Worker]()
         self._groups: dict[int, _Group] = {}
         self._starts: dict[int, Start] = {}
@@ -234,6 +233,9 @@ class Pool:
         self._open(group.copies, apart, delay, predecessor)
 
     def _open(self, copies: range, apart: bool, delay: float = 0, after: int | None = None) -> None:
+        if not IS_UNIX:  # there a pool is one copy, for scoring
+            self.fill(make_batch(self.env, self.task, self.size, singly=True))
+            return
         for own in [range(copy, copy + 1) for copy in copies] if apart else [copies]:
             sizes, singly = (len(own), self.size // len(own)), self._singly or apart
             worker = Worker(host_in_worker, self.env, self.task, *sizes, singly, delay, after)

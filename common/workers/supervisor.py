@@ -4,7 +4,6 @@ It runs none of the user's code, so it cannot hang or crash with it. On Linux it
 env's orphans, even those that have made themselves daemons.
 """
 
-import ctypes
 import faulthandler
 import os
 import signal
@@ -20,13 +19,14 @@ from typing import NoReturn
 
 import psutil
 
+from apex_mesh.common.base.platforms import adopt_orphans, signal_when_orphaned
+
 STEP_SECONDS, CLOSE_SECONDS = 1.0, 60.0
 """What a worker gets to finish its step before that is interrupted, and then to close its env."""
 HURRIED_SECONDS = 2.0
 """What a hung worker gets to close its env, and what the env's processes get after SIGTERM."""
 STACK_SECONDS = 1.0
 """What a hung worker gets to say where it is. Its owner waits for HURRIED_SECONDS."""
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def supervise(lifeline: Connection, pipe: Connection, work: Callable[[], object]) -> NoReturn:
@@ -38,7 +38,7 @@ def supervise(lifeline: Connection, pipe: Connection, work: Callable[[], object]
     os.setpgid(0, 0)  # whoever kills the owner's group must leave the supervisor to clear up
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, the env's programs lose this
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     stacks, stack_sink = os.pipe()
     if (worker := os.fork()) == 0:
         lifeline.close()
@@ -55,13 +55,8 @@ def supervise(lifeline: Connection, pipe: Connection, work: Callable[[], object]
     os._exit(status != 0)
 
 
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
-
-
 def _work(work: Callable[[], object], stack_sink: int) -> NoReturn:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal_when_orphaned(signal.SIGKILL)
     faulthandler.enable(stack_sink, all_threads=False)
     faulthandler.register(signal.SIGUSR2, stack_sink, all_threads=False)
     try:

@@ -7,17 +7,17 @@ So each starts in milliseconds, shares that memory, and inherits no instance of 
 import gc
 import logging
 import multiprocessing
-import multiprocessing.forkserver
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from math import inf
 from multiprocessing.connection import Connection
-from multiprocessing.util import Finalize, register_after_fork
+from multiprocessing.util import Finalize, get_temp_dir, register_after_fork
 from types import ModuleType
 from typing import Any, cast
 
@@ -35,7 +35,8 @@ from apex_mesh.common.workers.timeouts import SURE_SECONDS
 log = logging.getLogger(__name__)
 ENDING_SECONDS = CLOSE_SECONDS + 10
 """A supervisor has ended by then."""
-_PROCESSES = multiprocessing.get_context("forkserver")
+LONGEST_TEMPORARY_FOLDER = 60
+"""The server listens in it, and a unix socket's whole path may have about 100 bytes."""
 
 
 class _Interrupted(BaseException):
@@ -44,8 +45,14 @@ class _Interrupted(BaseException):
 
 def start_fork_server() -> None:
     """Returns at once. Workers start sooner if this was called early."""
-    _PROCESSES.set_forkserver_preload([f"{__package__}.pool"])
-    multiprocessing.forkserver.ensure_running()
+    from multiprocessing import forkserver
+
+    if len(os.fsencode(usual := tempfile.gettempdir())) > LONGEST_TEMPORARY_FOLDER:
+        tempfile.tempdir = "/tmp"
+        get_temp_dir()  # it keeps its answer
+        tempfile.tempdir = usual
+    forkserver.set_forkserver_preload([f"{__package__}.pool"])
+    forkserver.ensure_running()
 
 
 class Worker:
@@ -63,7 +70,7 @@ class Worker:
         self.env_id, self.failed = settings.id, False
         self.pipe, far_end = multiprocessing.Pipe()
         self._lifeline, far_lifeline = multiprocessing.Pipe()
-        processes = multiprocessing.get_context("fork") if fork else _PROCESSES
+        processes: Any = multiprocessing.get_context("fork" if fork else "forkserver")
         work = partial(_serve, far_end, registration_of(settings.id), make, settings, *arguments)
         self.supervisor = processes.Process(target=supervise, args=(far_lifeline, far_end, work))
         for end in self.pipe, self._lifeline:

@@ -14,7 +14,8 @@ from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message
 from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.runs.folder import RunFolder, exclusively, read_file, write_atomically
+from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.runs.locks import exclusively
 from apex_mesh.common.spaces.input_range import InputRange
 from apex_mesh.learner.cuda import generator
 

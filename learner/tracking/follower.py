@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel, ValidationError
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.base.tables import flatten, read_toml
 from apex_mesh.common.runs.folder import RunFolder, write_atomically
@@ -40,7 +41,8 @@ class Follower:
             self._send(is_last)
         except Exception as error:
             if self._complaints.due():
-                log.warning("Cannot reach %s: %.300s", self._progress.tracker, error)
+                lead = f"Cannot reach {self._progress.tracker}: "
+                log.warning("%s%.300s", lead * (not isinstance(error, ConfigError)), error)
             return False
         return True
 

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.protocol.status import Status
 
 PROJECT = "apex-mesh"
@@ -42,11 +43,24 @@ class Mlflow(Tracker):
 
         self._client = client = MlflowClient()
         if earlier_id is None:
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
-            found = client.get_experiment_by_name(name)
-            experiment = found.experiment_id if found else client.create_experiment(name)
-            earlier_id = client.create_run(experiment, run_name=_name_of(folder)).info.run_id
+            earlier_id = client.create_run(
+                self._experiment(), run_name=_name_of(folder)
+            ).info.run_id
         self.id = earlier_id
+
+    def _experiment(self) -> str:
+        """As in MLflow itself, a name goes before an id."""
+        name, number = (os.environ.get(f"MLFLOW_EXPERIMENT_{own}") for own in ("NAME", "ID"))
+        if number and not name:
+            found = self._client.get_experiment(number)
+        elif not (found := self._client.get_experiment_by_name(name or PROJECT)):
+            return str(self._client.create_experiment(name or PROJECT))
+        if found.lifecycle_stage == "deleted":
+            raise ConfigError(
+                f"MLflow's experiment {found.name!r} has been deleted. Restore it, or set "
+                "MLFLOW_EXPERIMENT_NAME to another."
+            )
+        return str(found.experiment_id)
 
     def describe(self, settings: dict[str, Any]) -> None:
         """MLflow lets no parameter change, so the new value after a resume becomes a tag."""

@@ -110,7 +110,7 @@ def test_a_program_that_acts_otherwise_is_not_written(export, rig, monkeypatch):
 
 
 def test_an_unknown_format_is_refused(export):
-    assert "must end in .pt2 or .onnx" in export("Constant", outputs=["policy.pt"])
+    assert "must end in .pt2 or .onnx or .c" in export("Constant", outputs=["policy.pt"])
 
 
 def test_an_env_that_cannot_step_is_checked_on_drawn_observations(export):

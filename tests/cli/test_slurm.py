@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from apex_mesh.cli.__main__ import main
-from apex_mesh.cli.slurm.cluster import own_id
+from apex_mesh.cli.slurm.cluster import device_option, own_id
 from support.commands import Commands, read_metrics, read_summary
 from support.parts import wait_until
 from support.slurm import slurm, start_cluster
@@ -91,6 +91,20 @@ def test_a_task_of_an_array_requeues_only_itself():
     assert (own_id(job), own_id(task)) == ("7", "7_4")
 
 
+def test_a_job_with_a_gpu_insists_on_it_unless_a_device_was_named():
+    holding, named = {"SLURM_JOB_GPUS": "0"}, {"run": {"device": "cpu"}}
+    assert [device_option(*case) for case in (({}, holding), (named, holding), ({}, {}))] == [
+        ["--device=cuda"],
+        [],
+        [],
+    ]
+
+
+def test_a_missing_redis_is_found_before_the_queue(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "redis-server" in CliRunner().invoke(main, ["slurm", f"--run-dir={tmp_path}"]).output
+
+
 @pytest.fixture
 def cluster(tmp_path_factory, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -134,6 +148,23 @@ def test_a_run_reaches_its_target_across_a_time_limit_a_preemption_and_a_lost_ac
     print(log(), log("actor-2"))
     assert read_summary(tmp_path / "run")["reached_target"]
     assert log().count("Suspended after") >= 2
+
+
+@pytest.mark.cluster
+@pytest.mark.timeout(600)
+def test_a_run_finishes_in_a_hidden_partition_with_variables_set_against_it(
+    cluster, commands, tmp_path
+):
+    against = {"SQUEUE_STATES": "CD", "SQUEUE_PARTITION": "all", "SCANCEL_STATE": "PENDING"}
+    against |= {"SBATCH_PARTITION": "absent", "SBATCH_ARRAY_INX": "1-3", "SBATCH_EXPORT": "NONE"}
+    against |= {"SBATCH_OUTPUT": "/dev/null", "SBATCH_WAIT": "1", "SLURM_ARRAY_JOB_ID": "999"}
+    command = "apex", "slurm", "--run-dir=run", "--actors=1", "--cpus=1", "--max-seconds=40"
+    commands.run(*command, "--partition=hidden", **against)
+    assert "already" in commands.run(*command, expect=2, **against)
+    wait_until(lambda: time.sleep(1) or not slurm("squeue", "--all", "--noheader"), 300)
+    assert read_summary(tmp_path / "run")["state"] == "finished"
+    assert read_metrics(tmp_path / "run")[-2]["actors"] == 2, "the actor's job stayed to the end"
+    assert (tmp_path / "run/slurm/learner.log").read_text().count("Training apex") == 1
 
 
 @pytest.mark.cluster

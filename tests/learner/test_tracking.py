@@ -6,6 +6,7 @@ from typing import ClassVar
 import pytest
 
 from apex_mesh import load_policy
+from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.runs.folder import RunFolder
 from apex_mesh.learner.tracking.follower import Follower
 from apex_mesh.learner.tracking.trackers import TRACKERS, Tracker
@@ -99,6 +100,21 @@ def test_mlflow_shows_one_run_though_it_was_down_and_the_run_was_killed(
     assert steps >= {row["env_steps"] for row in read_metrics(tmp_path / "run")}
     download = client.download_artifacts(run.info.run_id, "", str(tmp_path / "download"))
     assert load_policy(download, weights="final").act([0, 0, 0, 0]) in (0, 1)
+
+
+@pytest.mark.trackers
+def test_mlflow_takes_an_experiments_id_and_says_if_that_was_deleted(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/runs.db")
+    monkeypatch.setenv(
+        "MLFLOW_EXPERIMENT_ID", own := (client := MlflowClient()).create_experiment("a")
+    )
+    assert client.get_run(TRACKERS["mlflow"](None, tmp_path).id).info.experiment_id == own
+    client.delete_experiment(own)
+    with pytest.raises(ConfigError, match="'a' has been deleted"):
+        TRACKERS["mlflow"](None, tmp_path)
 
 
 @pytest.mark.trackers

@@ -35,7 +35,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 def env_id(name):
     """Gymnasium's ids have a version. Any other name is one of the tests' own envs."""
-    return name if "-v" in name or ":" in name else f"support.envs:{name}"
+    return name if "-v" in name or ":" in name or ".fmu" in name else f"support.envs:{name}"
 
 
 def task_for(settings):

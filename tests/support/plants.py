@@ -35,6 +35,10 @@ class Tank(gym.Env):
         return np.float32([self.level]), reward, False, self.steps == self.length, {}
 
 
+def tenth_of_level(row):
+    return row["Level"] / 10
+
+
 def match_outflow(observation, info):
     return 2.0
 
@@ -123,3 +127,8 @@ def first_legal(observation, info, env):
 
     actions = TaskSpec(env.observation_space, env.action_space).actions
     return actions.random(info.get("action_mask"), np.random.default_rng(observation))
+
+
+class Flooded(gym.ObservationWrapper):
+    def observation(self, observation):
+        return observation + 1000

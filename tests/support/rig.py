@@ -64,7 +64,7 @@ def run_with_actor(rig, learner):
 
 class Rig:
     def __init__(self, address, folder):
-        self.address, self.folder = address, folder
+        self.address, self.folder, self.imports = address, folder, IMPORTS
         self.broker, self._actors = Broker(address, Stop()), []
 
     def close(self):
@@ -97,7 +97,7 @@ class Rig:
         actor = Actor(
             broker,
             stop,
-            IMPORTS if imports is None else imports,
+            self.imports if imports is None else imports,
             broker.signals().finished,
             most_envs,
             local,

@@ -29,6 +29,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 NodeName={host} NodeAddr=127.0.0.1 CPUs=8
 PartitionName=all Nodes=ALL Default=YES
+PartitionName=hidden Nodes=ALL Hidden=YES
 """
 
 
@@ -49,4 +50,4 @@ def start_cluster(commands, monkeypatch):
     wait_until((folder / "munge.socket").exists)
     commands.start("slurmctld", "-D")
     commands.start("slurmd", "-D")
-    wait_until(lambda: slurm("sinfo", "--noheader", "--format=%t") == "idle")
+    wait_until(lambda: slurm("sinfo", "--partition=all", "--noheader", "--format=%t") == "idle")

@@ -10,7 +10,7 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
 {{- define "apex.secret" -}}
-{{ .Values.redis.existingSecret | default (printf "%s-redis" (include "apex.name" .)) }}
+{{ .Values.redis.existingSecret | default (printf "%s-password" (include "apex.name" .)) }}
 {{- end }}
 
 {{/*
@@ -62,8 +62,7 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
-{{/* A pod that was evicted, preempted or stopped is replaced, however often that happens.
-A mistake in the settings, with the status 2, would only come again. */}}
+{{/* A pod that was evicted, preempted or stopped is replaced, however often that happens. */}}
 {{- define "apex.replaceWhatWasStopped" -}}
 podFailurePolicy:
   rules:
@@ -71,6 +70,4 @@ podFailurePolicy:
       onPodConditions: [{ type: DisruptionTarget }]
     - action: Ignore
       onExitCodes: { operator: In, values: [143] }
-    - action: FailJob
-      onExitCodes: { operator: In, values: [2] }
 {{- end }}

@@ -8,7 +8,10 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   parallelism: {{ $own.count }}
-  backoffLimit: 1000
+  # Each actor backs off by itself, and one that keeps failing ends no other.
+  completionMode: Indexed
+  completions: {{ $own.count }}
+  backoffLimitPerIndex: 20
   {{- include "apex.replaceWhatWasStopped" . | nindent 2 }}
   template:
     metadata:

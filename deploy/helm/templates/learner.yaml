@@ -30,6 +30,9 @@ metadata:
 spec:
   backoffLimit: 10
   {{- include "apex.replaceWhatWasStopped" . | nindent 2 }}
+      # A mistake in the settings would only come again.
+      - action: FailJob
+        onExitCodes: { operator: In, values: [2] }
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
@@ -50,7 +53,11 @@ spec:
             {{- range .Values.training }}
             - {{ include "apex.literal" . }}
             {{- end }}
-          env: {{- include "apex.env" . | nindent 12 }}
+          env:
+            {{- if $own.gpus }}
+            - { name: APEX_DEVICE, value: cuda } # auto would take the CPU if the GPU is unusable
+            {{- end }}
+            {{- include "apex.env" . | nindent 12 }}
           volumeMounts: [{ name: runs, mountPath: /work/runs }]
           # No liveness probe: it waits out the loss of Redis, and exits when a thread fails.
           readinessProbe:

@@ -1,13 +1,22 @@
 {{- $name := printf "%s-redis" (include "apex.name" .) }}
 {{- $labels := include "apex.labels" (list . "redis") }}
 {{- if not .Values.redis.existingSecret }}
+# Redis's pod makes the password, once. A template could not keep one where it has no `lookup`, as
+# under Argo CD.
 apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ $name }}
-  labels: {{- $labels | nindent 4 }}
-data:
-  password: {{ lookup "v1" "Secret" .Release.Namespace $name | dig "data" "password" (randAlphaNum 32 | b64enc) }}
+kind: ServiceAccount
+metadata: { name: {{ $name }} }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: {{ $name }} }
+rules: [{ apiGroups: [""], resources: [secrets], verbs: [create] }]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: {{ $name }} }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }} }
+subjects: [{ kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }} }]
 {{- end }}
 ---
 apiVersion: v1
@@ -34,6 +43,24 @@ spec:
       labels: {{- $labels | nindent 8 }}
     spec:
       {{- include "apex.pod" (list . 999) | nindent 6 }}
+      {{- if not .Values.redis.existingSecret }}
+      serviceAccountName: {{ $name }}
+      volumes:
+        - name: access
+          projected:
+            sources:
+              - serviceAccountToken: { path: token, expirationSeconds: 600 }
+              - configMap: { name: kube-root-ca.crt }
+      initContainers:
+        - name: password
+          image: {{ .Values.image | quote }}
+          workingDir: /access
+          volumeMounts: [{ name: access, mountPath: /access }]
+          command: [python, -c, {{ .Files.Get "make_password.py" | toJson }}]
+          args: [{{ .Release.Namespace | quote }}, {{ include "apex.secret" . | quote }}]
+          resources: {{ toJson .Values.redis.resources }}
+          {{- include "apex.unprivileged" . | nindent 10 }}
+      {{- end }}
       containers:
         - name: redis
           image: {{ .Values.redis.image | quote }}

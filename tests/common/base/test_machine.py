@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -74,14 +75,31 @@ def test_a_gpu_that_the_build_has_no_kernels_for_is_passed_over_or_refused(monke
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(torch, "ones", no_kernel)
     assert choose_device("auto").type == "cpu"
-    assert "no kernel image is available. The CPU is used" in caplog.text
+    assert "no kernel image is available. An older card" in caplog.text
     with pytest.raises(ConfigError, match="cannot use cuda:0"):
         choose_device("cuda:0")
 
 
-@pytest.mark.parametrize(("kind", "package"), [("x86_64", "box2d"), ("aarch64", "box2d-py")])
-def test_each_processor_gets_a_box2d_that_exists_for_it(kind, package):
+@pytest.mark.parametrize(
+    ("built", "library", "cause"),
+    [(False, Mock(), "built for the CPU"), (True, Mock(side_effect=OSError), "LD_LIBRARY_PATH")],
+)
+def test_a_gpu_that_was_asked_for_and_is_absent_has_its_cause_named(
+    monkeypatch, built, library, cause
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
+    monkeypatch.setattr("ctypes.CDLL", library)
+    with pytest.raises(ConfigError, match=cause):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("kind", "python", "package"),
+    [("x86_64", "3.13", "box2d"), ("aarch64", "3.11", "box2d-py"), ("x86_64", "3.14", "box2d-py")],
+)
+def test_each_machine_gets_a_box2d_that_exists_for_it(kind, python, package):
     project = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]
     wanted = map(Requirement, project["optional-dependencies"]["box2d"])
-    names = [r.name for r in wanted if r.marker and r.marker.evaluate({"platform_machine": kind})]
-    assert names == [package]
+    machine = {"platform_machine": kind, "python_version": python}
+    assert [r.name for r in wanted if r.marker and r.marker.evaluate(machine)] == [package]

@@ -1,0 +1,35 @@
+"""How far from its baseline a correction may go, by what the training episodes have shown.
+
+A critic cannot be left to decide that. Where an action's harm comes late, or through state that is
+not in view, it sees only the gain and would take the policy ever further.
+"""
+
+from math import sqrt
+from statistics import fmean, stdev
+
+from apex_mesh.common.protocol.status import Counters
+
+FIRST_REACH, GROWTH, RETREAT, MOST_REACH = 1.0, 0.5, 1.0, 15.0
+"""Before the sinh, so each growth widens the range about 1.65 times."""
+ROUND_EPISODES, ROUND_STEPS = 3, 500
+"""The least of each from one decision to the next."""
+
+
+class TrustRegion:
+    """Owns the counters `reach` and `trusted_return`. The training thread calls it."""
+
+    def __init__(self, counters: Counters) -> None:
+        self._counters, self._returns, self._began = counters, list[float](), counters.env_steps
+
+    def add(self, returns: list[float]) -> None:
+        """It grows after a round that is no worse than the first, and shrinks after any other."""
+        counters, own = self._counters, self._returns
+        own += returns
+        if len(own) < ROUND_EPISODES or counters.env_steps < self._began + ROUND_STEPS:
+            return
+        if counters.trusted_return is None:
+            counters.trusted_return = fmean(own)
+        is_no_worse = fmean(own) + stdev(own) / sqrt(len(own)) >= counters.trusted_return
+        reach = counters.reach + (GROWTH if is_no_worse else -RETREAT)
+        counters.reach = min(MOST_REACH, max(FIRST_REACH, reach))
+        self._returns, self._began = [], counters.env_steps
