@@ -17,7 +17,7 @@ from apex_mesh.common.runs.sizing import useful_copies
 from apex_mesh.common.workers.examination import examine
 
 
-def admit(spec: RunSpec, agent: Agent[Any], stop: Stop) -> int | None:
+def admit(spec: RunSpec, agent: Agent[Any], stop: Stop, counts_steps: bool) -> int | None:
     """Returns the copies that suit its share of this machine, if that is left to it."""
     config, code = agent.config, spec.code
     if not (code or spec.actors_choose_copies):
@@ -32,7 +32,8 @@ def admit(spec: RunSpec, agent: Agent[Any], stop: Stop) -> int | None:
     if not found.profile:
         return None
     actors = max(1, actors_here())
-    return useful_copies(found.profile, min(cores(), (os.cpu_count() or 1) / actors), actors)
+    free_cores = min(cores(), (os.cpu_count() or 1) / actors)
+    return useful_copies(found.profile, free_cores, counts_steps, actors)
 
 
 def actors_here() -> int:

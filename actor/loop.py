@@ -116,7 +116,8 @@ class Actor:
             self.runner.close()
         self.runner = None
         agent = build_agent(spec, config := trusted_config(spec, self._imports))
-        suitable = None if self._local else admit(spec, agent, self._stop)
+        counts_steps = self._signals.steps_left is not None
+        suitable = None if self._local else admit(spec, agent, self._stop, counts_steps)
         if (most := self._most_envs or suitable) and agent.task.vector_size <= 1:
             config = with_changes(
                 config, fit_copies(config, most)

@@ -12,11 +12,21 @@ from statistics import fmean
 
 import click
 import torch
-from harness import HERE, Result, Results, markdown, python, read_lines, read_summary, trained
+from harness import (
+    HERE,
+    Result,
+    Results,
+    learning_curve,
+    markdown,
+    python,
+    read_lines,
+    read_summary,
+    trained,
+)
 
 TARGET = 18
 GPU = torch.cuda.is_available()
-BATCH = 256 if GPU else 32
+BATCH = 512 if GPU else 32
 CORES = len(os.sched_getaffinity(0))
 PONG = "--env=ALE/Pong-v5", "--set=env.sticky_actions=0", f"--actors={max(1, CORES - 4)}"
 SIZE = () if GPU else ("--set=replay.batch_size=32", "--set=replay.warmup=2000")
@@ -61,9 +71,11 @@ def sac_rate(graph: bool) -> Result:
 def our_score(seed: int, cap: float) -> Result:
     limits = f"--target-return={TARGET}", f"--max-seconds={cap}"
     with trained(*PONG, *SIZE, *limits, f"--seed={seed}") as folder:
-        summary = read_summary(folder)
-    figures = {name: summary[name] for name in ("env_steps", "updates", "best_return")}
-    return {"seconds": round(summary["train_seconds"], 1), **figures}
+        summary, curve = read_summary(folder), learning_curve(folder)
+    figures = {
+        name: summary[name] for name in ("env_steps", "updates", "best_return", "reached_target")
+    }
+    return {"seconds": round(summary["train_seconds"], 1), **figures, "curve": curve}
 
 
 def peer(*options: str) -> Result:

@@ -7,8 +7,9 @@ import tempfile
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from math import inf
 from pathlib import Path
-from threading import Lock
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,16 @@ from harness import HERE, Result, read_lines, read_summary
 from slow_method import EPISODES, next_snapshot, outcome
 from slow_tasks import STARTS_VARIABLE, Race
 
-from apex_mesh import evaluate
+from apex_mesh.common.envs.batches import make_batch
+from apex_mesh.common.episodes.play import play_all
+from apex_mesh.common.policy import load_agent
+from apex_mesh.common.runs.folder import SavedPolicy
+from apex_mesh.common.workers.pool import Pool
+from apex_mesh.common.workers.timeouts import Timeouts
 
 POLICY = Path("checkpoints/best.policy")
 POLL_SECONDS = 0.05
 FINAL_EPISODES = 100
-SCORING = Lock()
-"""Starting workers is not for several threads at once."""
 
 
 class Snapshot(NamedTuple):
@@ -70,13 +74,19 @@ def snapshots_of(
         raise subprocess.CalledProcessError(run.returncode, command)
 
 
-def score(policy: bytes, episodes: int, seed: int) -> float:
-    with SCORING, tempfile.TemporaryDirectory() as folder:
-        (folder / POLICY).parent.mkdir()
-        (folder / POLICY).write_bytes(policy)
-        settings = {"env.kwargs.delayed": False, "env.isolate": False, "evaluation.envs": EPISODES}
-        answer = evaluate(Path(folder), episodes=episodes, seed=seed, settings=settings)
-    return round(float(answer["mean_return"]), 2)
+def score(policy: bytes, race: Race, episodes: int, seed: int) -> float:
+    """In this process, and without the delay."""
+    agent = load_agent(SavedPolicy.decode(policy), {})
+    env = agent.config.env.model_copy(update={"kwargs": {"delayed": False}})
+
+    def mean(count: int) -> float:
+        pool = Pool(env, agent.task, size := min(count, EPISODES), Timeouts(None), scoring=True)
+        with closing(pool.fill(make_batch(env, agent.task, size, singly=True))):
+            played = play_all(pool, agent, range(seed, seed + count), inf)
+        return round(fmean(episode.total for episode in played), 2)
+
+    is_hopeless = race.hopeless is not None and (glance := mean(2)) < race.hopeless
+    return glance if is_hopeless else mean(episodes)
 
 
 def run_ours(
@@ -89,11 +99,13 @@ def run_ours(
         starts.touch()
         with closing(snapshots_of(race, seed, folder, starts, environment)) as live:
             for taken, policy in list(live) if to_the_end else live:
-                scored.append((taken, mean := score(policy, EPISODES, int(seeds.integers(2**30)))))
+                scored.append(
+                    (taken, mean := score(policy, race, EPISODES, int(seeds.integers(2**30))))
+                )
                 if mean >= race.target and not to_the_end:
                     break
         if to_the_end:
-            extra["fresh_return"] = score(policy, FINAL_EPISODES, int(seeds.integers(2**30)))
+            extra["fresh_return"] = score(policy, race, FINAL_EPISODES, int(seeds.integers(2**30)))
         if not starts.read_text():
             raise RuntimeError("No copy noted its first step, so the clock has no start.")
         start, summary = first_step(starts), read_summary(folder)

@@ -5,10 +5,12 @@ from typing import Any
 
 import click
 import numpy as np
+import scaling_tasks
 import torch
 from sb3_peer import ALGORITHMS, HORIZON, ZOO
 from slow_method import Referee
 from slow_tasks import RACES, Race
+from stable_baselines3 import SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 
@@ -60,19 +62,27 @@ class Refereed(BaseCallback):
 
 
 @click.command(help=__doc__)
-@click.argument("algorithm", type=click.Choice(["sb3-dqn", "sb3-ppo"]))
+@click.argument("algorithm", type=click.Choice(["sb3-dqn", "sb3-ppo", "sb3-sac"]))
 @click.argument("variant", type=click.Choice(VARIANTS))
-@click.argument("task", type=click.Choice(RACES))
+@click.argument("task")
 @click.option("--seed", default=0)
-def main(algorithm: str, variant: str, task: str, seed: int) -> None:
+@click.option("--copies", type=int, help="For a task of scaling.py.")
+@click.option("--cap", default=0.0)
+def main(
+    algorithm: str, variant: str, task: str, seed: int, copies: int | None, cap: float
+) -> None:
     torch.set_num_threads(1)
-    race = RACES[task]
-    settings = spread(settings_for(algorithm, variant, race), race.copies)
+    race = scaling_tasks.RACES[task]._replace(copies=copies, cap=cap) if copies else RACES[task]
+    is_sac = algorithm == "sb3-sac"  # it makes one update for each step of all copies
+    settings = {} if is_sac else spread(settings_for(algorithm, variant, race), race.copies)
     # Forked, or each copy would spend seconds of start-up on importing torch.
+    race.make(delayed=False).close()  # nor on importing the simulator
     env: VecEnv = SubprocVecEnv([race.make] * race.copies, start_method="fork")
     if settings.pop("normalize", False):
         env = VecNormalize(env)
-    model = ALGORITHMS[algorithm]("MlpPolicy", env, seed=seed, device="cpu", **settings)
+    model = (SAC if is_sac else ALGORITHMS[algorithm])(
+        "MlpPolicy", env, seed=seed, device="cpu", **settings
+    )
     callback = Refereed(race, seed)
     model.learn(HORIZON, callback=callback)
     env.close()

@@ -89,7 +89,7 @@ class Race(NamedTuple):
     """How long we train, since our snapshots are scored only afterwards."""
     copies: int = 16
     hopeless: float | None = None
-    """A peer's snapshot with a lower mean over two episodes plays no more, as they are dear."""
+    """A snapshot with a lower mean over two episodes plays no more, as they are dear."""
     controller: str | None = None
 
 

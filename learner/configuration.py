@@ -109,10 +109,14 @@ def _findings(
 ) -> Findings:
     if not (module_of(env.id) or env.id in gym.registry):
         import_modules(modules_named(tables))  # the agent's may register this id
-    identity = parse_identity(tables, "actor", "actions")
+    identity = parse_identity(tables, "actor", "actions", "stop")
     modules = {*modules, *filter(None, [module_of(identity.run.controller or "")])}
     is_free = not flatten(tables).keys() & {"run.envs", "actor.envs"}
-    wanted = partial(useful_copies, free_cores=cores()) if is_free else None
+    wanted = (
+        partial(useful_copies, free_cores=cores(), counts_steps=identity.stop.counts_steps)
+        if is_free
+        else None
+    )
     return meet(
         env, measure, identity.actor.hung_seconds, sorted(modules), wanted, identity.actions
     )
@@ -195,7 +199,8 @@ def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
             chosen = merge(chosen, share_round(config, layout, actors))
         return with_choices(chosen), task
     if config.env.isolate:  # actors on other machines are taken to have a core each
-        copies = config.run.envs or useful_copies(profile, cores() if found.local else actors)
+        free_cores = cores() if found.local else actors
+        copies = config.run.envs or useful_copies(profile, free_cores, config.stop.counts_steps)
         chosen = merge(chosen, nest("actor.envs", max(1, copies // actors)))
     copies = actors * with_choices(chosen).actor.envs
     if steps_per_second(config, profile, copies) < LEISURELY_SPEED:

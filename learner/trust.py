@@ -9,10 +9,12 @@ from statistics import fmean, stdev
 
 from apex_mesh.common.protocol.status import Counters
 
-FIRST_REACH, GROWTH, RETREAT, MOST_REACH = 1.0, 0.5, 1.0, 15.0
-"""Before the sinh, so each growth widens the range about 1.65 times."""
+FIRST_REACH, RUNG, MOST_REACH = 1.0, 0.5, 15.0
+"""Before the sinh, so each rung widens the range about 1.65 times."""
 ROUND_EPISODES, ROUND_STEPS = 3, 500
 """The least of each from one decision to the next."""
+LUCK = 2
+"""In standard errors."""
 
 
 class TrustRegion:
@@ -22,14 +24,15 @@ class TrustRegion:
         self._counters, self._returns, self._began = counters, list[float](), counters.env_steps
 
     def add(self, returns: list[float]) -> None:
-        """It grows after a round that is no worse than the first, and shrinks after any other."""
+        """It shrinks after a round that is clearly worse than the first, and otherwise grows."""
         counters, own = self._counters, self._returns
         own += returns
         if len(own) < ROUND_EPISODES or counters.env_steps < self._began + ROUND_STEPS:
             return
         if counters.trusted_return is None:
             counters.trusted_return = fmean(own)
-        is_no_worse = fmean(own) + stdev(own) / sqrt(len(own)) >= counters.trusted_return
-        reach = counters.reach + (GROWTH if is_no_worse else -RETREAT)
+        error = stdev(own) / sqrt(len(own))
+        is_worse = fmean(own) + LUCK * error < counters.trusted_return
+        reach = counters.reach + (-RUNG if is_worse else RUNG)
         counters.reach = min(MOST_REACH, max(FIRST_REACH, reach))
         self._returns, self._began = [], counters.env_steps

@@ -127,7 +127,7 @@ def test_until_it_is_beaten_the_controller_is_what_a_run_hands_over(rig, agent):
     assert evaluate(folder, 3)["returns"] == pytest.approx(own, rel=1e-5)
     with pytest.raises(ConfigError, match="asks for its env"):
         load_policy(folder).act(np.zeros(1))
-    assert "That is the baseline's" in export_policy(folder, rig.folder / "policy.onnx", {})
+    assert "Its action is the baseline's" in export_policy(folder, rig.folder / "policy.onnx", {})
     given = {"observation": np.float32([0.5]), "controller_action": np.float32([1.25])}
     assert onnxruntime.InferenceSession(rig.folder / "policy.onnx").run(None, given) == [[1.25]]
 

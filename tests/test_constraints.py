@@ -41,7 +41,7 @@ def test_a_constraint_is_read_as_people_type_it():
         ),
         ("run.constraints=['tear.sum<=1']", "no number 'tear'. Its numbers are: 'sales', 'wear'"),
         ("agent.name=dqn", "dqn takes no constraints"),
-        ("run.demonstrations=logs", "does not go with --demonstrations"),
+        ("run.demonstrations=logs", "does not go with Minari --demonstrations"),
     ],
 )
 def test_one_that_could_not_work_is_refused_in_a_line(rig, setting, message):

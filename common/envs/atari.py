@@ -56,6 +56,12 @@ def _games(spec: EnvSpec, settings: EnvSettings, size: int) -> Any:
     )
 
 
+def _close(games: Any) -> None:
+    """ale-py keeps its emulators, and prints a list of those that are left at exit."""
+    games.close()
+    vars(games).pop("ale", None)
+
+
 class AtariBatch(NativeBatch):
     """With `env.life_loss`, a lost life makes a row terminal, and play goes on."""
 
@@ -70,6 +76,9 @@ class AtariBatch(NativeBatch):
         rows["terminal"] |= (info["lives"] < self._lives) & ~rows["first"] & self._life_loss
         self._lives = info["lives"].copy()
         return rows
+
+    def close(self) -> None:
+        _close(self._envs)
 
 
 class AtariGame(gym.Env[Array, Any]):
@@ -101,4 +110,4 @@ class AtariGame(gym.Env[Array, Any]):
         return np.broadcast_to(np.atleast_3d(self._frame), (*self._frame.shape[:2], 3)).copy()
 
     def close(self) -> None:
-        self._game.close()
+        _close(self._game)

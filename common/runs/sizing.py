@@ -14,8 +14,9 @@ if TYPE_CHECKING:  # the launcher reads `local_actors`, and has no use for Gymna
 
 STEP_OVERHEAD, WORKER_BYTES = 5e-4, 20 * 10**6
 """What a worker and its actor add to the env: CPU seconds for each step, and memory."""
-USUAL_MOST_COPIES = 32
-"""More would make each episode span more updates, and may exhaust licences or ports."""
+USUAL_COPIES, START_SECONDS = 32, 10.0
+"""More copies would share a limited number of steps too thinly. Without a limit, there are as many
+more as start in this time, and leave the learner a core."""
 SEGMENT_SECONDS, WARMUP_SECONDS, EVALUATION_SECONDS = 0.25, 1.0, 60.0
 EVALUATION_SHARE, FEWEST_EPISODES = 0.1, 5
 LEAST_RATIO_SHARE = 1 / 16
@@ -48,13 +49,19 @@ def copies_per_actor(config: Config[Any]) -> int:
     return config.actor.envs + scoring_copies(config, 0)
 
 
-def useful_copies(profile: "EnvProfile", free_cores: float, actors: int = 1) -> int:
+def useful_copies(
+    profile: "EnvProfile", free_cores: float, counts_steps: bool, actors: int = 1
+) -> int:
     """Copies that compute are bounded by the cores, and those that wait by memory, which so many
     `actors` share.
     """
-    by_cores = max(2, ceil(free_cores * profile.seconds / _cpu_seconds(profile)))
+    on_a_core = profile.seconds / _cpu_seconds(profile)
+    by_cores = max(2, ceil(free_cores * on_a_core))
+    more = min((free_cores - 1) * on_a_core, START_SECONDS * free_cores / profile.start_seconds)
     by_memory = free_bytes() // (2 * actors) // (profile.nbytes + WORKER_BYTES)
-    return max(1, int(min(by_cores, by_memory, max(USUAL_MOST_COPIES, free_cores))))
+    return max(
+        1, int(min(by_cores, by_memory, max(USUAL_COPIES, free_cores, more * (not counts_steps))))
+    )
 
 
 def steps_per_second(config: Config[Any], profile: "EnvProfile", copies: int) -> float:

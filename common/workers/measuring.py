@@ -22,6 +22,7 @@ from apex_mesh.common.envs.make import as_single_env, make_copy
 from apex_mesh.common.workers.sharing import obstacle_to_sharing
 
 MEASURING_SECONDS, FEWEST_STEPS, GUESSED_STEPS = 0.3, 2, 200
+FORK_SECONDS = 0.04
 SLOW_SECONDS = 1e-3
 """From this cost of a step on, a worker's round trip is worth paying for."""
 
@@ -37,6 +38,8 @@ class EnvProfile(NamedTuple):
     """With its child processes."""
     episode_steps: float
     """As seen, or else the env's time limit, or else a guess."""
+    start_seconds: float = 1.0
+    """The CPU time that a worker takes to its first step."""
 
     @property
     def seconds(self) -> float:
@@ -54,6 +57,7 @@ class ExaminedEnv:
     def __init__(self, settings: EnvSettings) -> None:
         self._settings, self._empty_bytes = settings, family_bytes()
         self._born, self._folder = time.monotonic(), Path.cwd()
+        self._cpu_at_birth = _family_cpu_seconds()
         self._env = make_copy(settings)
         self.close = self._env.close
 
@@ -77,6 +81,7 @@ class ExaminedEnv:
     def first_step(self) -> float:
         """It may compile or connect. Returns all the seconds so far."""
         self._reset, _ = self._timed(), self._timed()
+        self._start_seconds = _family_cpu_seconds() - self._cpu_at_birth + FORK_SECONDS
         return time.monotonic() - self._born
 
     def profile(self, most_steps: int) -> EnvProfile:
@@ -93,7 +98,8 @@ class ExaminedEnv:
         profile = EnvProfile(fmean(steps), fmean(resets or self._reset[:1]), 1.0, nbytes, length)
         self._may_share = not (profile.slow or self._settings.isolate or self._task.vector_size)
         measured = profile.seconds if resets else profile.step_seconds
-        return profile._replace(cpu_share=cpu_seconds / max(cpu_seconds, measured, 1e-9))
+        share = cpu_seconds / max(cpu_seconds, measured, 1e-9)
+        return profile._replace(cpu_share=share, start_seconds=self._start_seconds)
 
     def needs_a_process(self) -> str | None:
         if not self._may_share or is_known(self._settings):

@@ -93,9 +93,23 @@ def test_a_tasks_preset_wins_too():
     assert (config.actor.segment, config.replay.max_samples_per_insert) == (8, 0)
 
 
-def test_a_ratio_that_is_set_is_held_exactly():
-    assert chosen(WAITS).replay.max_samples_per_insert > chosen(WAITS).replay.samples_per_insert
-    assert chosen(WAITS, "replay.samples_per_insert=4").replay.max_samples_per_insert == 0
+@pytest.mark.parametrize(
+    ("settings", "ratios"),
+    [
+        ((), (0.5, 64)),
+        (("stop.max_steps=9000",), (8, 64)),
+        (("replay.samples_per_insert=4",), (4, 4)),
+    ],
+)
+def test_the_ratio_falls_unless_steps_are_counted_and_one_that_is_set_is_held(settings, ratios):
+    assert chosen(WAITS, *settings).ratio_range == ratios
+
+
+def test_plentiful_steps_get_more_copies_where_those_start_quickly():
+    quick = WAITS._replace(start_seconds=0.05)
+    cases = (quick,), (quick, "stop.max_steps=9000"), (quick._replace(start_seconds=9),)
+    plenty, counted, slow_to_start = (chosen(*case).actor.envs for case in cases)
+    assert plenty > 64 > counted == slow_to_start == 32
 
 
 @pytest.mark.parametrize("profile", [WAITS, CHEAP])

@@ -60,4 +60,4 @@ class Simulated:
 def _episode(seed, drawn):
     own = drawn if isinstance(drawn, dict) else {"total": drawn}
     fields = {"steps": 10, "ending": "whole", "reproduced": False, "success": None} | own
-    return SimpleNamespace(seed=seed, **{"info_totals": {}} | fields)
+    return SimpleNamespace(seed=seed, **{"info_totals": {}, "declined": 0} | fields)
