@@ -40,7 +40,7 @@ def test_a_cheap_env_stays_in_its_actor_with_its_presets_settings():
 @pytest.mark.parametrize(
     ("profile", "local", "copies"),
     [
-        (WAITS, True, 32),
+        (WAITS, True, 80),
         (WAITS._replace(nbytes=10**9), True, 7),
         (COMPUTES, True, 8),
         (COMPUTES, False, 2),
