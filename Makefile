@@ -4,7 +4,7 @@ LOWEST ?= $(VENV)/lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark field results install install-visdom redis browser
+.PHONY: demo test test-long test-lowest test-compose test-cluster test-trackers lint benchmark field install install-visdom redis browser
 
 demo: install redis
 	$(BIN)/apex train --env CartPole-v1 --target-return 475 --run-dir runs/demo
@@ -51,9 +51,6 @@ benchmark: $(VENV)/.benchmarks redis
 
 field: $(VENV)/field/.installed redis
 	$(VENV)/field/bin/python benchmarks/field.py
-
-results: $(VENV)/.dev
-	$(BIN)/python benchmarks/overview.py
 
 install: $(VENV)/.core
 

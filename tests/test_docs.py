@@ -6,7 +6,6 @@ from typing import get_args
 
 import pytest
 
-from apex_mesh.common.agents import AGENTS
 from apex_mesh.common.protocol.broker import Key
 from apex_mesh.common.protocol.status import Status
 
@@ -17,13 +16,6 @@ def test_the_settings_table_equals_the_code():
     script = runpy.run_path(ROOT / "scripts/settings_table.py")
     for page, text in script["updated_pages"]().items():
         assert page.read_text() == text, "run scripts/settings_table.py"
-
-
-def test_the_results_table_equals_the_records_and_has_every_agent(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    script = runpy.run_path(ROOT / "benchmarks/overview.py")
-    assert script["PAGE"].read_text() == script["updated_page"](), "run make results"
-    assert script["ENTRIES"].keys() == set(AGENTS)
 
 
 @pytest.mark.parametrize(
