@@ -14,10 +14,14 @@ test: $(VENV)/.dev $(VENV)/visdom-assets redis browser
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-long: $(VENV)/.dev redis
+	@command -v clang >/dev/null || { scripts/install-package clang clang \
+		&& scripts/install-package libclang-rt-dev compiler-rt; }
+	@command -v arm-none-eabi-gcc >/dev/null || { scripts/install-package gcc-arm-none-eabi arm-none-eabi-gcc \
+		&& scripts/install-package libnewlib-arm-none-eabi arm-none-eabi-newlib; }
 	$(BIN)/pytest --numprocesses 2 -m long
 
 # The core's tests, with the lowest versions that pyproject.toml allows.
-LOWEST_EXTRAS := box2d imageio-ffmpeg matplotlib 'minari[hdf5]' pettingzoo pygame-ce pytest-timeout pytest-xdist tensorboard
+LOWEST_EXTRAS := box2d casadi fmpy pythonfmu pythonfmu3 imageio-ffmpeg matplotlib 'minari[hdf5]' pettingzoo pygame-ce pytest-timeout pytest-xdist tensorboard
 # These need a newer Gymnasium, or ONNX.
 NOT_LOWEST := Taxi or NarrowScalars or every_vector_is_an or a_mask_allows_the or it_exports_with
 test-lowest: redis

@@ -64,7 +64,10 @@ services:
       APEX_MAX_EPISODES:
       APEX_MAX_UPDATES:
       MLFLOW_TRACKING_URI:
+      MLFLOW_EXPERIMENT_NAME:
+      MLFLOW_EXPERIMENT_ID:
       WANDB_API_KEY:
+      WANDB_PROJECT:
     volumes:
       - runs:/work/runs
     # An actor that starts after a run has finished waits for the next, so actors start first.

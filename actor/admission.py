@@ -8,6 +8,7 @@ import psutil
 
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
+from apex_mesh.common.base.modules import is_fmu
 from apex_mesh.common.base.process import Stop
 from apex_mesh.common.base.settings import ActionSettings
 from apex_mesh.common.base.sources import differing
@@ -27,8 +28,9 @@ def admit(spec: RunSpec, agent: Agent[Any], stop: Stop, counts_steps: bool) -> i
     for name in "observation_space", "action_space":
         if (here := getattr(found.task, name)) != (there := getattr(agent.task, name)):
             raise _turned_away(f"its env has the {name} {here}, and the learner's has {there}")
-    if modules := differing(code, found.code):
-        raise _turned_away(f"its {modules[0]!r} differs from the learner's")
+    if names := differing(code, found.code):
+        kind = "file" if is_fmu(names[0]) else "module"
+        raise _turned_away(f"its {kind} {names[0]!r} differs from the learner's")
     if not found.profile:
         return None
     actors = max(1, actors_here())

@@ -41,9 +41,9 @@ SETTLING_SECONDS = 5.5
 
 
 def our_rate(variant: str, seconds: float) -> Result:
-    """With the limiter off, while real actors send Pong and fetch the weights."""
-    free = "--set=replay.samples_per_insert=0", f"--max-seconds={seconds}"
-    free += ("--set=evaluation.every=1000000",)
+    """With the limiter off, while one real actor sends Pong and fetches the weights."""
+    free = "--set=replay.samples_per_insert=0", f"--max-seconds={seconds}", "--actors=1"
+    free += "--set=evaluation.every=1000000", "--set=replay.warmup=1000"
     with trained(*PONG, *SIZE, *free, *VARIANTS[variant]) as folder:
         rows = [row for row in read_lines(folder / "metrics.jsonl") if row["updates"]]
     start = rows[0]["train_seconds"] + SETTLING_SECONDS

@@ -58,11 +58,11 @@ class Limits:
             "allowance:episodes": left(self._stop.max_episodes, self._counters.episodes),
         }
 
-    def follow(self, status: Status, closing_needs: float) -> None:
+    def follow(self, status: Status, usual_need: float, least_need: float) -> None:
         """Hold back time for the last scores, and grant again what a dead or hung copy drew."""
         most = min(0.5, self._share) * (self._stop.max_seconds or 0)
-        fits = closing_needs <= most * (2 if self._job.agent.task.baseline else 1)  # with fewer
-        self._held_back = min(closing_needs, most) if fits and closing_needs > GRACE_SECONDS else 0
+        fits = (least_need if self._job.agent.task.baseline else usual_need) <= most
+        self._held_back = min(usual_need, most) if fits and usual_need > GRACE_SECONDS else 0
         progress, self._stalled_reports = (
             (status.env_steps, status.episodes),
             self._stalled_reports + 1,

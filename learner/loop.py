@@ -126,9 +126,8 @@ class Learner:
             if scored and (result := self.evaluator.selection.result):
                 self.intake.multipliers.note_scores(result.scores["eval"])
             if status := self.reporter.step(scored):
-                self.limits.follow(
-                    status, self.evaluator.closing_needs() * self._can_be_scored(status)
-                )
+                needs = self.evaluator.closing_needs() if self._can_be_scored(status) else (0, 0)
+                self.limits.follow(status, *needs)
             if self.saver.step():
                 self.evaluator.save()
                 self.reporter.summarise("running")

@@ -17,7 +17,7 @@ from support.commands import read_summary
 
 WITHOUT_UNIX = """
 import os, signal, sys
-import numba, onnxscript, psutil, torch, torch._dynamo, torch.onnx  # they have their own ways there
+import click, numba, onnxscript, psutil, torch, torch._dynamo, torch.onnx  # these have their ways
 
 for name in "fcntl", "resource", "termios", "pwd", "grp", "multiprocessing.forkserver":
     sys.modules[name] = None

@@ -36,10 +36,8 @@ def test_a_run_folder_opens_and_resumes_whole(rig, old, caplog):
     assert learner.intake.store.stats().size == before["replay_size"] > 0
     assert learner.agent.optimizer.steps == learner.counters.updates == before["updates"]
     assert "WARNING" not in caplog.text
-    assert (learner.job.config.network.pad_images, learner.job.config.actor.hung_seconds) == (
-        False,
-        None,
-    )
+    assert learner.job.config.network.pad_images == (old.parent.name >= "format-3")
+    assert learner.job.config.actor.hung_seconds is None
     assert learner.job.config.evaluation.max_steps is None
     status = run_with_actor(rig, learner)
     assert (status.state, status.best_return is not None) == ("finished", True)

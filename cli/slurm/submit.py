@@ -51,7 +51,13 @@ def _directive(option: str) -> str:
     name, equals, value = option.partition("=")
     if name.startswith(("-J", "--job-name")):
         raise ConfigError("The jobs find each other by their names, so you cannot set --job-name.")
-    return f"{name}={shlex.quote(value)}" if equals and " " not in name else option
+    if equals and " " not in name:
+        return f"{name}={shlex.quote(value)}"
+    try:
+        shlex.split(option)
+    except ValueError:
+        raise ConfigError(f"A quote is not closed in the sbatch option {option!r}.") from None
+    return option
 
 
 def submit(request: Request, resources: Resources, dry_run: bool) -> None:

@@ -126,12 +126,12 @@ class Budget:
     def _longest(self) -> float:
         usual = self._usual_steps
         margin = LONGEST_TO_MEAN if usual < USUAL_CUT else 1
-        return margin * usual or self._settings.max_steps or 0
+        return min(margin * usual, self._task.time_limit or inf) or self._settings.max_steps or 0
 
-    def seconds_for(self, players: int) -> float:
+    def seconds_for(self, players: int, episodes: int = 0) -> float:
         """What `within` needs for whole episodes, if their length is known."""
         steps = min(self.limit, self._longest)
-        return steps * self._seconds_per_step(players, self._closing_episodes)
+        return steps * self._seconds_per_step(players, episodes or self._closing_episodes)
 
     @property
     def _usual_steps(self) -> float:

@@ -79,9 +79,10 @@ class Evaluator:
             self._begin(selection.compare(newest, plan))
         return False
 
-    def closing_needs(self) -> float:
-        """The seconds for the least that scores the saved policy."""
-        return self.budget.seconds_for(self.selection.players(compared=self.selection.holds))
+    def closing_needs(self) -> tuple[float, float]:
+        """The seconds to score the saved policy: as usual, and with the fewest episodes."""
+        budget, players = self.budget, self.selection.players(compared=self.selection.holds)
+        return budget.seconds_for(players), budget.seconds_for(players, budget.fewest_episodes)
 
     def conclude(
         self, status: Status, seconds: float, overtime: float, wait: Callable[[], bool]

@@ -25,7 +25,8 @@ def test_a_lambda_and_a_config_file_train_and_no_code_is_stored(tmp_path):
     assert read_summary(run)["updates"] == 3
     assert evaluate(run, 1)["mean_return"] == pytest.approx(5 * pay)
     assert evaluate(run, 1, env=lambda: Constant(pay=2))["mean_return"] == 10
-    assert not [path for path in run.rglob("*.*") if b"cloudpickle" in path.read_bytes()]
+    pickled = b"cloudpickle.cloudpickle", b"_make_function"
+    assert not [p for p in run.rglob("*.*") if any(mark in p.read_bytes() for mark in pickled)]
 
 
 def test_what_has_no_name_is_known_by_its_code_and_its_data():

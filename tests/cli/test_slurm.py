@@ -70,6 +70,7 @@ def test_time_is_read_as_sbatch_reads_it(text, minutes, warning):
         ("--set=replay.alpah=1", "Did you mean"),
         ("--actor-sbatch=--mem=1\nrm x", "line break"),
         ("--learner-sbatch=--job-name=mine", "by their names"),
+        ("--learner-sbatch=--comment it's", "quote is not closed"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_queued(option, message):

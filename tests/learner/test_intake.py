@@ -150,7 +150,8 @@ def test_actors_that_are_long_gone_are_forgotten(rig, learner, monkeypatch):
     assert learner.intake.weight_lags.keys() == {"a", "c"}
 
 
-def test_a_receipt_does_not_hold_on_to_the_observations(rig, learner):
+def test_a_receipt_does_not_hold_on_to_images(rig):
+    learner = rig.learner("replay.samples_per_insert=0", env="Picture")
     rig.broker.push(message(learner).encode())
     learner.intake.drain.step()
     assert learner.intake.drain.receipts[0].stored.rows.keys() == {"last", "terminal", "reward"}

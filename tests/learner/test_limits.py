@@ -8,6 +8,7 @@ import pytest
 
 from apex_mesh.common.base.errors import RunError
 from apex_mesh.common.base.process import Stopped
+from apex_mesh.common.protocol.status import Counters
 from apex_mesh.learner import limits, loop
 from apex_mesh.learner.reporting import reporter
 from support.commands import read_summary
@@ -73,7 +74,7 @@ def test_what_a_dead_actor_drew_is_granted_again(rig, monkeypatch):
 def test_time_is_held_back_for_the_last_scores_if_they_fit_their_share(rig, needs, ends_at):
     learner = rig.learner("stop.max_seconds=100")
     status = SimpleNamespace(env_steps=0, episodes=0, fleet=[], queue_length=0)
-    learner.limits.follow(status, needs)
+    learner.limits.follow(status, needs, needs)
     for seconds in ends_at - 1, ends_at:
         learner.counters.train_seconds = seconds
         assert learner.finished() == (seconds == ends_at)
@@ -158,3 +159,13 @@ def test_time_in_which_the_learner_was_frozen_is_no_training_time(rig, monkeypat
     monkeypatch.setattr("apex_mesh.common.base.process.time", later)
     learner.step()
     assert learner.finished() == counts
+
+
+@pytest.mark.parametrize(("least", "ends_at"), [(40, 50), (60, 100)])
+def test_no_time_is_held_back_for_a_proof_that_would_not_fit_in_it(rig, least, ends_at):
+    config = rig.learner("stop.max_seconds=100").agent.config
+    job = SimpleNamespace(config=config, agent=SimpleNamespace(task=SimpleNamespace(baseline=True)))
+    own = limits.Limits(job, None, counters := Counters())
+    own.follow(SimpleNamespace(env_steps=0, episodes=0, fleet=[], queue_length=0), 80, least)
+    for counters.train_seconds in ends_at - 1, ends_at:
+        assert own.reached() == (counters.train_seconds == ends_at)

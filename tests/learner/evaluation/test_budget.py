@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -29,6 +30,13 @@ def test_an_evaluation_waits_until_its_share_of_the_time_pays_for_it():
 def test_the_last_episodes_get_the_steps_that_the_time_allows(seconds, cut_at):
     plan = budget_for().within(seconds, players=1)
     assert (plan and plan.cut_at) == pytest.approx(cut_at, abs=1)
+
+
+def test_no_time_is_planned_for_steps_past_the_time_limit():
+    budget = budget_for()
+    assert budget.seconds_for(1, 4) == pytest.approx(1.25 * 1.5)
+    budget._task = replace(budget._task, time_limit=100)
+    assert budget.seconds_for(1, 4) == pytest.approx(1.25)
 
 
 def test_where_no_episode_has_ended_a_few_are_played_as_far_as_they_get():

@@ -146,9 +146,9 @@ def edit(package, text):
     ],
 )
 def test_after_an_edit_the_score_is_new_and_the_old_replay_is_set_aside(
-    rig, package, caplog, monkeypatch, text, setting, kept, score
+    rig, package, caplog, text, setting, kept, score
 ):
-    monkeypatch.setattr("support.rig.IMPORTS", [package.name])
+    rig.imports = [package.name]
     options = {"env": f"{package.name}:make", "examined": True}
     assert run(rig, *SHORT, **options).best_return == 5
     edit(package, text)
