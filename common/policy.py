@@ -83,8 +83,9 @@ class Policy:
             raise ValueError(NOT_A_NUMBER)
         guarded = self.declined or self._agent.input_range
         if not self._interpreter and (task.interpreted or (guarded and task.baseline)):
-            self._interpreter = Interpreter(task, self._env, self._controller)
-            self._interpreter.reset(may_decline=True)
+            interpreter = Interpreter(task, self._env, self._controller)
+            interpreter.reset(may_decline=True)  # if it raises, so must the next call
+            self._interpreter = interpreter
         if self._interpreter:
             try:
                 self._interpreter.observe(step, 0, observation, info)

@@ -125,8 +125,9 @@ def test_until_it_is_beaten_the_controller_is_what_a_run_hands_over(rig, agent):
     own = rules_returns("ask_the_tank", range(3))
     assert plain_returns(load_policy(folder), range(3)) == own
     assert evaluate(folder, 3)["returns"] == pytest.approx(own, rel=1e-5)
-    with pytest.raises(ConfigError, match="asks for its env"):
-        load_policy(folder).act(np.zeros(1))
+    for policy in [load_policy(folder)] * 2:
+        with pytest.raises(ConfigError, match="asks for its env"):
+            policy.act(np.zeros(1))
     assert "Its action is the baseline's" in export_policy(folder, rig.folder / "policy.onnx", {})
     given = {"observation": np.float32([0.5]), "controller_action": np.float32([1.25])}
     assert onnxruntime.InferenceSession(rig.folder / "policy.onnx").run(None, given) == [[1.25]]

@@ -71,6 +71,7 @@ def _table(path: str, variables: Variables, step: float | None, duration: float 
             line("reward", scores[0], 'A variable, "-cost", or "module:function" of them all.'),
             line("step", step, "The seconds from one action to the next."),
             line("duration", duration or USUAL_STEPS * step),
+            '# inputs = "weather.csv"  # Take its columns out of the actions below.',
             *("", "[fmu.actions]"),
             *(
                 line(own.name, _bounds(own), guessed * (not isfinite(own.high - own.low)))

@@ -144,6 +144,8 @@ def _statements(exported: ExportedProgram, program: Program) -> tuple[Statements
 def _describe(agent: Agent[Any]) -> Iterator[str]:
     task, seen = agent.task, agent.input_range
     yield f"A policy for {agent.config.env.id}."
+    if task.baseline and task.baseline.alone:
+        yield "No policy has beaten the baseline, so it plays that, whatever the inputs' size."
     if wrappers := ", ".join(wrapper.id for wrapper in agent.config.env.wrappers):
         yield f"Its inputs and outputs are those of the env inside the wrappers {wrappers}."
     yield from ["", "observation"]

@@ -16,6 +16,7 @@ from apex_mesh.common.base.errors import ConfigError, unknown
 MOST_BYTES, MOST_TITLE_LINES = 2**29, 50
 MISSING = {
     *("", "-", "--", "?", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "inf", "-inf"),
+    *("#div/0!", "#value!", "#ref!", "#num!"),
     *("bad", "bad input", "no data", "i/o timeout", "comm fail", "shutdown"),
 }
 SWITCHES = dict.fromkeys(["true", "on", "yes"], "1") | dict.fromkeys(["false", "off", "no"], "0")
@@ -58,6 +59,9 @@ class Sheet:
 
     def __contains__(self, name: str) -> bool:
         return _key(name) in map(_key, self.names)
+
+    def names_besides(self, names: Collection[str]) -> list[str]:
+        return [own for own in self.names if own and _key(own) not in map(_key, names)]
 
     def texts(self, name: str) -> list[str]:
         places = [n for n, own in enumerate(self.names) if _key(own) == _key(name)]
@@ -137,6 +141,8 @@ class Sheet:
             absent := [name for name in wanted if _key(name) not in found]
             or [*any_of][: not sought & found]
         ):
+            if not "".join(top).strip():
+                raise ConfigError(f"{self.path} is empty.")
             if "\ufffd" in "".join(top):
                 raise ConfigError(f"{self.path} is not UTF-8 text. Save it as CSV UTF-8.")
             raise unknown(f"column of {self.path},", absent[0], best[2])
@@ -161,7 +167,7 @@ class Sheet:
                     )
                 if len(row) < width:
                     short, row = (start + reader.line_num, len(row)), [""] * width
-                if rows or any(re.match(r"\s*[-+.,]?\d", cell) for cell in row):
+                if rows or any(re.fullmatch(r"\s*[-+]?[\d.,\s]*\d(e.+)?\s*", c, re.I) for c in row):
                     rows.append(row)
                     lines.append(start + reader.line_num)
         except csv.Error as error:

@@ -13,7 +13,7 @@ from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.modules import find_callable
 from apex_mesh.common.base.settings import LogSettings
 from apex_mesh.common.base.sheets import Sheet
-from apex_mesh.common.base.timestamps import gaps_in, read_times, usual_step
+from apex_mesh.common.base.timestamps import counts_seconds, gaps_in, read_times, usual_step
 from apex_mesh.common.envs.failures import own_traceback
 from apex_mesh.common.protocol.wire import Array, Arrays, rows_where
 from apex_mesh.common.spaces.masks import MASK
@@ -41,7 +41,10 @@ def read_log(path: str, settings: LogSettings, task: TaskSpec) -> Arrays:
     sheet = Sheet(path, [*observed, *acted, *filter(None, optional), *(c.key for c in constraints)])
     column = cache(sheet.numbers)
     needed = [*observed, *acted, *(c.key for c in constraints), *filter(None, optional[2:])]
-    complete = np.asarray(np.isfinite([column(name) for name in needed]).all(0))
+    is_given = np.isfinite([column(name) for name in needed])
+    if not (has_any := is_given.any(1)).all():
+        raise ConfigError(f"The column {needed[has_any.argmin()]!r} of {path} holds no number.")
+    complete = np.asarray(is_given.all(0))
     own = {
         "obs": np.hstack(list(_flattened(task.observation_space, observed, sheet, column))),
         "values": _action_values(task, acted, sheet, column),
@@ -175,7 +178,7 @@ def _order(
             raise sheet.fault(name, 0, "is followed by mostly equal times. Save them with seconds")
         if (
             task.step_seconds
-            and not sheet.is_numeric(name)
+            and counts_seconds(sheet, name, times)
             and not 0.9 < abs(step) / task.step_seconds < 1.1
         ):
             steps = f"{abs(step):g} s apart, and the env's steps are {task.step_seconds:g} s"

@@ -26,6 +26,8 @@ def bounded(variable: Variable, bounds: Bounds) -> Variable:
         raise ConfigError(
             f"The action {name!r} needs bounds, the lower first, as in {name} = [0, 1]."
         )
+    if low < variable.low or high > variable.high:
+        raise ConfigError(f"The FMU takes {name!r} from {variable.low:g} to {variable.high:g}.")
     choices = tuple(value for value in variable.choices if low <= value <= high)
     if not (variable.is_real or choices or high - low >= MOST_CHOICES):
         choices = tuple(range(int(np.ceil(low)), int(high) + 1))

@@ -22,7 +22,7 @@ _BUILD = "import sys, fmpy.build; fmpy.build.build_platform_binary(sys.argv[1])"
 def read_description(path: str) -> Any:
     """Exporters break the schema in harmless ways, so it is not validated."""
     if not (file := Path(path).expanduser()).is_file():
-        raise ConfigError(f"There is no file {path}.")
+        raise ConfigError(f"There is no file {file.absolute()}.")
     try:
         description = fmpy.read_model_description(file, validate=False)
     except Exception as error:  # FMPy raises no narrower kind

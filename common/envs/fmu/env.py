@@ -48,11 +48,13 @@ class FmuEnv(gym.Env[Any, Any]):
         if not 1 <= self._steps <= MOST_STEPS:
             raise ConfigError(f"fmu.duration must hold from 1 to {MOST_STEPS:,} times fmu.step.")
 
-        free = [own for own in variables.of("input") if own.name not in settings.actions]
-        self._series = Series(settings.inputs, free) if settings.inputs else None
+        inputs = variables.of("input") or _no_actions(path)
+        taken = {*settings.actions, *settings.parameters}
+        self._series = Series(settings.inputs, inputs, taken) if settings.inputs else None
         self._starts = self._series.starts(step, step * self._steps) if self._series else []
         self._played = played = self._series.variables if self._series else []
-        chosen = settings.actions or {own.name: () for own in free if own not in played}
+        free = [own.name for own in inputs if own not in played and own.name not in taken]
+        chosen = settings.actions or dict.fromkeys(free, ())
         self._actions = FmuActions(
             [bounded(variables[name], own) for name, own in chosen.items()] or _no_actions(path)
         )
@@ -138,6 +140,8 @@ class FmuEnv(gym.Env[Any, Any]):
     def _parameter(self, name: str) -> Variable:
         if not (own := self._variables[name]).is_settable:
             raise ConfigError(f"The FMU works out {name!r} itself, so it is no parameter to set.")
+        if name in self._settings.actions:
+            raise ConfigError(f"{name!r} cannot be both an action and a parameter.")
         if (ends := np.ravel(self._settings.parameters[name]))[0] > ends[-1]:
             raise ConfigError(
                 f"Write the range of the parameter {name!r} with the lower end first."

@@ -1,6 +1,6 @@
 """Inputs that no policy decides, such as weather and prices, from a CSV file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -16,24 +16,32 @@ LONGEST_GAP = 5
 class Series:
     """Times are in the column `time`, or else in the first. Episodes keep clear of their gaps."""
 
-    def __init__(self, path: str, candidates: Sequence[Variable]) -> None:
-        sheet = Sheet(path, (), any_of=[own.name for own in candidates] or ["an input of the FMU"])
-        self._path, self.variables = path, [own for own in candidates if own.name in sheet]
+    def __init__(self, path: str, inputs: Sequence[Variable], taken: Collection[str]) -> None:
+        """The inputs that are `taken` get their values from elsewhere."""
+        sheet = Sheet(path, (), any_of=[own.name for own in inputs])
+        free = [own for own in inputs if own.name not in taken]
+        self._path, self.variables = path, [own for own in free if own.name in sheet]
         clock = "time" if "time" in sheet else sheet.names[0]
         if clock.casefold() in (own.name.casefold() for own in self.variables):
             raise ConfigError(f"{path} needs a first column of seconds or dates, named time.")
-        table = np.array(
-            [read_times(sheet, clock), *(sheet.numbers(own.name) for own in self.variables)]
-        )
-        rows = np.flatnonzero(np.isfinite(table).all(0))[:: -1 if usual_step(table[0]) < 0 else 1]
-        self._times, *self._columns = table[:, rows]
-        if (backwards := np.diff(self._times) <= 0).any():
+        unused = sheet.names_besides([clock, *(own.name for own in inputs)])
+        if unused and (idle := [own.name for own in free if own not in self.variables]):
+            raise ConfigError(
+                f"{path} has the column {unused[0]!r:.60} and none for the input {idle[0]!r}. "
+                "Rename the column, or put that input in fmu.actions or fmu.parameters."
+            )
+        if not self.variables:
+            raise ConfigError(f"Take the columns of {path} out of fmu.actions and fmu.parameters.")
+        times = read_times(sheet, clock)
+        rows = np.flatnonzero(np.isfinite(times))[:: -1 if usual_step(times) < 0 else 1]
+        if (backwards := np.diff(times := times[rows]) <= 0).any():
             raise sheet.fault(
                 clock, rows[backwards.argmax() + 1], "is no later than the row before"
             )
-        is_regular = len(rows) > 2 and gaps_in(self._times).mean() < 0.1
-        lapses = np.diff(self._times) > LONGEST_GAP * usual_step(self._times)
-        self._stretches = np.split(self._times, 1 + np.flatnonzero(lapses & is_regular))
+        columns = (sheet.numbers(own.name)[rows] for own in self.variables)
+        self._columns = [(times[given := np.isfinite(own)], own[given]) for own in columns]
+        covered = np.all([_covers(own, times[:-1]) for own, _ in self._columns], 0)
+        self._stretches = np.split(times, 1 + np.flatnonzero(~covered))
 
     def starts(self, step: float, duration: float) -> list[tuple[float, int]]:
         """For each stretch that is long enough, its first time and the starts that it has."""
@@ -51,15 +59,21 @@ class Series:
 
     def at(self, times: np.ndarray) -> list[dict[str, float]]:
         """Real values are interpolated, and others are held."""
-        before = np.searchsorted(self._times, times + 1e-9, "right") - 1
         columns = [
-            np.interp(times, self._times, column)
+            np.interp(times, known, column)
             if own.is_real
-            else column[before].round().astype(int)
-            for own, column in zip(self.variables, self._columns, strict=True)
+            else column[np.searchsorted(known, times + 1e-9, "right") - 1].round().astype(int)
+            for own, (known, column) in zip(self.variables, self._columns, strict=True)
         ]
         names, rows = (
             [own.name for own in self.variables],
             zip(*(c.tolist() for c in columns), strict=True),
         )
         return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _covers(known: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Whether a column with values at the `known` times has some just after each of `times`."""
+    is_regular = len(known) > 2 and gaps_in(known).mean() < 0.1
+    lapses = (np.diff(known) > LONGEST_GAP * usual_step(known)) & is_regular
+    return np.concatenate([[False], ~lapses, [False]])[np.searchsorted(known, times, "right")]

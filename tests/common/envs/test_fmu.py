@@ -100,6 +100,26 @@ def test_parameters_and_the_start_in_a_series_are_drawn_from_the_seed(ball, tmp_
     assert (reward, seen[0]) == pytest.approx((firsts[0, 0], firsts[0, 0] + 0.1))
 
 
+def test_each_column_of_a_series_bridges_its_own_blanks(ball, tmp_path):
+    rows = "time,push,gear", "0,0,1", "1,2,", "2,0,3"
+    (series := tmp_path / "wind.csv").write_text("\n".join(rows))
+    table = {"actions": ["boost"], "observations": ["push", "gear"], "reward": "push", "step": 1}
+    env = FmuEnv(ball, **table, inputs=str(series))
+    env.reset()
+    assert [env.step(0)[0].tolist() for _ in range(2)] == [[2, 1], [0, 3]]
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("time,boost,Gear no.", "'Gear no.' and none for the input 'gear'"), ("time,push", "out of")],
+)
+def test_no_column_of_a_series_is_passed_over_in_silence(ball, tmp_path, header, message):
+    rows = (",".join([str(n)] * len(header.split(","))) for n in range(3))
+    (series := tmp_path / "wind.csv").write_text("\n".join([header, *rows]))
+    with pytest.raises(ConfigError, match=message):
+        FmuEnv(ball, **PUSHED, inputs=str(series))
+
+
 def test_a_step_that_fails_raises_and_one_that_ends_terminates(ball):
     failing, ending = (
         FmuEnv(ball, **PUSHED, parameters={name: 0}) for name in ("fail_at", "end_at")
@@ -141,6 +161,8 @@ def test_an_actor_loads_only_its_own_copy_of_the_unit_and_only_the_same(rig, bal
         ({"observations": ["hight"]}, "Did you mean 'height'"),
         ({"actions": ["height"]}, "must be an input"),
         ({"actions": {"push": [1, 0]}}, "the lower first"),
+        ({"actions": {"push": [0, 100]}}, "takes 'push' from -2 to 2"),
+        ({"parameters": {"push": 1}}, "both an action and a parameter"),
         ({"actions": {"push": 1}}, r"valve = \[0, 1\]"),
         ({"parameters": {"bounces": 1}}, "no parameter"),
         ({"reward": None}, "needs fmu.reward"),

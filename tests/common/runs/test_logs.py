@@ -63,6 +63,8 @@ def test_a_log_gives_the_rows_of_the_same_episode_played(read):
         ["Export of tank 3, level and flow", "", "sep=,", *CLEAN, "End of report"],
         [" TIME , Level,FLOW,Valve,Pay", *CLEAN[1:]],
         [CLEAN[0], ",m,l/s,-,EUR", *CLEAN[1:4], "", ",,,,", CLEAN[0], *CLEAN[4:], "", ""],
+        [CLEAN[0], ",m,l/s,0-1,EUR", *CLEAN[1:]],
+        *map(lines, ["%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %H:%M:%S UTC"]),
         [f"{line},,\r" for line in CLEAN],
         ['"' + line.replace(";", '","') + '"' for line in GERMAN],
         [CLEAN[0], *CLEAN[:0:-1]],
@@ -81,6 +83,7 @@ def test_a_file_as_it_is_really_saved_gives_the_same(read, text):
     [
         ([*CLEAN[:4], *CLEAN[5:]], [2, 6], "0 lack a value, and 1 follow"),
         (changed(",3.25,", ",Bad,"), [2, 6], "1 lack a value, and 0 follow"),
+        (changed(",3.25,", ",#DIV/0!,"), [2, 6], "1 lack a value, and 0 follow"),
         ([*CLEAN[:-1], CLEAN[-1][:-12]], [6], "1 lack a value"),
     ],
 )
@@ -106,6 +109,8 @@ def test_gaps_and_missing_values_split_episodes_and_are_counted(read, caplog, te
         (["time;level;flow;valve;pay", "1;1.234;1;0;0", "2;2.345;1;0;0"], "line 2 .* thousands"),
         (lines("%Y-%m-%d"), "mostly equal times"),
         (CLEAN[:1], "no rows"),
+        ([""], "is empty"),
+        ([CLEAN[0], *(line.rpartition(",")[0] + "," for line in CLEAN[1:])], "'pay' .* no number"),
         (CLEAN[:2], "mostly equal times|no two whole rows"),
     ],
 )
@@ -144,3 +149,9 @@ def test_for_a_correction_the_logged_action_is_the_controllers_and_bounds_get_co
     assert not rows["action"].any()
     assert rows["obs"][:3, 2:].tolist() == [[0, 0], [0.125, 0], [0.25, 0.125]]
     assert rows["costs"][:4, 0].tolist() == [0, -1, 0, 1]
+
+
+@pytest.mark.parametrize("dates", ["%s", "%Y%m%d%H%M", "%Y-%m-%d %H:%M"])
+def test_a_log_at_another_rate_is_refused_however_it_tells_the_time(read, dates):
+    with pytest.raises(ConfigError, match="1800 s apart"):
+        read(lines(dates), replace(TASK, step_seconds=60))
