@@ -1,6 +1,8 @@
 """What the benchmarks share: running commands, and a file that saves each result as it comes."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -63,6 +65,14 @@ def markdown(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     lines = [list(heading), *rows]
     lines.insert(1, ["---" for _ in lines[0]])
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def package(checkout: Path, folder: Path) -> dict[str, str]:
+    """The environment in which `apex_mesh` is that checkout's."""
+    shutil.copytree(checkout / "api", folder / "apex_mesh")
+    for part in "actor", "cli", "common", "learner", "replay":
+        shutil.copytree(checkout / part, folder / "apex_mesh" / part)
+    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 class Results:

@@ -6,8 +6,6 @@ two releases take turns on CartPole, and otherwise run at the same time.
 Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
-import os
-import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,7 +16,7 @@ import brittle_tasks
 import click
 import slow_tasks
 import torch
-from harness import HERE, Result, Results, markdown, read_summary, trained
+from harness import HERE, Result, Results, markdown, package, read_summary, trained
 from slow_ours import run_ours
 
 CHEAP = {"CartPole-v1": "CartPole-v1", "own_pole": "own_task:OwnPole"}
@@ -31,14 +29,6 @@ BY_STEPS = {
     "LunarLander-v3": 200,
 }
 """With the preset that an unknown env gets."""
-
-
-def package(checkout: Path, folder: Path) -> dict[str, str]:
-    """The environment in which `apex_mesh` is that checkout's."""
-    shutil.copytree(checkout / "api", folder / "apex_mesh")
-    for part in "actor", "cli", "common", "learner", "replay":
-        shutil.copytree(checkout / part, folder / "apex_mesh" / part)
-    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 def measure(task: str, seed: int, environment: dict[str, str]) -> Result:

@@ -15,8 +15,7 @@ from statistics import median
 
 import click
 import torch
-from harness import HERE, Result, Results, markdown, python
-from releases import package
+from harness import HERE, Result, Results, markdown, package, python
 from torch.utils.flop_counter import FlopCounterMode
 
 CASES = {"sac": "BipedalWalker-v3", "ppo": "LunarLander-v3", "apex": "LunarLander-v3"}

@@ -116,6 +116,9 @@ def _write(module: str, name: str, value: object) -> str:
         raise ConfigError(f"{value!r:.80} cannot be sent to another process: {error}.") from None
     source = _MODULE.format(fingerprint=_fingerprint(value), name=name)
     (folder / f"{module}.py").write_text(source, encoding="utf-8")
+    for own in [Path(entry).absolute() for entry in sys.path]:  # a cell may have added to it
+        if not any(map(own.is_relative_to, (sys.prefix, sys.base_prefix))):
+            _search(own)
     _search(folder)
     sys.modules.pop(module, None)
     importlib.invalidate_caches()

@@ -61,7 +61,7 @@ def test_its_trajectories_equal_those_of_fmpy(unit):
 
 @pytest.mark.long
 def test_each_trains(rig, unit):
-    settings = *settings_for(PUSHED), "agent.name=sac", "stop.max_steps=1500"
+    settings = *settings_for(PUSHED), "agent.name=sac", "stop.max_steps=1500", "evaluation.every=50"
     learner = rig.learner(*settings, env=unit, opened=False, examined=True)
     rig.imports = [unit]
     status = run_with_actor(rig, learner)

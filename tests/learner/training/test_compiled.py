@@ -70,12 +70,15 @@ def test_the_machine_code_does_too_and_is_found_again(case, tmp_path, monkeypatc
             agent.policy.head.biases[-1].data[..., 3:6] = -9
     updaters, phases = [Updater(agent) for agent in (plain, fast)], [None]
     phases = ["critics and policy", "critics"] if case == "sac" else phases
+    for number in range(2):  # as in a run, plain updates come first
+        for updater in updaters:
+            updater.start(buffer, number)
     for _ in range(2):
         updaters[1].compiled.order(buffer.batch, phases)
         updaters[1].compiled.load()
     assert len(list(tmp_path.rglob("*.so"))) == len(phases)
     monkeypatch.setattr(fast, "learn", None)
-    for number in range(4):
+    for number in range(2, 6):
         for updater in updaters:
             updater.start(buffer, number)
     tolerance = 2e-3 if case == "sac" else 1e-5
