@@ -37,10 +37,10 @@ def library_for(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], threads
 
 
 def main() -> None:
-    os.nice(5)
     order = Order.decode(sys.stdin.buffer.read())
     torch.set_num_threads(order.threads)
     config = parse_config(order.config)
+    os.nice(19 if config.env.isolate else 5)  # below the workers, whose steps are dear
     agent = agent_class(config.agent.name)(config, TaskSpec.from_data(order.task))
     agent.start_learning()
     batch = {name: torch.from_numpy(column.zeros()) for name, column in order.batch.items()}
