@@ -49,7 +49,8 @@ class Glitch(Coins):
 
 class Dropouts(Coins):
     def toss(self):
-        return super().toss() if self.np_random.random() > 0.01 else np.float32([-9999, 0])
+        seen = super().toss()
+        return seen if self.np_random.random() > 0.01 else np.float32([-9999, 0])
 
 
 def normalised(clipped=True):
