@@ -56,9 +56,9 @@ def cold_store_costs(commands, *limit):
     commands.run("cc", "-O2", "box.c", "policy.c", "-lm", "-o", "box")
     costs, weights = [], "final" if limit else "best"
     with chdir(folder):
-        score = evaluate("runs/cold_store", 3, weights=weights)
+        score = evaluate("runs/cold_store", 20, weights=weights)
         env = load_policy("runs/cold_store").make_env()
-        for seed in range(3):
+        for seed in range(20):
             seen = [env.reset(seed=seed)[0], *(env.step([0])[0] for _ in range(95))]
             tonnes = np.random.default_rng(seed).uniform(8, 12)
             numbers = [tonnes, seen[0][1], 3600 * seen[0][4], *np.ravel([own[2:4] for own in seen])]
