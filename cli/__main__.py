@@ -330,11 +330,8 @@ def check(named: str | None, request: Request, steps: int, as_json: bool) -> Non
         import_extra("fmpy", "fmpy", "An FMU")
         from apex_mesh.cli.check.fmu import describe_fmu
 
-        click.echo(
-            json.dumps({"env": env.id, "text": describe_fmu(env.id)})
-            if as_json
-            else describe_fmu(env.id)
-        )
+        text = describe_fmu(env.id)
+        click.echo(json.dumps({"env": env.id, "text": text}) if as_json else text)
         return
     from apex_mesh.cli.check.command import check_env
 

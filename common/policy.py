@@ -137,7 +137,7 @@ def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
     if "actions" in changes:
         raise ConfigError("A policy keeps the [actions] that it was trained under.")
     config = parse_config(merge(saved.config, changes))
-    task = TaskSpec.from_data(saved.task)
+    task = trained = TaskSpec.from_data(saved.task)
     if "env" in changes:
         task = examine(config.env).task.as_trained(task)
     if baseline := task.baseline:
@@ -150,8 +150,6 @@ def load_agent(saved: SavedPolicy, changes: Tables) -> Agent[Any]:
         load_weights(agent.policy, saved.state_dict)
     except BadMessage as error:
         raise ConfigError(f"The saved policy does not fit: {error}.") from None
-    if not (
-        saved.baseline or task.flat_observation != TaskSpec.from_data(saved.task).flat_observation
-    ):
+    if not saved.baseline and task.flat_observation == trained.flat_observation:
         agent.input_range = InputRange.from_data(saved.input_range)
     return agent

@@ -56,9 +56,8 @@ class Request:
         tables = merge(*sections, parse_assignments(self.assignments), *flags)
         if self.config_file and not flatten(in_file) and "env.id" not in flatten(tables):
             raise ConfigError(f"{self.config_file} holds no settings, and no env is named.")
-        if is_fmu(flatten(tables).get("env.id")) and "controller" in tables["env"].get(
-            "kwargs", {}
-        ):
+        has_a_unit = is_fmu(flatten(tables).get("env.id"))
+        if has_a_unit and "controller" in tables["env"].get("kwargs", {}):
             return merge(nest("run.controller", FMU_CONTROLLER), tables)
         return tables
 
