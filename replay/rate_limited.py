@@ -90,6 +90,12 @@ class RateLimitedReplay:
             sample = self.memory.sample(updates)
             return self._demonstrations.complete(sample) if self._demonstrations else sample
 
+    def latest_rows(self, steps: int) -> Arrays:
+        """A copy of the newest segments, with about that many steps."""
+        with self.lock:
+            count = 1 + steps // self.memory.layout.segment_steps
+            return self.memory.copy_segments(self.memory.held[-count:]).rows
+
     def update_priorities(self, keys: Array, priorities: Array) -> None:
         with self.lock:
             self.rejected_priorities += self.memory.update_priorities(keys, priorities)

@@ -38,8 +38,13 @@ class Narrowing(NamedTuple):
 
     sizes: list[float]
     narrowed: list[float]
-    one_step: bool = False
-    """Whether a return of several steps would charge large losses to the actions before them."""
+    large_loss: float = inf
+    """The least size of the losses that recur, and are far beyond the other rewards."""
+
+    @property
+    def one_step(self) -> bool:
+        """Whether a return of several steps would charge such losses to the actions before them."""
+        return self.large_loss < inf
 
 
 class RewardSizes:
@@ -112,7 +117,7 @@ class RewardSizes:
         means, ceilings = sums[1] / sums[0], 2.0 ** (octaves + LOWEST_OCTAVE)
         is_gap = (means[1:] > GAP * means[:-1]) & (sums[0].cumsum()[:-1] >= count / 4)
         starts = [0, *np.flatnonzero(is_gap & self._narrows) + 1, len(octaves)]
-        corners, factor, mass, squares, one_step = [(0.0, 0.0)], 1.0, 0.0, 0.0, False
+        corners, factor, mass, squares, large = [(0.0, 0.0)], 1.0, 0.0, 0.0, inf
         for start, stop in pairwise(starts):
             number, total, square, losses, endings = sums[:, start:stop].sum(1).tolist()
             if start:
@@ -124,10 +129,11 @@ class RewardSizes:
                 factor = min(factor, least * 2 ** max(0, occasions - 1), enough)
                 corners.append((ceilings[start] / 2, factor * ceilings[start] / 2))
                 spreads = not is_ending or number > FREQUENT * count
-                one_step |= is_loss and spreads and occasions >= RECURRENT
+                if is_loss and spreads and occasions >= RECURRENT:
+                    large = min(large, float(ceilings[start]) / 2)
             corners.append((ceilings[stop - 1], factor * ceilings[stop - 1]))
             mass, squares = mass + factor * total, squares + factor**2 * square
         self.unit = sqrt(squares / count)
         if self._narrows:
             corners.append((UNSEEN * corners[-1][0], UNSEEN * corners[-1][1]))
-            self.narrowing = Narrowing([x for x, _ in corners], [y for _, y in corners], one_step)
+            self.narrowing = Narrowing([x for x, _ in corners], [y for _, y in corners], large)

@@ -101,9 +101,16 @@ class Budget:
 
     def for_proof(self, plan: Plan, seconds: float, players: int) -> Plan:
         """With constraints it has more episodes, and so a narrower interval, if that is cheap."""
-        wanted = self._config.run.constraints and self._longest
-        more = wanted and self.within(min(seconds, PROOF_SECONDS), players, PROOF * plan.episodes)
-        return more or plan
+        episodes = PROOF * plan.episodes * bool(self._config.run.constraints)
+        return self.enlarged(plan, episodes, min(seconds, PROOF_SECONDS), players)
+
+    def enlarged(self, plan: Plan, episodes: int, seconds: float, players: int) -> Plan:
+        """With up to that many whole episodes, as far as they fit."""
+        while self._longest and episodes > plan.episodes:
+            if more := self.within(seconds, players, episodes):
+                return more
+            episodes = episodes * 2 // 3
+        return plan
 
     @property
     def episode_seconds(self) -> float:

@@ -18,7 +18,7 @@ from apex_mesh.common.episodes.statistics import TEST_SEED, Episodes, leads, sco
 from apex_mesh.common.protocol.messages import Episode, Weights
 from apex_mesh.common.protocol.status import Counters, Score, ScoreSource
 from apex_mesh.learner.evaluation.budget import Budget, Plan
-from apex_mesh.learner.evaluation.evidence import beats, leads_by, meets_target
+from apex_mesh.learner.evaluation.evidence import SHORTFALL, beats, leads_by, meets_target
 
 T = TypeVar("T")
 SMALLEST_ROUND, LARGEST_ROUND, MOST_EPISODES = 10, 100, 1000
@@ -104,8 +104,9 @@ class Selection:
     def conclude(
         self, final: Weights, left: Callable[[], float], spare: float, overtime: float = 0
     ) -> Evaluation[None]:
-        """At the run's end, in the seconds that are `left`. A close call may take `spare` of them,
-        and the least comparison that lets the final weights be saved may take `overtime`.
+        """At the run's end, in the seconds that are `left`. A close call, and a score that could
+        miss a rare loss, may each take `spare` of them. The least comparison that lets the final
+        weights be saved may take `overtime`.
         """
         within = self._budget.within
         if self.reached_target and (result := self.result):
@@ -135,7 +136,9 @@ class Selection:
             assert self.result
             self.result.scores["final"] = self.result.scores["eval"]
         plan = within(left(), players := self.players(compared=chosen is not final))
-        plan = plan and self._budget.for_proof(plan, left(), players)
+        if plan:
+            plan = self._budget.for_proof(plan, left(), players)
+            plan = self._budget.enlarged(plan, self._to_see_a_loss(), min(spare, left()), players)
         if plan and not (self.result and plan.cut_at < self._steps_scored(self.result)):
             seeds = range(TEST_SEED, TEST_SEED + plan.episodes)
             best = last = yield from self._play(chosen, seeds, plan.cut_at)
@@ -244,6 +247,11 @@ class Selection:
         best = self.result.scores["best"] if self.result else None
         latest = list(self._training_returns)[-LATEST_EPISODES:]
         return best is None or bool(best.cut_at) or max(latest, default=inf) > best.mean_return
+
+    def _to_see_a_loss(self) -> int:
+        """The episodes among which one loss that they missed would hardly change the score."""
+        size = abs(self.result.scores["best"].mean_return) if self.result else 0
+        return int(min(MOST_EPISODES, self._counters.largest_loss / (SHORTFALL * size or inf)))
 
     def _are_short(self, episodes: Episodes, cut_at: int) -> bool:
         """Whether any was cut for want of time."""

@@ -13,7 +13,9 @@ from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.cuda import Upload
+from apex_mesh.learner.training.accidents import Accidents
 from apex_mesh.replay.footprint import FRAME_POINTER
+from apex_mesh.replay.rate_limited import RateLimitedReplay
 from apex_mesh.replay.store import Sample, Store
 
 WAIT_SECONDS = 0.01
@@ -33,10 +35,16 @@ def assemble(
     sample: Sample,
     reward_unit: float = 1.0,
     reward_weights: Sequence[float] = (),
+    shares: Array | None = None,
 ) -> Arrays:
-    """The agent's batch. Pointers to compressed frames stay on this side of its method."""
+    """The agent's batch. Pointers to compressed frames stay on this side of its method.
+
+    `shares` are each step's of the accidents.
+    """
     sizes, window, weights = agent.reward_sizes, agent.window, {"weights": sample.weights}
     rows = sizes.for_learning(sample.rows, reward_unit, reward_weights)
+    if shares is not None:
+        rows["reward"][:, window.lead + 1] += shares * (*reward_weights, 1)[0] / reward_unit
     if sizes.narrowing.one_step and window.steps == 1 < window.lookahead:  # as at a time limit
         rows["last"] = rows["last"] | (np.arange(window.length) == window.lead + 1)
     if "obs" not in rows or (pointers := rows["obs"]).dtype != FRAME_POINTER:
@@ -103,7 +111,7 @@ class BatchLoader:
     ) -> None:
         """`threads` repeat `step`; with none, `take` calls it. Updates keep `held` buffers busy."""
         self._agent, self._replay, self._counters = agent, replay, counters
-        self._threads = threads
+        self._threads, self._accidents = threads, Accidents(agent)
         # Not SimpleQueue: with several readers, its `get` can overrun a timeout for ever.
         self._ready: Queue[BatchBuffer] = Queue()
         self._free: Queue[BatchBuffer | None] = Queue()
@@ -125,8 +133,11 @@ class BatchLoader:
         if (sample := self._replay.sample(self._counters.updates, WAIT_SECONDS)) is None:
             self._free.put(buffer)
             return
-        agent = self._agent
-        arrays = assemble(agent, sample, self._counters.reward_unit, self._counters.reward_weights)
+        agent, counters, accidents = self._agent, self._counters, self._accidents
+        if isinstance(self._replay, RateLimitedReplay) and accidents.is_due(counters.env_steps):
+            accidents.fit(self._replay.latest_rows(accidents.steps_wanted))
+        shares = accidents.shares(sample.rows)
+        arrays = assemble(agent, sample, counters.reward_unit, counters.reward_weights, shares)
         buffer = buffer or BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)
         buffer.fill(sample.keys, arrays)
         self._ready.put(buffer)

@@ -39,7 +39,17 @@ class Seasons(Coins):
 
 
 class Insured(Coins):
-    """Action 2 pays 1.5 for going without insurance, and once in 50 times costs 200."""
+    """Action 2 pays 1.5 for going without insurance, and once in 50 times costs 200.
+
+    By its `idle` readings, which tell nothing, a network can learn each loss by heart.
+    """
+
+    def __init__(self, idle=0):
+        super().__init__()
+        self.idle, self.observation_space = idle, spaces.Box(-1, 1, (2 + idle,), np.float32)
+
+    def toss(self):
+        return np.float32([*super().toss(), *self.np_random.uniform(-1, 1, self.idle)])
 
     def pay(self, action):
         if action == 2:

@@ -32,6 +32,9 @@ class Simulated:
             limit=LIMIT, copies=20, fewest_episodes=5, seconds_for=lambda players: players
         )
         budget.for_proof = lambda plan, *_: plan
+        budget.enlarged = lambda plan, episodes, seconds, _: plan._replace(
+            episodes=max(plan.episodes, episodes * (seconds > 0))
+        )
         budget.within = lambda seconds, players, episodes=0: (
             self.plan._replace(episodes=episodes or self.plan.episodes)
             if seconds >= players

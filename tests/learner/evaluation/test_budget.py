@@ -32,6 +32,13 @@ def test_the_last_episodes_get_the_steps_that_the_time_allows(seconds, cut_at):
     assert (plan and plan.cut_at) == pytest.approx(cut_at, abs=1)
 
 
+@pytest.mark.parametrize(("seconds", "count"), [(1, 8), (30, 58), (1000, 1000)])
+def test_more_whole_episodes_are_planned_as_far_as_they_fit(seconds, count):
+    budget = budget_for()
+    plan = budget.enlarged(budget.within(100, players=1), 1000, seconds, players=1)
+    assert (plan.episodes, plan.cut_at >= 150) == (count, True)
+
+
 def test_no_time_is_planned_for_steps_past_the_time_limit():
     budget = budget_for()
     assert budget.seconds_for(1, 4) == pytest.approx(1.25 * 1.5)

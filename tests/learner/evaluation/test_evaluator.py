@@ -188,6 +188,7 @@ def test_the_closing_lines_point_at_a_policy_that_quits(rig, caplog):
     ("env", "settings", "least"),
     [
         ("Insured", [], 19),
+        ("Insured", ["env.kwargs.idle=8", "replay.samples_per_insert=64"], 19),
         ("Overdriven", [], 30),
         ("Overdriven", ["env.kwargs.offset=-5"], -70),
         ("Seasons", ["env.kwargs.length=15_000", "stop.max_steps=100_000"], 14_500),

@@ -59,6 +59,12 @@ def test_a_rare_large_loss_fools_nobody_once_training_has_seen_one(gambler_is):
         assert run.conclude(2, spare=50).scores["best"].mean_return == 10
 
 
+@pytest.mark.parametrize(("loss", "count"), [(0, 20), (200, 400), (1e6, 1000)])
+def test_the_last_score_has_enough_episodes_to_show_a_loss_that_training_met(loss, count):
+    (run := Simulated(lambda _, seeds: [10] * len(seeds), loss=loss)).compare(1)
+    assert run.conclude(2, spare=50).scores["best"].episodes == count
+
+
 def test_a_gambler_that_was_lucky_once_does_not_become_the_incumbent():
     run = Simulated(lambda n, seeds: [10 + (n == 2)] * len(seeds), loss=200)
     assert [run.compare(updates).weights.updates for updates in (1, 2)] == [1, 2]
