@@ -35,6 +35,8 @@ def mean_return(task: str, env: Any, act: Act, reset: Callable[[], object] = dic
     totals = []
     for seed in range(FIRST_EPISODE, FIRST_EPISODE + TASKS[task].episodes):
         reset()
+        if reseed := TASKS[task].reseed:
+            reseed(env, seed)
         (observation, info), total, over = env.reset(seed=seed), 0.0, False
         while not over:
             observation, reward, terminal, timeout, info = env.step(act(observation, info))

@@ -47,7 +47,7 @@ class CurrentPi:
 
 
 def glucose() -> Env:
-    """simglucose: one day of an insulin pump. Its meals do not follow from the seed."""
+    """simglucose: one day of an insulin pump. Each copy repeats one day, whatever the seed."""
 
     def time_in_range(readings: list[float]) -> float:
         return 1.0 if 70 <= readings[-1] <= 180 else 0.1
@@ -56,6 +56,11 @@ def glucose() -> Env:
     patient = kind(patient_name="adult#001", reward_fun=time_in_range)
     dosed = TransformAction(patient, lambda action: action.item(), patient.action_space)
     return TimeLimit(dosed, max_episode_steps=480)
+
+
+def another_day(env: Any, seed: int) -> None:
+    """For scoring alone, so that all players get the same twenty days."""
+    env.unwrapped.env.seed(seed)
 
 
 def basal_and_correction(observation: Any, info: Info) -> float:
@@ -146,6 +151,7 @@ class Grower:
 
     def reset(self) -> None:
         self._rules = import_module("lettuce_greenhouse_gym.baselines").GrowerHeuristic()
+        self._rules.reset(self._env)
 
     def act(self, observation: Any, info: Info) -> Any:
         return self._env.encode_control(self._rules.control(observation, self._env))
@@ -176,12 +182,13 @@ class Task(NamedTuple):
     rule: str | None
     episodes: int = 20
     held_out: bool = False
+    reseed: Callable[[Any, int], None] | None = None
 
 
 TASKS = {
     "stock": Task(12_000, "mean_demand"),
     "motor": Task(12_000, "CurrentPi"),
-    "glucose": Task(9600, "basal_and_correction"),
+    "glucose": Task(9600, "basal_and_correction", reseed=another_day),
     "feeder": Task(9600, "capped_generators"),
     "reactor": Task(6000, "ConcentrationPi"),
     "office": Task(140_160, "seasonal_set_points", episodes=1),

@@ -58,7 +58,8 @@ class Intake:
         is_bound = job.agent.task.correction and not (
             job.config.run.constraints or job.config.run.init_from
         )
-        self._trust = TrustRegion(counters) if is_bound else None
+        cautious = getattr(job.config.agent, "sluggish", False)
+        self._trust = TrustRegion(counters, cautious) if is_bound else None
         self._follow_trust([])
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
         self._complaints, self._bad_gradients = Timer(10.0, due_now=True), 0

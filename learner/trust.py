@@ -20,7 +20,9 @@ LUCK = 2
 class TrustRegion:
     """Owns the counters `reach` and `trusted_return`. The training thread calls it."""
 
-    def __init__(self, counters: Counters) -> None:
+    def __init__(self, counters: Counters, cautious: bool = False) -> None:
+        """With `cautious`, it grows only after a clear gain, which it then has to keep."""
+        self._cautious = cautious
         self._counters, self._returns, self._began = counters, list[float](), counters.env_steps
 
     def add(self, returns: list[float]) -> None:
@@ -34,5 +36,9 @@ class TrustRegion:
         error = stdev(own) / sqrt(len(own))
         is_worse = fmean(own) + LUCK * error < counters.trusted_return
         reach = counters.reach + (-RUNG if is_worse else RUNG)
+        if self._cautious and fmean(own) - LUCK * error > counters.trusted_return:
+            counters.trusted_return = fmean(own)
+        elif self._cautious:
+            reach = min(reach, counters.reach)
         counters.reach = min(MOST_REACH, max(FIRST_REACH, reach))
         self._returns, self._began = [], counters.env_steps

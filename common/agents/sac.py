@@ -50,6 +50,8 @@ at most this share of a limit, so that a short run ends with a precise policy to
 LEANING, USUAL_LEANING, WIDENING, NARROWEST = 0.7, 0.02, 0.03, 0.25
 """A correction's range widens while its mean exceeds this share of it in more than this share of
 the states, by this much per unit of that excess. Otherwise it narrows, down to the last."""
+SLUGGISH_NOISE = 2.5
+"""Where actions show late, the noise lasts this many times as long as a return."""
 
 
 class SacSettings(CriticSettings, ReturnSettings):
@@ -71,6 +73,8 @@ class SacSettings(CriticSettings, ReturnSettings):
     """If no episode has terminated by this update, targets span one step and not `n_step`."""
     noise_steps: float = Field(50, ge=1)
     """The steps for which noise persists in the most exploring env. In the least, it is white."""
+    sluggish: bool = False
+    """For actions that show late: noise outlasts `n_step`, and a correction widens with caution."""
 
 
 class Draw(NamedTuple):
@@ -165,8 +169,7 @@ class ActingState(NamedTuple):
 class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
-    picks_frames = takes_demonstrations = corrects = takes_constraints = True
-    corrects_in_one_step = compiles = True
+    picks_frames = takes_demonstrations = corrects = takes_constraints = compiles = True
     policy: SoftPolicy
     reach: Tensor
     """Of each continuous entry of a correction, and otherwise 1."""
@@ -203,6 +206,7 @@ class Sac(Agent[SacSettings]):
         if context.exploration is not None:
             # A sustained push also finds dead ends, which only a termination gets an env out of.
             steps = np.where(paid & ~terminates, 1, context.exploration)
+            steps = steps.clip(min=SLUGGISH_NOISE * self.settings.n_step * self.settings.sluggish)
             noise = next_noise(noise=noise, steps=steps, first=step["first"], rng=context.rng)
             for_mean, for_logits = self.tensor(noise).split(self.policy.widths[1:], 1)
             mean, logits = mean + log_std.exp() * for_mean, logits + gumbel(for_logits)
@@ -260,6 +264,7 @@ class Sac(Agent[SacSettings]):
             self.pessimism.fill_(usual if given is None else given)
         if updates % LOOK_EVERY == 0 or self._returns is self.settings:  # it waits for the device
             short = updates >= self.settings.one_step_after and not self.terminates
+            short &= not self.settings.sluggish
             self._returns = self.settings.model_copy(update={"n_step": 1} if short else {})
         if updates == 0 and not self.popart.batches:  # critics that it took over have both
             self.popart.fit(batch["reward"])

@@ -62,8 +62,6 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """Whether it can learn from episodes that it did not play. Their window values are zeros."""
     corrects: ClassVar[bool] = False
     """Whether, given `task.correction`, it starts at the baseline and explores near it."""
-    corrects_in_one_step: ClassVar[bool] = False
-    """Whether its noise would spoil returns of several steps, where the present shows all."""
     takes_constraints: ClassVar[bool] = False
     """Whether it can follow a reward that changes with the constraints' prices."""
     compiles: ClassVar[bool] = False

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from math import ceil
 from typing import Any, NamedTuple
 
 from apex_mesh.common.agents import agent_class
@@ -10,11 +11,12 @@ from apex_mesh.common.base.settings import Config
 from apex_mesh.common.base.sources import digest_of
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest
 from apex_mesh.common.envs.controller import is_for_bare_env
+from apex_mesh.common.episodes.trajectories import Trajectory
 from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.spaces.baseline import Baseline
 from apex_mesh.common.spaces.task import TaskSpec
 from apex_mesh.learner.configuration import Survey
-from apex_mesh.learner.opening.memory import frames_needed
+from apex_mesh.learner.opening.memory import frames_needed, is_sluggish
 from apex_mesh.learner.opening.search import Search
 from apex_mesh.learner.opening.trials import Trial, Trials
 
@@ -22,7 +24,9 @@ FEWEST_STEPS = 60
 """A search for a constant needs this many."""
 LOWEST_DISCOUNT, HORIZONS = 0.95, 5
 """The discount looks ahead a fifth of an episode (Hansen et al. 2024)."""
-CHOSEN = "agent.gamma", "agent.n_step", "network.frames", "network.changes"
+SLUGGISH_RETURNS = 0.4
+"""Where actions show late, returns span this share of the discount's horizon."""
+CHOSEN = "agent.gamma", "agent.n_step", "agent.sluggish", "network.frames", "network.changes"
 
 
 class Opening(NamedTuple):
@@ -57,11 +61,10 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
             search.see_an_end(baseline)
     chosen, asked = _discount(config, trials.played, task.time_limit), flatten(found.asked)
     if not (getattr(config.agent, "memory", 0) or "network.frames" in asked):
-        frames = frames_needed([trial.steps for trial in search.noisy], task)
+        frames = frames_needed(noisy := [trial.steps for trial in search.noisy], task)
         chosen |= {"network.frames": frames, "network.changes": True} if frames > 1 else {}
-        is_corrected = baseline is not None and baseline.spans is not None
-        if is_corrected and frames == 1 and agent_class(config.agent.name).corrects_in_one_step:
-            chosen["agent.n_step"] = 1
+        if baseline and baseline.spans is not None and hasattr(config.agent, "sluggish"):
+            chosen |= _returns(config, task, noisy, chosen)
     settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
     shows_action = task.shows_action or "network.frames" in chosen
     clock = 0 if config.run.demonstrations else _fixed_horizon(trials.played)  # a log has none
@@ -77,6 +80,16 @@ def _may_choose(config: Config[Any], task: TaskSpec) -> bool:
     general = config.run.preset == task.with_parts().kind == "vector"
     single = not (task.agents or task.vector_size)
     return general and single and agent_class(config.agent.name).corrects and not presumed
+
+
+def _returns(
+    config: Config[Any], task: TaskSpec, noisy: list[Trajectory], chosen: dict[str, Any]
+) -> dict[str, Any]:
+    """For `sac`'s corrections, whose noise spoils returns of more steps than they need."""
+    if task.values.continuous and is_sluggish(noisy, task):
+        horizon = 1 / max(0.01, 1 - chosen.get("agent.gamma", config.agent.gamma))
+        return {"agent.sluggish": True, "agent.n_step": ceil(SLUGGISH_RETURNS * horizon)}
+    return {} if "network.frames" in chosen else {"agent.n_step": 1}
 
 
 def _fixed_horizon(played: list[Trial]) -> int:

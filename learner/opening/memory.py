@@ -1,4 +1,4 @@
-"""Measures whether the past predicts an env better than the present does.
+"""Measures whether the past predicts an env better than the present does, and whether actions do.
 
 It fits the next reward and the change of the observation by kernel ridge regression, and scores
 each fit on stretches of steps that it has not seen.
@@ -16,23 +16,42 @@ FEWEST_STEPS, MOST_STEPS, MOST_INPUTS = 60, 200, 256
 LONGEST_LAG, FEWEST_FRAMES, FOLDS, RIDGES = 8, 4, 10, (1e-3, 0.03, 1.0)
 OBSERVATION_GAIN, REWARD_GAIN = 0.25, 0.5
 """The share of the variance that an earlier step must explain, beyond what the present does."""
+ACTION_GAIN, SMOOTH = 0.3, 0.9
+"""The share that an action must explain of what the observation does not, and the correlation of a
+smooth reading with the one before it."""
 
 
 def frames_needed(episodes: Sequence[Trajectory], task: TaskSpec) -> int:
     """1 unless there is a clear sign of a delay, or of state that is not in view."""
-    steps = sum(len(episode.rewards) for episode in episodes)
-    if steps < FEWEST_STEPS or task.flat_observation.size + task.values.width > MOST_INPUTS:
+    if not _can_tell(episodes, task):
         return 1
     gains = lag_gains(episodes, task) / [OBSERVATION_GAIN, REWARD_GAIN]
     best = [int(own.argmax()) + 1 for own in gains.T if own.max() > 1]
     return max(FEWEST_FRAMES, max(best) + 1) if best else 1
 
 
+def is_sluggish(episodes: Sequence[Trajectory], task: TaskSpec) -> bool:
+    """Whether the readings move smoothly, and an action shows in none of them for several steps."""
+    if not _can_tell(episodes, task):
+        return False
+    seen, taken, targets, ages = _table(episodes, task)
+    later = np.flatnonzero(ages)
+    moves = np.square(seen[later] - seen[later - 1])[:, seen.any(0)]
+    if not moves.size or 1 - np.median(moves.mean(0)) / 2 < SMOOTH:
+        return False
+    present = 1 + _similarity(seen)
+    errors = _errors(present**2, targets)
+    for lag in range(LONGEST_LAG + 1):
+        acted = taken[np.arange(len(taken)) - np.minimum(lag, ages)] * (ages >= lag)[:, None]
+        aided = _errors(present * (present + 2 * _similarity(acted)), targets)
+        if (aided < (1 - ACTION_GAIN) * errors).any():
+            return False
+    return True
+
+
 def lag_gains(episodes: Sequence[Trajectory], task: TaskSpec) -> Array:
     """[lags, 2]: what each earlier step adds, for the observation and for the reward."""
-    parts = zip(*(_columns(each, task) for each in episodes if each.rewards), strict=True)
-    seen, taken, targets, ages = (np.concatenate(part)[:MOST_STEPS] for part in parts)
-    seen, taken, targets = map(_standardised, (seen, taken, targets))
+    seen, taken, targets, ages = _table(episodes, task)
     varies, now = np.asarray(targets.any(0)), np.hstack([seen, taken])
     present = (1 + _similarity(now)) ** 2
     errors, gains = _errors(present, targets), []
@@ -43,6 +62,18 @@ def lag_gains(episodes: Sequence[Trajectory], task: TaskSpec) -> Array:
         gain = errors - _errors(present + 2 * past, targets)
         gains.append([gain[:-1].sum() / max(1, varies[:-1].sum()), gain[-1]])
     return np.array(gains)
+
+
+def _can_tell(episodes: Sequence[Trajectory], task: TaskSpec) -> bool:
+    steps = sum(len(episode.rewards) for episode in episodes)
+    return steps >= FEWEST_STEPS and task.flat_observation.size + task.values.width <= MOST_INPUTS
+
+
+def _table(episodes: Sequence[Trajectory], task: TaskSpec) -> tuple[Array, Array, Array, Array]:
+    """Each step's observation, action and what followed, all standardised, and its number."""
+    parts = zip(*(_columns(each, task) for each in episodes if each.rewards), strict=True)
+    seen, taken, targets, ages = (np.concatenate(part)[:MOST_STEPS] for part in parts)
+    return _standardised(seen), _standardised(taken), _standardised(targets), ages
 
 
 def _columns(episode: Trajectory, task: TaskSpec) -> tuple[Array, Array, Array, Array]:

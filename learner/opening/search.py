@@ -125,17 +125,21 @@ class Search:
         first, known = self._best(), self._tried
         horizon, shares = self._look_further(LONGEST), dict[tuple[float, ...], float]()
         self._try([np.array(first)] * any(first) + [self._middle], horizon)
+
+        def rung(share: float) -> Trial | None:
+            shares[key := tuple(self._along(share))] = share
+            self._try([np.array(key)], horizon, keep=NOISY_STEPS)
+            return None if key == tuple(self._nothing) else self._tried.get(key)
+
         for sign in 1, -1:
-            before, share = -inf, sign / RUNG
-            while abs(share) > RUNG**-RUNGS:
-                shares[key := tuple(self._along(share))] = share
-                self._try([np.array(key)], horizon, keep=NOISY_STEPS)
-                if not (trial := self._tried.get(key)) or key == tuple(self._nothing):
-                    break
+            before, share, skips, stopped = -inf, sign / RUNG, False, False
+            while abs(share) > RUNG**-RUNGS and (trial := rung(share)):
+                if skips and stopped and not trial.stopped:
+                    rung(share * RUNG)  # the most that the env bears may lie between them
                 if trial.merit < before and exceeds(before, chance, CLEARLY) and not trial.stopped:
                     break
-                is_far = not exceeds(trial.merit, chance, 1.2) and first == tuple(self._nothing)
-                before, share = trial.merit, share / RUNG ** (1 + is_far)
+                skips = not exceeds(trial.merit, chance, 1.2) and first == tuple(self._nothing)
+                before, stopped, share = trial.merit, trial.stopped, share / RUNG ** (1 + skips)
         self._try([np.array(first)], horizon, keep=NOISY_STEPS)
         for power in 0.5, 0.25, 0.125:
             if self._tried and (share := shares.get(self._best(), 0)):

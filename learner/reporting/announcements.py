@@ -86,6 +86,8 @@ def describe_opening(job: Job) -> Iterator[str]:
         )
         steps = f"{job.spent.env_steps:,}"
         yield f"After a first look of {steps} steps, the discount is {config.agent.gamma}{past}."
+    if getattr(config.agent, "sluggish", False):
+        yield f"Actions show late, so each is judged by the next {config.agent.n_step} steps."
     if task.clock:
         yield f"Every episode terminates after {task.clock} steps, so the policy sees the time too."
 

@@ -12,6 +12,15 @@ def test_the_reach_grows_until_returns_clearly_fall_and_never_goes_below_its_fir
     assert reaches == [1.5, 1.5, 2, 2.5, 2, 1.5, 1, 1]
 
 
+def test_a_cautious_reach_grows_only_while_returns_clearly_rise():
+    trust, reaches = TrustRegion(counters := Counters(), cautious=True), []
+    for level in 0, 1, 5, 5, 9, 5:
+        counters.env_steps += 500
+        trust.add([level - 1, level, level + 1])
+        reaches.append(counters.reach)
+    assert reaches == [1, 1, 1.5, 1.5, 2, 1.5]
+
+
 def test_a_correction_stays_near_its_rule_until_episodes_have_ended(rig):
     settings = (
         "agent.name=sac",

@@ -85,6 +85,21 @@ class Tripping(Tank):
         return observation, -10.0 if trips else -0.1, bool(trips), timeout, info
 
 
+class Dose(gym.Env):
+    """A level creeps up unless the dose is near 0.04, and a high dose soon ends the episode."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(0, 30, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.level, self.steps = 0.0, 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.level, self.steps = self.level + (0.04 - action[0]) / 3, self.steps + 1
+        reward, over = 1.0 if abs(self.level) < 1 else 0.1, self.steps == 480
+        return np.float32([self.level]), reward, bool(self.level < -3), over, {}
+
+
 class Echo(Coins):
     """It pays for calling the coin of `lag` steps ago."""
 
@@ -132,3 +147,30 @@ def first_legal(observation, info, env):
 class Flooded(gym.ObservationWrapper):
     def observation(self, observation):
         return observation + 1000
+
+
+class Slab(gym.Env):
+    """A heated floor: the heat passes two slow layers, and the sensor is noisy."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    action_space = spaces.Box(0, 10, (1,), np.float32)
+
+    def __init__(self, lag=30):
+        self.lag = lag
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.layers, self.weather = np.full(3, 2.0), self.np_random.uniform(0, 2 * np.pi)
+        return self.read(), {}
+
+    def step(self, action):
+        self.layers += (np.array([action[0], *self.layers[:2]]) - self.layers) / self.lag
+        self.weather += 0.03
+        return (seen := self.read()), -abs(float(seen[0]) - 3), False, False, {}
+
+    def read(self):
+        return np.float32([self.layers[2] + np.sin(self.weather) + self.np_random.normal(0, 0.03)])
+
+
+def slab(lag=30):
+    return gym.wrappers.TimeLimit(Slab(lag), 500)

@@ -27,6 +27,11 @@ def test_it_finds_a_useful_constant_in_a_range_that_is_far_too_wide(settings):
     assert spent.env_steps <= 1500
 
 
+def test_it_looks_between_a_dose_that_kills_and_one_that_does_nothing():
+    task, *_ = opening("support.plants:Dose", "stop.max_steps=9600")
+    assert 0.02 < task.baseline.constant[0] < 0.06
+
+
 def test_a_constant_that_goes_on_is_preferred_to_one_that_quits_cheaply():
     baseline = opening("support.plants:Tripping").task.baseline
     assert baseline.constant == pytest.approx([2], abs=0.3)
@@ -93,6 +98,13 @@ def test_a_policy_gets_the_past_that_it_needs(env, setting, frames):
     task, chosen, *_ = opening(env, setting, *rule)
     assert (chosen.get("network", {}).get("frames", 1), task.shows_action) == (frames, frames > 1)
     assert (chosen.get("agent", {}).get("n_step") == 1) == (env == TANK and frames == 1)
+
+
+@pytest.mark.parametrize(("lag", "n_step"), [(30, 40), (1, None)])
+def test_an_action_that_shows_late_is_judged_by_a_long_return(lag, n_step):
+    settings = f"env.kwargs.lag={lag}", "run.controller=support.plants:match_outflow"
+    chosen = opening("support.plants:slab", *settings).settings.get("agent", {})
+    assert (chosen.get("sluggish") and chosen["n_step"]) == n_step
 
 
 @pytest.mark.parametrize(
