@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
-from math import ceil
+from math import inf
 from typing import Any, NamedTuple
 
 from apex_mesh.common.agents import agent_class
@@ -26,7 +26,13 @@ LOWEST_DISCOUNT, HORIZONS = 0.95, 5
 """The discount looks ahead a fifth of an episode (Hansen et al. 2024)."""
 SLUGGISH_RETURNS = 0.4
 """Where actions show late, returns span this share of the discount's horizon."""
-CHOSEN = "agent.gamma", "agent.n_step", "agent.sluggish", "network.frames", "network.changes"
+RECENCY, SHORT_EPISODE = 3, 1000
+"""The first, clumsy steps would go on setting the values' scale. They can be forgotten where
+episodes are so short that the latest steps cover every part of one."""
+CHOSEN = (
+    *("agent.gamma", "agent.n_step", "agent.sluggish"),
+    *("network.frames", "network.changes", "replay.recency"),
+)
 
 
 class Opening(NamedTuple):
@@ -59,12 +65,14 @@ def open_run(config: Config[Any], task: TaskSpec, found: Survey, stop: Stop | No
             baseline = search.constant()
         if not task.time_limit:
             search.see_an_end(baseline)
-    chosen, asked = _discount(config, trials.played, task.time_limit), flatten(found.asked)
+    length, asked = _episode_length(trials.played, task.time_limit), flatten(found.asked)
+    gamma = round(max(LOWEST_DISCOUNT, 1 - HORIZONS / length), 4)
+    chosen: dict[str, Any] = {"agent.gamma": gamma} if gamma < config.agent.gamma else {}
     if not (getattr(config.agent, "memory", 0) or "network.frames" in asked):
         frames = frames_needed(noisy := [trial.steps for trial in search.noisy], task)
         chosen |= {"network.frames": frames, "network.changes": True} if frames > 1 else {}
         if baseline and baseline.spans is not None and hasattr(config.agent, "sluggish"):
-            chosen |= _returns(config, task, noisy, chosen)
+            chosen |= _for_sac(task, noisy, min(gamma, config.agent.gamma), length, frames)
     settings = merge({}, *(nest(key, value) for key, value in chosen.items() if key not in asked))
     shows_action = task.shows_action or "network.frames" in chosen
     clock = 0 if config.run.demonstrations else _fixed_horizon(trials.played)  # a log has none
@@ -82,14 +90,15 @@ def _may_choose(config: Config[Any], task: TaskSpec) -> bool:
     return general and single and agent_class(config.agent.name).corrects and not presumed
 
 
-def _returns(
-    config: Config[Any], task: TaskSpec, noisy: list[Trajectory], chosen: dict[str, Any]
+def _for_sac(
+    task: TaskSpec, noisy: list[Trajectory], gamma: float, length: float, frames: int
 ) -> dict[str, Any]:
-    """For `sac`'s corrections, whose noise spoils returns of more steps than they need."""
+    """For its corrections, whose noise spoils returns of more steps than they need."""
     if task.values.continuous and is_sluggish(noisy, task):
-        horizon = 1 / max(0.01, 1 - chosen.get("agent.gamma", config.agent.gamma))
-        return {"agent.sluggish": True, "agent.n_step": ceil(SLUGGISH_RETURNS * horizon)}
-    return {} if "network.frames" in chosen else {"agent.n_step": 1}
+        n_step = round(SLUGGISH_RETURNS / max(0.01, 1 - gamma))
+        return {"agent.sluggish": True, "agent.n_step": max(1, n_step)}
+    recent = {"replay.recency": RECENCY} if length <= SHORT_EPISODE else {}
+    return recent | ({"agent.n_step": 1} if frames == 1 else {})
 
 
 def _fixed_horizon(played: list[Trial]) -> int:
@@ -102,9 +111,6 @@ def _fixed_horizon(played: list[Trial]) -> int:
     return longest if len(whole) > 1 and alike and longest > 1 else 0
 
 
-def _discount(config: Config[Any], played: list[Trial], time_limit: int) -> dict[str, Any]:
+def _episode_length(played: list[Trial], time_limit: int) -> float:
     timed_out = [trial.episode.steps for trial in played if trial.timed_out]
-    if not (steps := max([time_limit, *timed_out]) or _fixed_horizon(played)):
-        return {}
-    gamma = round(max(LOWEST_DISCOUNT, 1 - HORIZONS / steps), 4)
-    return {"agent.gamma": gamma} if gamma < config.agent.gamma else {}
+    return max([time_limit, *timed_out]) or _fixed_horizon(played) or inf

@@ -182,7 +182,9 @@ class Search:
 
     def _first_spans(self, taken: Array) -> Array:
         own = taken[:, : self._count]
-        sizes = np.maximum(2 * own.std(0), abs(own - self._nothing[: self._count]).mean(0) / 2)
+        # Where a range leaves out 0, as a set-point's does, an action's size says nothing.
+        halved = np.where(self._nothing[: self._count], self._halves / 5, abs(own).mean(0) / 2)
+        sizes = np.maximum(2 * own.std(0), halved)
         best = self._notable(max((trial.merit for trial in self._tried.values()), default=-inf))
         harmful = [
             key for key, trial in self._tried.items() if exceeds(best, trial.merit, RUINOUSLY)

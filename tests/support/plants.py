@@ -73,6 +73,15 @@ def three_valves(env):
     return gym.wrappers.TimeLimit(gym.wrappers.TransformObservation(choose, np.negative, None), 7)
 
 
+def set_point():
+    degrees = spaces.Box(20, 30, (1,), np.float32)
+    return gym.wrappers.TransformAction(Tank(), lambda action: 2 + (action - 20.2) / 50, degrees)
+
+
+def near_the_floor(observation, info):
+    return 20.2
+
+
 class Tripping(Tank):
     """It trips, for less than a poor episode costs, unless the inflow is near the outflow."""
 

@@ -107,6 +107,17 @@ def test_an_action_that_shows_late_is_judged_by_a_long_return(lag, n_step):
     assert (chosen.get("sluggish") and chosen["n_step"]) == n_step
 
 
+@pytest.mark.parametrize(("length", "recency"), [(20, 3), (5000, None)])
+def test_old_steps_are_kept_in_mind_where_episodes_are_long(length, recency):
+    settings = f"env.kwargs.length={length}", "run.controller=support.plants:match_outflow"
+    assert opening(TANK, *settings).settings.get("replay", {}).get("recency") == recency
+
+
+def test_a_set_point_is_corrected_by_a_share_of_its_range_wherever_the_rule_has_it():
+    spans = opening("support.plants:set_point", "run.controller=support.plants:near_the_floor")
+    assert spans.task.baseline.spans == pytest.approx([1])
+
+
 @pytest.mark.parametrize(
     ("env", "clock"), [("support.plants:Timetable", 20), (TANK, 0), ("CartPole-v1", 0)]
 )
