@@ -122,7 +122,7 @@ class Evaluator:
     def _claim(self, most: int) -> int:
         if most <= 0 or not (self._unclaimed and self._job):
             return 0
-        self._seeds += (seeds := claim_seeds(self._broker, self._job, self._actor, most))
+        self._seeds += (seeds := claim_seeds(self._broker, self._job, self._actor, most, self.busy))
         self._claimed, self._unclaimed = self._claimed + len(seeds), len(seeds) == most
         return len(seeds)
 

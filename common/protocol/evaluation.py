@@ -12,9 +12,10 @@ from apex_mesh.common.protocol.wire import BadMessage
 JOB_KEYS: list[Key] = ["evaluation:version", "evaluation:claims", "evaluation:episodes"]
 """What the learner deletes to close a job."""
 _IF_OPEN = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return {} end\n"
-# ARGV: the version, "<actor> <token>", the first seed, the last one, and the most to claim.
+# ARGV: the version, "<actor> <token>", the first seed, the last one, the most to claim, and 1 if
+# the actor is playing any.
 _CLAIM = """
-local claimed, alive = {}, {[string.match(ARGV[2], '%S*')] = 1}
+local claimed, alive = {}, {[string.match(ARGV[2], '%S*')] = tonumber(ARGV[6])}
 for seed = tonumber(ARGV[3]), tonumber(ARGV[4]) do
     local holder = redis.call('HGET', KEYS[2], seed) or ''
     local actor = string.match(holder, '%S*')
@@ -34,10 +35,15 @@ return redis.call('HVALS', KEYS[3])
 """
 
 
-def claim_seeds(broker: Broker, job: EvaluationJob, actor: str, most: int) -> list[int]:
-    """Of episodes that are not played yet, and that no live actor is playing."""
+def claim_seeds(
+    broker: Broker, job: EvaluationJob, actor: str, most: int, busy: bool = True
+) -> list[int]:
+    """Of episodes that are not played yet, and that no live actor is playing.
+
+    An actor that is not `busy` gets back its own, which it has dropped or whose report was lost.
+    """
     holder, seeds = f"{actor} {secrets.token_hex(4)}", job.seeds
-    arguments = job.version, holder, seeds[0], seeds[-1], most
+    arguments = job.version, holder, seeds[0], seeds[-1], most, int(busy)
     return list(broker.script(_IF_OPEN + _CLAIM, [*JOB_KEYS, "actors"], *arguments))
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -126,6 +127,16 @@ def test_an_endless_episode_is_cut_and_a_dead_actors_is_played_again(rig):
     played = play_out(rig, [actor := rig.actor()], job)
     assert [(each.total, each.steps, each.ending) for each in played] == [(25, 25, "cut")] * 2
     assert len(actor.runner.pool.copies) == 3, "the borrowed copy is back"
+
+
+def test_a_job_that_opens_between_a_poll_and_its_download_is_played(rig):
+    learner, actor = rig.learner(*WORKERS, "env.isolate=false", env="Constant"), rig.actor()
+    rig.send_one(actor)
+    actor.beat()
+    earlier, job = replace(rig.broker.signals(), evaluation="earlier"), open_job(learner, 2)
+    for signals in earlier, rig.broker.signals():
+        actor.runner.follow(signals, actors=1)
+    assert len(play_out(rig, [actor], job)) == 2
 
 
 def test_a_job_that_is_withdrawn_gives_its_copies_back(rig):
