@@ -19,7 +19,6 @@ SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
 ended, and at least once one has."""
 FIRST_SURPRISE = 4
 """The first episodes also make their envs, so a step counts as at most this many of training's."""
-PROOF, PROOF_SECONDS = 4, 30.0
 LONGEST_TO_MEAN = 1.5
 """Episodes that are played side by side take as long as the longest."""
 
@@ -98,11 +97,6 @@ class Budget:
         if steps < least and not asked:
             return self.within(seconds, players, self.fewest_episodes)
         return Plan(episodes, int(min(self.limit, steps))) if steps >= least else None
-
-    def for_proof(self, plan: Plan, seconds: float, players: int) -> Plan:
-        """With constraints it has more episodes, and so a narrower interval, if that is cheap."""
-        episodes = PROOF * plan.episodes * bool(self._config.run.constraints)
-        return self.enlarged(plan, episodes, min(seconds, PROOF_SECONDS), players)
 
     def enlarged(self, plan: Plan, episodes: int, seconds: float, players: int) -> Plan:
         """With up to that many whole episodes, as far as they fit."""

@@ -24,6 +24,8 @@ T = TypeVar("T")
 SMALLEST_ROUND, LARGEST_ROUND, MOST_EPISODES = 10, 100, 1000
 LATEST_EPISODES = 10
 """The training episodes that speak for the newest weights."""
+PROOF, PROOF_SECONDS = 4, 30.0
+"""With constraints, the last scores have that many times the episodes if they fit in this time."""
 CUT_SHORT_LEAD = 0.1
 """The least lead, as a share of the score, where only the episodes' beginnings were played."""
 
@@ -104,9 +106,9 @@ class Selection:
     def conclude(
         self, final: Weights, left: Callable[[], float], spare: float, overtime: float = 0
     ) -> Evaluation[None]:
-        """At the run's end, in the seconds that are `left`. A close call, and a score that could
-        miss a rare loss, may each take `spare` of them. The least comparison that lets the final
-        weights be saved may take `overtime`.
+        """At the run's end, in the seconds that are `left`. A close call, and each score that wants
+        more episodes, may take `spare` of them. The least comparison that lets the final weights be
+        saved may take `overtime`.
         """
         within = self._budget.within
         if self.reached_target and (result := self.result):
@@ -126,7 +128,7 @@ class Selection:
         chosen: Weights | None = self.incumbent if self.holds else final
         if plan and (self.holds or (self.incumbent and 0 < both <= left())):
             plan = (self.unbeaten and not both and within(left(), self.players())) or plan
-            plan = self._budget.for_proof(plan, left() / 3, self.players())
+            plan = self._for_proof(plan, left() / 3, spare, self.players())
             seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
             played = yield Request(final, seeds, plan.cut_at)
             deadline = 0 if self.unbeaten else max(left() - spare, both)
@@ -136,9 +138,7 @@ class Selection:
             assert self.result
             self.result.scores["final"] = self.result.scores["eval"]
         plan = within(left(), players := self.players(compared=chosen is not final))
-        if plan:
-            plan = self._budget.for_proof(plan, left(), players)
-            plan = self._budget.enlarged(plan, self._to_see_a_loss(), min(spare, left()), players)
+        plan = plan and self._for_proof(plan, left(), spare, players, self._to_see_a_loss())
         if plan and not (self.result and plan.cut_at < self._steps_scored(self.result)):
             seeds = range(TEST_SEED, TEST_SEED + plan.episodes)
             best = last = yield from self._play(chosen, seeds, plan.cut_at)
@@ -247,6 +247,16 @@ class Selection:
         best = self.result.scores["best"] if self.result else None
         latest = list(self._training_returns)[-LATEST_EPISODES:]
         return best is None or bool(best.cut_at) or max(latest, default=inf) > best.mean_return
+
+    def _for_proof(
+        self, plan: Plan, seconds: float, spare: float, players: int, wanted: int = 0
+    ) -> Plan:
+        """Constraints need narrow intervals, or a policy that just meets them would be lost."""
+        enlarged = self._budget.enlarged
+        if self._constraints:
+            plan = enlarged(plan, PROOF * plan.episodes, min(seconds, PROOF_SECONDS), players)
+            wanted = MOST_EPISODES
+        return enlarged(plan, wanted, min(seconds, spare), players)
 
     def _to_see_a_loss(self) -> int:
         """The episodes among which one loss that they missed would hardly change the score."""

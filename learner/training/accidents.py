@@ -5,6 +5,8 @@ So a decision tree splits the replay's steps only as far as the evidence bears o
 accidents stay rare, each step bears their mean. The rewards' sum does not change.
 """
 
+import time
+from collections.abc import Callable
 from math import log
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ import numpy as np
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent
 from apex_mesh.common.rl.windows import rows_at, stack_times
+from apex_mesh.replay.footprint import is_image
 
 RARE = 0.1
 """Accidents that are more frequent than this, a network predicts well enough."""
@@ -20,8 +23,10 @@ SHARED = 0.8
 """The rest of a loss stays with its own step, for a cause that a tree cannot describe."""
 DEPTH, FEWEST_ACCIDENTS, DOUBT = 6, 3, 4.0
 """A split needs this many on one side. The last is the nats that one by the observation costs."""
-GROWTH, MOST_STEPS, MOST_NUMBERS, MOST_SAFE_STEPS = 0.03, 100_000, 5 * 10**6, 4000
-"""It is fitted again once the run has grown by the first, to a sample of the latest steps."""
+GROWTH, TIME_SHARE = 0.03, 0.05
+"""It is fitted again once the run has grown by the first, as far as the second allows."""
+MOST_STEPS, MOST_NUMBERS, SAFE_SHARE = 100_000, 2 * 10**6, 0.2
+"""Of the latest steps that it reads. It keeps up to the last share of as many that went well."""
 
 
 class Region(NamedTuple):
@@ -81,25 +86,19 @@ class Accidents:
     def __init__(self, agent: Agent[Any]) -> None:
         self._sizes, self._window = agent.reward_sizes, agent.window
         self._choices, seen = agent.task.actions.column.below, agent.task.observation
-        self._applies = seen.dtype != "uint8" and agent.window.steps == 1 and not agent.task.agents
+        is_plain = not (is_image(seen) or seen.floats or agent.task.agents)
+        self._applies = is_plain and agent.window.steps == 1
         self._due, self._rare, self._rng = 0.0, list[Region](), np.random.default_rng(0)
-        self.steps_wanted = min(MOST_STEPS, MOST_NUMBERS // seen.size)
+        self._most = min(MOST_STEPS, MOST_NUMBERS // (seen.size * (agent.window.history + 1)))
+        self._rests_until = 0.0
 
-    def is_due(self, env_steps: int) -> bool:
-        """Whether to call `fit` now."""
-        if due := self._applies and self._sizes.narrowing.one_step and env_steps >= self._due:
-            self._due = env_steps + GROWTH * min(env_steps, 10 * self.steps_wanted)
-        return due
-
-    def fit(self, segments: Arrays) -> None:
-        lead, stop = self._window.lead, segments["last"].shape[1] - self._window.lookahead
-        features, losses, actions = self._steps(segments, lead, stop)
-        taken = ~segments["last"][:, lead:stop].ravel()
-        thinning = max(1, np.count_nonzero(taken & (losses == 0)) / MOST_SAFE_STEPS)
-        weights = np.where(losses == 0, thinning, 1.0)
-        if (kept := taken & (self._rng.random(len(losses)) * weights < 1)).any():
-            leaves = regions(features[kept], losses[kept], weights[kept], actions)
-            self._rare = [region for region in leaves if 0 < region.rate < RARE]
+    def follow(self, env_steps: int, latest_rows: Callable[[int], Arrays]) -> None:
+        """Fits the tree if that is due."""
+        is_due = self._applies and self._sizes.narrowing.one_step and env_steps >= self._due
+        if is_due and (began := time.monotonic()) >= self._rests_until:
+            self._due = env_steps + GROWTH * min(env_steps, 10 * self._most)
+            self._fit(latest_rows(self._most))
+            self._rests_until = began + (time.monotonic() - began) / TIME_SHARE
 
     def shares(self, windows: Arrays) -> Array | None:
         """What to add to the narrowed reward of each window's step."""
@@ -110,6 +109,16 @@ class Accidents:
         for low, high, _, mean_loss in rare:
             change += ((low < features) & (features <= high)).all(1) * (mean_loss - losses)
         return SHARED * change
+
+    def _fit(self, segments: Arrays) -> None:
+        lead, stop = self._window.lead, segments["last"].shape[1] - self._window.lookahead
+        features, losses, actions = self._steps(segments, lead, stop)
+        taken = ~segments["last"][:, lead:stop].ravel()
+        thinning = max(1, np.count_nonzero(taken & (losses == 0)) / (SAFE_SHARE * self._most))
+        weights = np.where(losses == 0, thinning, 1.0)
+        if (kept := taken & (self._rng.random(len(losses)) * weights < 1)).any():
+            leaves = regions(features[kept], losses[kept], weights[kept], actions)
+            self._rare = [region for region in leaves if 0 < region.rate < RARE]
 
     def _steps(self, rows: Arrays, start: int, stop: int) -> tuple[Array, Array, int]:
         """The features and the losses of these rows' steps, and how many are the action's."""

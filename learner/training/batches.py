@@ -134,8 +134,8 @@ class BatchLoader:
             self._free.put(buffer)
             return
         agent, counters, accidents = self._agent, self._counters, self._accidents
-        if isinstance(self._replay, RateLimitedReplay) and accidents.is_due(counters.env_steps):
-            accidents.fit(self._replay.latest_rows(accidents.steps_wanted))
+        if isinstance(self._replay, RateLimitedReplay):
+            accidents.follow(counters.env_steps, self._replay.latest_rows)
         shares = accidents.shares(sample.rows)
         arrays = assemble(agent, sample, counters.reward_unit, counters.reward_weights, shares)
         buffer = buffer or BatchBuffer(batch_columns(arrays, agent.task.observation), agent.device)

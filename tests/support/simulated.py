@@ -31,7 +31,6 @@ class Simulated:
         budget = SimpleNamespace(
             limit=LIMIT, copies=20, fewest_episodes=5, seconds_for=lambda players: players
         )
-        budget.for_proof = lambda plan, *_: plan
         budget.enlarged = lambda plan, episodes, seconds, _: plan._replace(
             episodes=max(plan.episodes, episodes * (seconds > 0))
         )
