@@ -86,10 +86,11 @@ class Accidents:
     def __init__(self, agent: Agent[Any]) -> None:
         self._sizes, self._window = agent.reward_sizes, agent.window
         self._choices, seen = agent.task.actions.column.below, agent.task.observation
-        is_plain = not (is_image(seen) or seen.floats or agent.task.agents)
+        is_plain = not (is_image(seen) or seen.floats or agent.task.actions.kind == "team")
         self._applies = is_plain and agent.window.steps == 1
         self._due, self._rare, self._rng = 0.0, list[Region](), np.random.default_rng(0)
-        self._most = min(MOST_STEPS, MOST_NUMBERS // (seen.size * (agent.window.history + 1)))
+        width = seen.size * (agent.window.history + 1) + agent.task.actions.count
+        self._most = min(MOST_STEPS, 1 + MOST_NUMBERS // width)
         self._rests_until = 0.0
 
     def follow(self, env_steps: int, latest_rows: Callable[[int], Arrays]) -> None:
