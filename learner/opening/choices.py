@@ -31,7 +31,7 @@ RECENCY, SHORT_EPISODE = 3, 1000
 episodes are so short that the latest steps cover every part of one."""
 CHOSEN = (
     *("agent.gamma", "agent.n_step", "agent.sluggish"),
-    *("network.frames", "network.changes", "replay.recency"),
+    *("network.frames", "network.changes", "replay.recency", "replay.max_samples_per_insert"),
 )
 
 
@@ -95,8 +95,9 @@ def _for_sac(
 ) -> dict[str, Any]:
     """For its corrections, whose noise spoils returns of more steps than they need."""
     if task.values.continuous and is_sluggish(noisy, task):
-        n_step = round(SLUGGISH_RETURNS / max(0.01, 1 - gamma))
-        return {"agent.sluggish": True, "agent.n_step": max(1, n_step)}
+        n_step = max(1, round(SLUGGISH_RETURNS / max(0.01, 1 - gamma)))
+        # Long returns overlap, so spare updates would learn the few that differ by heart.
+        return {"agent.sluggish": True, "agent.n_step": n_step, "replay.max_samples_per_insert": 0}
     recent = {"replay.recency": RECENCY} if length <= SHORT_EPISODE else {}
     return recent | ({"agent.n_step": 1} if frames == 1 else {})
 
