@@ -1,11 +1,11 @@
 """What the aids to exploration are worth: scores after a fixed number of steps, with each one off.
 
-Each result is saved as it comes, and a second call goes on where the first stopped.
+`door` needs the package minigrid. Each result is saved as it comes, and a second call goes on where
+the first stopped.
 """
 
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import click
 import torch
@@ -13,45 +13,48 @@ from harness import HERE, Result, Results, markdown, trained
 
 from apex_mesh import evaluate
 
-STEPS = {
-    "MountainCar-v0": 20_000,
-    "FrozenLake8x8-v1": 20_000,
-    "Acrobot-v1": 8000,
-    "CartPole-v1": 6000,
-    "LunarLander-v3": 25_000,
+CAR = "--env=MountainCar-v0", "--preset=vector"
+TASKS = {
+    "car": (*CAR, "--max-steps=20000"),
+    "car-ppo": (*CAR, "--agent=ppo", "--max-steps=100000"),
+    "lake": ("--env=FrozenLake8x8-v1", "--max-steps=20000"),
+    "door": (
+        *("--env=minigrid:MiniGrid-DoorKey-5x5-v0", "--max-steps=20000"),
+        "--set=env.wrappers=['minigrid.wrappers:ImgObsWrapper']",
+    ),
 }
-"""About where learning shows, so that a change of speed does too."""
-VARIANTS = {
-    "all": [],
-    "no state_noise": ["--set=agent.state_noise=0"],
-    "no novelty_bonus": ["--set=agent.novelty_bonus=0"],
-    "no widen_unpaid": ["--set=agent.widen_unpaid=false"],
+"""Each ends about where learning shows, so that a change of speed does too."""
+OFF = {
+    "car": ("state_noise=0", "novelty_bonus=0"),
+    "car-ppo": ("novelty_bonus=0",),
+    "lake": ("widen_unpaid=false",),
+    "door": ("widen_unpaid=false",),
 }
+"""The aids that can matter to each."""
 
 
-def measure(task: str, variant: str, seed: int) -> Result:
-    options = f"--env={task}", "--preset=vector", f"--max-steps={STEPS[task]}", f"--seed={seed}"
-    with trained(*options, *VARIANTS[variant]) as folder:
+def measure(task: str, off: str, seed: int) -> Result:
+    with trained(*TASKS[task], f"--seed={seed}", *[f"--set=agent.{off}"] * bool(off)) as folder:
         return {"return": round(evaluate(folder, 50)["mean_return"], 3)}
 
 
 def table(results: Results) -> str:
-    def cell(task: str, variant: str) -> str:
-        returns = [run["return"] for run in results.having(task=task, variant=variant)]
-        return f"{fmean(returns):.3g} ({len(returns)})" if returns else ""
+    def cell(task: str, off: str) -> str:
+        return ", ".join(f"{run['return']:.3g}" for run in results.having(task=task, off=off))
 
-    return markdown(["Task", *VARIANTS], ([t, *(cell(t, v) for v in VARIANTS)] for t in STEPS))
+    rows = ([task, off, cell(task, ""), cell(task, off)] for task in TASKS for off in OFF[task])
+    return markdown(["Task", "Aid", "With", "Without"], rows)
 
 
 @click.command(help=__doc__)
 @click.argument("output", type=click.Path(path_type=Path), default=HERE / "results/ablation.jsonl")
-@click.option("--task", "tasks", multiple=True, type=click.Choice(STEPS), default=list(STEPS))
+@click.option("--task", "tasks", multiple=True, type=click.Choice(TASKS), default=list(TASKS))
 @click.option("--seed", "seeds", multiple=True, type=int, default=range(101, 104))
 def main(output: Path, tasks: list[str], seeds: list[int]) -> None:
     torch.set_num_threads(1)
     results = Results(output)
-    for seed, task, variant in ((s, t, v) for s in seeds for t in tasks for v in VARIANTS):
-        results.ensure(partial(measure, task, variant, seed), task=task, variant=variant, seed=seed)
+    for seed, task, off in ((s, t, off) for s in seeds for t in tasks for off in ("", *OFF[t])):
+        results.ensure(partial(measure, task, off, seed), task=task, off=off, seed=seed)
     print(table(results))
 
 

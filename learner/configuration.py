@@ -18,7 +18,7 @@ from apex_mesh.common.base.credentials import masked
 from apex_mesh.common.base.errors import ConfigError
 from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.modules import import_modules, module_of, modules_named
-from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings
+from apex_mesh.common.base.settings import Config, EnvSettings, NetworkSettings, ReplaySettings
 from apex_mesh.common.base.sources import differing, digest_of
 from apex_mesh.common.base.tables import Tables, flatten, merge, nest
 from apex_mesh.common.envs.lookup import BUILT_IN, with_files_read
@@ -59,6 +59,8 @@ MEASURED = (
 WARM_START_STEPS = 1000
 CLOSE_SCORING = {"evaluation": {"episodes": 60, "envs": 60, "every": 100, "share": 0.4}}
 """Constraints need narrow intervals, and their prices follow the scores."""
+PRICED_RATIO = 64
+"""Prices settle over thousands of updates, which a cheap env's steps would not wait for."""
 Examine = Callable[[EnvSettings, bool, float | None, Collection[str], Any, Any], Findings]
 
 
@@ -169,7 +171,7 @@ def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
     if source and not source.baseline:  # its critics, if it has any, learn first
         shapes |= nest("optimizer.warmup", WARM_START_STEPS)
 
-    settings = merge(preset.settings, CLOSE_SCORING if identity.run.constraints else {})
+    settings = _for_constraints(preset.settings) if identity.run.constraints else preset.settings
 
     def with_choices(chosen: Tables) -> Config[Any]:
         chosen = merge(chosen, always)
@@ -207,6 +209,12 @@ def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
         chosen = merge(preset.larger, chosen)
     layout = agent_class(agent)(config, task).layout()
     return with_choices(merge(chosen, pace_settings(config, layout, profile, copies))), task
+
+
+def _for_constraints(settings: Tables) -> Tables:
+    replay = ReplaySettings.model_validate(settings.get("replay", {}))
+    ratio = max(replay.samples_per_insert, min(PRICED_RATIO, replay.max_samples_per_insert))
+    return merge(settings, CLOSE_SCORING, nest("replay.samples_per_insert", ratio))
 
 
 def _shapes_of(source: SavedPolicy, agent: str) -> Tables:

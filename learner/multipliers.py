@@ -17,12 +17,13 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import COSTS
 
 LOWEST, HIGHEST = log(0.02), log(30)
-PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.1, 2.0, 0.7, 6.0
+PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.1, 2.0, 0.35, 6.0
 """The gain is what a full error moves the logarithm by while the updates grow by a factor of e,
 counted from SETTLING_UPDATES. The first is a share of it, which acts at once."""
 SETTLING_UPDATES, NOTABLE = 3000, 0.9
 SLOWER, FASTER = 0.5, 4.0
-"""The gain's factor when a notable error changes sign, and its rate of growth while one lasts."""
+"""The gain's factor when a notable error changes sign, and its rate of growth while one lasts.
+That rate falls with each such change, or a swing would keep itself going."""
 RECENT_SHARE, FRESH_SHARE = 0.05, 0.15
 """Of the run's steps: those whose episodes are recent, and those for which a score stands."""
 FLATTEST = 0.01
@@ -44,7 +45,8 @@ class Multipliers:
         self._level, self._gain, self._side, self._trained, self._offset, self._largest = (
             self._state
         )
-        """The last three are excesses: training's, the scores' over that, and the largest."""
+        """A side's size counts its swings. The last three are excesses: training's, the scores'
+        over that, and the largest."""
         self._gain[self._gain == 0] = FIRST_GAIN
         self._scored, self._scored_at = np.zeros(count), 0
         self._updates, self._trained_at = counters.updates, counters.env_steps * bool(saved)
@@ -91,9 +93,11 @@ class Multipliers:
         growth = log((self._updates + SETTLING_UPDATES) / (before + SETTLING_UPDATES))
         error = self._error() * bool(self._updates)
         side = np.sign(error) * (abs(error) > NOTABLE)
-        factor = np.where(side * self._side < 0, SLOWER, np.exp(FASTER * growth * abs(side)))
+        turns = side * self._side < 0
+        swings = abs(self._side).clip(min=1) + turns
+        factor = np.where(turns, SLOWER, np.exp(FASTER / swings**2 * growth * abs(side)))
         self._gain[:] = (self._gain * factor).clip(LEAST_GAIN, MOST_GAIN)
-        self._side[:] = np.where(side, side, self._side)
+        self._side[:] = np.where(side, side * swings, self._side)
         self._level[:] = (self._level + self._gain * growth * error).clip(LOWEST, HIGHEST)
         return np.asarray(np.exp(self._level + PROPORTIONAL * self._gain * error))
 

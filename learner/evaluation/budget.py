@@ -37,7 +37,7 @@ class Budget:
 
     def __init__(self, job: Job, train_seconds: float) -> None:
         self._config, self._settings, self._task = job.config, job.config.evaluation, job.agent.task
-        self._spare, self._earned_until, self._paid = 0.0, train_seconds, False
+        self._spare, self._earned_until, self._paid = 0.0, train_seconds, 0
         self._share = self._settings.share
         self._step_seconds = self._scored_steps = self._trained_steps = self._longest_cut = 0.0
         self._training_seconds = deque[float](maxlen=200)
@@ -59,9 +59,11 @@ class Budget:
         self._trained_steps = min(self._trained_steps, self._task.time_limit or inf)
         self.limit = step_limit(self._settings, self._task, self._trained_steps)
         speed = sum(a.steps_per_second / max(0.01, 1 - a.waiting) for a in status.fleet)
-        if speed and not self._paid:
+        if speed and self._paid <= 1:  # the first episodes may have ended before any report
             self._training_seconds.append(sum(sizes) / speed)
-            self._step_seconds = median(self._training_seconds)
+            usual = median(self._training_seconds)
+            first = min(self._step_seconds, FIRST_SURPRISE * usual)
+            self._step_seconds = first if self._paid and first else usual
 
     def earn(self, train_seconds: float) -> None:
         self._spare += self._share * (train_seconds - self._earned_until)
@@ -70,7 +72,7 @@ class Budget:
     def pay(self, episodes: Episodes, of_a_policy: bool) -> None:
         seconds, steps = sum(e.seconds for e in episodes), sum(e.steps for e in episodes)
         most = inf if self._paid else FIRST_SURPRISE * self._step_seconds or inf
-        self._spare, self._paid = self._spare - seconds / self.copies, True
+        self._spare, self._paid = self._spare - seconds / self.copies, self._paid + 1
         self._longest_cut = max(self._longest_cut, *(episode.steps for episode in episodes))
         if of_a_policy and steps:
             cut = (episode for episode in episodes if episode.ending == "cut")

@@ -39,6 +39,15 @@ def test_more_whole_episodes_are_planned_as_far_as_they_fit(seconds, count):
     assert (plan.episodes, plan.cut_at >= 150) == (count, True)
 
 
+def test_a_slow_start_is_forgiven_even_if_it_comes_before_the_first_report():
+    agent = make_agent("Constant", "env.isolate=true", "evaluation.episodes=4")
+    budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
+    budget.pay(episodes(0, steps=100, seconds=500), of_a_policy=True)
+    actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=400, waiting=0)
+    budget.follow(SimpleNamespace(fleet=[actor], episodes=10, env_steps=1000, train_return=None))
+    assert budget.episode_seconds == pytest.approx(100 * 4 * 0.01)
+
+
 def test_no_time_is_planned_for_steps_past_the_time_limit():
     budget = budget_for()
     assert budget.seconds_for(1, 4) == pytest.approx(1.25 * 1.5)
