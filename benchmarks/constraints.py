@@ -66,7 +66,7 @@ def table(results: Results) -> str:
     "output", type=click.Path(path_type=Path), default=HERE / "results/constraints.jsonl"
 )
 @click.option("--task", "tasks", multiple=True, type=click.Choice(TASKS), default=TASKS)
-@click.option("--seed", "seeds", multiple=True, type=int, default=range(131, 136))
+@click.option("--seed", "seeds", multiple=True, type=int, default=range(141, 146))
 def main(output: Path, tasks: list[str], seeds: list[int]) -> None:
     homes = [os.environ.get("PYTHONPATH"), *(str(HERE.parent / f) for f in ("tests", "examples"))]
     os.environ["PYTHONPATH"], results = os.pathsep.join(filter(None, homes)), Results(output)

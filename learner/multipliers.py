@@ -17,7 +17,7 @@ from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.spaces.task import COSTS
 
 LOWEST, HIGHEST = log(0.02), log(30)
-PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.1, 2.0, 0.35, 6.0
+PROPORTIONAL, FIRST_GAIN, LEAST_GAIN, MOST_GAIN = 0.1, 2.0, 0.5, 6.0
 """The gain is what a full error moves the logarithm by while the updates grow by a factor of e,
 counted from SETTLING_UPDATES. The first is a share of it, which acts at once."""
 SETTLING_UPDATES, NOTABLE = 3000, 0.9
@@ -28,7 +28,7 @@ RECENT_SHARE, FRESH_SHARE = 0.05, 0.15
 """Of the run's steps: those whose episodes are recent, and those for which a score stands."""
 FLATTEST = 0.01
 """A spread counts as at least this share of the mean."""
-MARGIN, FEW_EPISODES = 1.2, 5
+MARGIN, FEW_EPISODES = 0.8, 5
 """It aims this many half-intervals inside the bound, so that fresh episodes prove it too, and one
 more where a score has only so many episodes."""
 

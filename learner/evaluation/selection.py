@@ -26,6 +26,8 @@ LATEST_EPISODES = 10
 """The training episodes that speak for the newest weights."""
 PROOF, PROOF_SECONDS = 4, 30.0
 """With constraints, the last scores have that many times the episodes if they fit in this time."""
+LEADING_OVERTIME = 0.3
+"""The share of the overtime in which weights that lead the baseline may go on to prove that."""
 CUT_SHORT_LEAD = 0.1
 """The least lead, as a share of the score, where only the episodes' beginnings were played."""
 
@@ -132,8 +134,9 @@ class Selection:
             seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
             played = yield Request(final, seeds, plan.cut_at)
             deadline = 0 if self.unbeaten else max(left() - spare, both)
+            extra = LEADING_OVERTIME * overtime * self.unbeaten
             chosen, _ = yield from self._choose(
-                final, played, seeds, plan.cut_at, lambda: left() - deadline
+                final, played, seeds, plan.cut_at, lambda ahead: left() - deadline + extra * ahead
             )
             assert self.result
             self.result.scores["final"] = self.result.scores["eval"]
@@ -152,9 +155,11 @@ class Selection:
         played: list[Episode],
         seeds: range,
         cut_at: int,
-        spare: Callable[[], float] = lambda: 0.0,
+        spare: Callable[[bool], float] = lambda _: 0.0,
     ) -> Evaluation[tuple[Weights | None, list[Episode]]]:
-        """Returns the choice and its episodes. A close call plays on for `spare` seconds."""
+        """Returns the choice and its episodes. A close call plays on for `spare` seconds, which
+        may depend on whether the newest weights are ahead.
+        """
         incumbent, unbeaten = self.incumbent, self.unbeaten
         if incumbent.has_values_of(newest) if incumbent else not unbeaten:
             self.incumbent, self._won = newest, False
@@ -166,7 +171,8 @@ class Selection:
                 beats(*pair, loss, self._constraints) for pair in [(theirs, ours), (ours, theirs)]
             )
             settled = lost or won or not any(leads(ours, theirs)) or len(ours) > MOST_EPISODES
-            if settled or not (plan := self._budget.within(spare(), 2, len(ours))):
+            seconds = spare(sum(leads(ours, theirs)) > 0)
+            if settled or not (plan := self._budget.within(seconds, 2, len(ours))):
                 break
             more = self._seeds(plan.episodes)
             ours = ours + (yield Request(newest, more, cut_at))

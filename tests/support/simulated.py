@@ -45,8 +45,9 @@ class Simulated:
     def compare(self, updates):
         return self._run(self.selection.compare(weights(updates), self.plan))
 
-    def conclude(self, updates, spare=0, seconds=100):
-        return self._run(self.selection.conclude(weights(updates), lambda: seconds, spare))
+    def conclude(self, updates, spare=0, seconds=100, overtime=0):
+        evaluation = self.selection.conclude(weights(updates), lambda: seconds, spare, overtime)
+        return self._run(evaluation)
 
     def _run(self, evaluation):
         played = None

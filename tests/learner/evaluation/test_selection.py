@@ -153,6 +153,15 @@ def test_weights_that_are_worse_than_the_controller_are_hardly_ever_handed_over(
     assert handed <= 2
 
 
+@pytest.mark.parametrize(("lead", "saved"), [(1, True), (-1, False)])
+def test_only_a_lead_over_the_baseline_gets_overtime_to_prove_itself(lead, saved):
+    def draw(updates, seeds):
+        return [lead + 5 * (-1) ** seed if updates else 0 for seed in seeds]
+
+    result = (run := guarded(draw)).conclude(1, seconds=0, overtime=100)
+    assert (result.weights is not None, len(run.requests) > 2) == (saved, saved)
+
+
 def test_a_controller_takes_its_place_back_and_a_target_is_no_way_past_it():
     levels = {None: 3, 1: 4, 2: 2}
     run = guarded(lambda n, seeds: [levels[n]] * len(seeds), "run.controller=a:b")
