@@ -13,23 +13,15 @@ from harness import HERE, Result, Results, markdown, trained
 
 from apex_mesh import evaluate
 
-CAR = "--env=MountainCar-v0", "--preset=vector"
 TASKS = {
-    "car": (*CAR, "--max-steps=20000"),
-    "car-ppo": (*CAR, "--agent=ppo", "--max-steps=100000"),
-    "lake": ("--env=FrozenLake8x8-v1", "--max-steps=20000"),
+    "car": ("--env=MountainCar-v0", "--preset=vector", "--max-steps=20000"),
     "door": (
         *("--env=minigrid:MiniGrid-DoorKey-5x5-v0", "--max-steps=20000"),
         "--set=env.wrappers=['minigrid.wrappers:ImgObsWrapper']",
     ),
 }
 """Each ends about where learning shows, so that a change of speed does too."""
-OFF = {
-    "car": ("state_noise=0", "novelty_bonus=0"),
-    "car-ppo": ("novelty_bonus=0",),
-    "lake": ("widen_unpaid=false",),
-    "door": ("widen_unpaid=false",),
-}
+OFF = {"car": ("state_noise=0",), "door": ("widen_unpaid=false",)}
 """The aids that can matter to each."""
 
 

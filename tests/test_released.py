@@ -59,6 +59,14 @@ def test_a_run_folder_opens_in_every_command(old, tmp_path, monkeypatch):
     ).output
 
 
+def test_a_run_with_a_setting_and_weights_that_are_retired_trains_on(rig):
+    folder = shutil.copytree(RELEASED / "format-2/ppo", rig.folder / "run")
+    steps = read_summary(folder)["env_steps"] + 3000
+    request = Request(folder, flags={"stop.max_steps": steps})
+    status = run_with_actor(rig, rig.learner_for(prepare_job(request, rig.address.run)))
+    assert (status.state, status.env_steps, status.best_return) == ("finished", steps, -200)
+
+
 @pytest.fixture
 def as_released(commands, tmp_path):
     commands.folder = shutil.copytree(RELEASED / "format-2/examples", tmp_path / "examples")

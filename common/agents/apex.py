@@ -1,7 +1,7 @@
 """Ape-X (Horgan et al. 2018): n-step double Q-learning, with a dueling network.
 
 Each env of the fleet explores with an epsilon of its own, and actors give their experience its
-first priority from the Q values that they acted on. Advantage learning and three aids to
+first priority from the Q values that they acted on. Advantage learning and two aids to
 exploration are additions, which the preset `vector` switches on.
 """
 
@@ -14,11 +14,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from apex_mesh.common.base.settings import Config, Decay
 from apex_mesh.common.nn.networks import DuelingQ
-from apex_mesh.common.nn.standardize import Standardize
 from apex_mesh.common.protocol.layout import Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Context, Decision, Tensors, UpdateResult
-from apex_mesh.common.rl.novelty import NoveltyBonus
 from apex_mesh.common.rl.q_learning import LadderSettings, QAgent, acted_values, epsilon_greedy
 from apex_mesh.common.rl.state_noise import NoiseState, state_noise
 from apex_mesh.common.rl.transitions import ValueSettings, transitions
@@ -41,8 +39,6 @@ class ApexSettings(LadderSettings, ValueSettings):
     """The size of the state-dependent noise on the values, times the env's epsilon."""
     state_noise_steps: PositiveInt = 8000
     """The env steps over which that noise fades to nothing."""
-    novelty_bonus: NonNegativeFloat = 0.0
-    """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
     widen_unpaid: bool = False
     """After an episode without reward, the more exploring half of the envs draw a high epsilon."""
     head_scale: PositiveFloat = 1.0
@@ -104,20 +100,6 @@ class Apex(QAgent[ApexSettings]):
             returns.reward + returns.discount * end_value - self.settings.action_gap * (best - q)
         )
         return {"priority": abs(target - q)}
-
-    def start_learning(self) -> None:
-        super().start_learning()
-        self.novelty: NoveltyBonus | None = None
-        if self.settings.novelty_bonus and isinstance(self.policy.torso.front, Standardize):
-            self.novelty = NoveltyBonus().to(self.device)
-
-    def before_update(self, batch: Tensors, updates: int) -> None:
-        super().before_update(batch, updates)
-        if self.novelty and updates < NoveltyBonus.UPDATES:
-            reward, inputs = batch["reward"], self.policy.torso.encode(batch["end_frames"])
-            reward += self.settings.novelty_bonus * self.novelty(
-                reward=reward, discount=batch["discount"], inputs=inputs, updates=updates
-            )
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         legal = {"legal": rows[MASK][:, self.window.lead]} if MASK in rows else {}

@@ -19,13 +19,11 @@ from apex_mesh.common.nn.encoders import Torso
 from apex_mesh.common.nn.ensemble import dense_network
 from apex_mesh.common.nn.optimizer import Optimizer
 from apex_mesh.common.nn.popart import PopArt
-from apex_mesh.common.nn.standardize import Standardize
 from apex_mesh.common.nn.targets import copy_weights, frozen_copy
 from apex_mesh.common.protocol.layout import UPDATES, Column, Columns, Layout, Rounds, Window
 from apex_mesh.common.protocol.wire import Array, Arrays
 from apex_mesh.common.rl.agent import Agent, Context, Decision, Tensors, UpdateResult
 from apex_mesh.common.rl.distributions import log_softmax_by_part
-from apex_mesh.common.rl.novelty import NoveltyBonus, novelty
 from apex_mesh.common.rl.policy_losses import clipped_surrogate_loss
 from apex_mesh.common.rl.transitions import RewardSettings
 from apex_mesh.common.rl.windows import generalized_advantages, push_frame, rows_at, stack_times
@@ -60,8 +58,6 @@ class PpoSettings(RewardSettings):
     """The noise never falls below this, so the policy goes on practising how to recover."""
     target_kl: NonNegativeFloat = 0.0
     """The learning rate is lowered while the metric `kl` exceeds this. 0 never lowers it."""
-    novelty_bonus: NonNegativeFloat = 0.0
-    """While all steps cost the same, this share of the cost is paid back per unit of novelty."""
     memory: NonNegativeInt = 0
     """The width of a recurrent core, for tasks that need memory. 0 has none."""
     sequence: PositiveInt = 8
@@ -85,7 +81,6 @@ class ActorCritic(nn.Module):
     prior: Tensor
     reach: Tensor
     """For corrections: the first logits, and what a Box's entries are divided by."""
-    novelty_worth: Tensor
     """The learner sets it, and actors add it to their rewards."""
 
     def __init__(self, task: TaskSpec, config: Config[PpoSettings], actions: VectorActions) -> None:
@@ -101,7 +96,6 @@ class ActorCritic(nn.Module):
         self.returns, own = PopArt(), task.correction
         for name, value in ("prior", own.prior if own else 0), ("reach", own.reach if own else 1):
             self.register_buffer(name, torch.tensor(value).float(), persistent=False)
-        self.register_buffer("novelty_worth", torch.zeros(()))
 
     def forward(self, seen: Tensors, memory: Tensor) -> tuple[Outputs, Tensor]:
         """From `frames`, `first` and any `legal`, as [batch, time, ...]."""
@@ -203,10 +197,6 @@ class Ppo(Agent[PpoSettings]):
             log_prob += np.take_along_axis(log_probs, self.actions.places(action), 1).sum(1)
         extras = {"raw": raw, "log_prob": log_prob, "memory": state.memory}
         extras["value"] = policy.returns(outputs.value).numpy(force=True)
-        extras["bonus"] = np.zeros(len(stack), np.float32)
-        if worth := policy.novelty_worth.item():
-            inputs = policy.torso.encode(shown["frames"][:, 0])
-            extras["bonus"] += worth * novelty(inputs).numpy(force=True)
         extras[UPDATES] = np.full(len(stack), context.updates)
         return Decision(action, ActingState(stack, memory.numpy(force=True)), extras)
 
@@ -219,7 +209,7 @@ class Ppo(Agent[PpoSettings]):
     def prepare(self, segment: Arrays) -> Arrays:
         own = {name: column[:, self.window.lead :] for name, column in segment.items()}
         advantage = generalized_advantages(
-            reward=self.settings.shaped(own["reward"]) + own["bonus"] * ~own["terminal"],
+            reward=self.settings.shaped(own["reward"]),
             value=own["value"],
             last=own["last"],
             terminal=own["terminal"],
@@ -241,7 +231,6 @@ class Ppo(Agent[PpoSettings]):
         self.optimizer = Optimizer(self.policy.parameters(), self.config.optimizer)
         self.register_buffer("largest_reward", torch.zeros((), device=self.device))
         self.register_buffer("rate_factor", torch.ones((), device=self.device))
-        self.novelty = NoveltyBonus().to(self.device)
 
     def assemble(self, rows: Arrays, windows: Arrays) -> Arrays:
         own = slice(self.window.lead, -1)
@@ -252,7 +241,6 @@ class Ppo(Agent[PpoSettings]):
             "frames": frames.reshape(*times.shape, *frames.shape[2:]),
             "first": rows["first"][:, own],
             "reward": self.settings.shaped(rows["reward"][:, own.start + 1 :]),
-            "ended": rows["terminal"][:, own.start + 1 :],
             "counts": (~rows["last"][:, own]).astype(np.float32),
             "places": self.actions.places(rows["action"][:, own].reshape(-1, self.actions.count)),
         }
@@ -260,10 +248,6 @@ class Ppo(Agent[PpoSettings]):
 
     def before_update(self, batch: Tensors, updates: int) -> None:
         self.largest_reward.clamp_(min=batch["reward"].abs().max())
-        if updates <= NoveltyBonus.UPDATES and isinstance(self.policy.torso.front, Standardize):
-            counts = batch["counts"] > 0
-            worth = self.novelty.worth(batch["reward"][counts], batch["ended"][counts], updates)
-            self.policy.novelty_worth.copy_(self.settings.novelty_bonus * worth)
         if updates % FIT_EVERY == 0 and self.largest_reward:
             self.policy.returns.fit((batch["value"] + batch["advantage"])[batch["counts"] > 0])
             self.policy.returns.scale.clamp_(min=FLOOR * self.largest_reward)

@@ -17,7 +17,7 @@ from apex_mesh.common.base.platforms import IS_UNIX
 from apex_mesh.common.base.tables import Tables, merge, read_toml
 from apex_mesh.common.protocol.messages import ArrayFields
 from apex_mesh.common.protocol.status import ScoreSource
-from apex_mesh.common.protocol.wire import BadMessage, Message
+from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message
 from apex_mesh.common.runs.locks import is_held
 
 MessageT = TypeVar("MessageT", bound=Message)
@@ -41,6 +41,15 @@ def as_stored(settings: Tables) -> Tables:
     return stored
 
 
+def _without_retired(arrays: Arrays) -> Arrays:
+    """Format 2 has the state of a bonus for novelty, which no greedy action depends on."""
+    retired = "novelty.news", "novelty_worth"
+    return {name: array for name, array in arrays.items() if not name.endswith(retired)}
+
+
+StoredWeights = Annotated[ArrayFields, AfterValidator(_without_retired)]
+
+
 class SavedPolicy(Message):
     """All that `load_policy` needs."""
 
@@ -54,7 +63,7 @@ class SavedPolicy(Message):
     cut_at: int | None = None
     baseline: bool = False
     """Whether the task's baseline is to play alone, since no weights have beaten it."""
-    state_dict: ArrayFields
+    state_dict: StoredWeights
     input_range: ArrayFields = Field(default_factory=dict)
     """Without it, as in formats 1 and 2, no input is out of range."""
 

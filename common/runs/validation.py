@@ -13,6 +13,9 @@ from apex_mesh.common.base.errors import ConfigError, unknown
 from apex_mesh.common.base.settings import AgentSettings, Config
 from apex_mesh.common.base.tables import Tables, merge, nest
 
+RETIRED = "novelty_bonus"
+"""Configs of format 2 have it."""
+
 
 def config_class(agent: str) -> type[Config[Any]]:
     return Config[agent_class(agent).Settings]  # type: ignore[misc, return-value]
@@ -24,7 +27,10 @@ class Conflict(ConfigError):
 
 def parse_config(tables: Tables) -> Config[Any]:
     name = _agent_name(tables)
-    return _validate(config_class(name), merge(tables, nest("agent.name", name)))
+    own = merge(tables, nest("agent.name", name))
+    if RETIRED not in agent_class(name).Settings.model_fields:
+        own["agent"] = {key: value for key, value in own["agent"].items() if key != RETIRED}
+    return _validate(config_class(name), own)
 
 
 def parse_identity(tables: Tables, *more: str) -> Config[AgentSettings]:

@@ -14,7 +14,7 @@ from apex_mesh.common.protocol.status import Counters
 from apex_mesh.common.protocol.weights import load_weights
 from apex_mesh.common.protocol.wire import Arrays, BadMessage, Message
 from apex_mesh.common.rl.agent import Agent
-from apex_mesh.common.runs.folder import RunFolder, read_file, write_atomically
+from apex_mesh.common.runs.folder import RunFolder, StoredWeights, read_file, write_atomically
 from apex_mesh.common.runs.locks import exclusively
 from apex_mesh.common.spaces.input_range import InputRange
 from apex_mesh.learner.cuda import generator
@@ -34,7 +34,7 @@ class Checkpoint(Message):
     """All that a run resumes from, besides its replay."""
 
     counters: Counters
-    agent: ArrayFields
+    agent: StoredWeights
     average: ArrayFields = Field(default_factory=dict)
     """Of the policy's weights."""
     random: ArrayFields = Field(default_factory=dict)

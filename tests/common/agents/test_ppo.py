@@ -185,12 +185,6 @@ def test_settings_under_which_it_could_not_learn_are_refused(rig, setting, advic
         rig.learner(*PPO, setting)
 
 
-@pytest.mark.parametrize(("env", "seeks"), [("MountainCar-v0", True), ("CartPole-v1", False)])
-def test_unusual_states_pay_only_where_every_step_costs_the_same(env, seeks):
-    train(agent := make_agent(env, "agent.name=ppo", *PPO, "agent.novelty_bonus=0.5"), 4)
-    assert (agent.policy.novelty_worth.item() > 0) == seeks
-
-
 @pytest.mark.parametrize("least", [0, 0.5])
 def test_the_noise_shrinks_no_further_than_its_floor(least):
     settings = "optimizer.learning_rate=0.03", f"agent.least_std={least}", "agent.rollout=256"
