@@ -18,7 +18,7 @@ SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
 """The least that is worth scoring, and where the run's progress is scored while no episode has
 ended, and at least once one has."""
 FIRST_SURPRISE = 4
-"""The first episodes also make their envs, so a step counts as at most this many of training's."""
+"""In the first episodes, a step counts as at least one of training's, and at most this many."""
 LONGEST_TO_MEAN = 1.5
 """Episodes that are played side by side take as long as the longest."""
 
@@ -63,7 +63,7 @@ class Budget:
             self._training_seconds.append(sum(sizes) / speed)
             usual = median(self._training_seconds)
             first = min(self._step_seconds, FIRST_SURPRISE * usual)
-            self._step_seconds = first if self._paid and first else usual
+            self._step_seconds = max(usual, first) if self._paid else usual
 
     def earn(self, train_seconds: float) -> None:
         self._spare += self._share * (train_seconds - self._earned_until)
@@ -71,13 +71,14 @@ class Budget:
 
     def pay(self, episodes: Episodes, of_a_policy: bool) -> None:
         seconds, steps = sum(e.seconds for e in episodes), sum(e.steps for e in episodes)
+        # The first resets also make the envs, and a whole episode would dwarf a cut one's reset.
+        spared = sum(e.reset_seconds for e in episodes if e.ending == "cut" or not self._paid)
+        self._spare -= (seconds - spared * (not self._paid)) / self.copies
         most = inf if self._paid else FIRST_SURPRISE * self._step_seconds or inf
-        self._spare, self._paid = self._spare - seconds / self.copies, self._paid + 1
+        self._paid += 1
         self._longest_cut = max(self._longest_cut, *(episode.steps for episode in episodes))
         if of_a_policy and steps:
-            cut = (episode for episode in episodes if episode.ending == "cut")
-            seconds -= sum(episode.reset_seconds for episode in cut)  # a whole one would dwarf it
-            self._step_seconds = min(most, seconds / steps)
+            self._step_seconds = min(most, (seconds - spared) / steps)
             self._scored_steps = fmean(episode.steps for episode in episodes)
             self._scored_steps *= bool(self._trained_steps) or episodes[0].ending == "whole"
 

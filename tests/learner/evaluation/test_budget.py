@@ -48,6 +48,13 @@ def test_a_slow_start_is_forgiven_even_if_it_comes_before_the_first_report():
     assert budget.episode_seconds == pytest.approx(100 * 4 * 0.01)
 
 
+def test_the_time_to_make_the_envs_does_not_put_off_the_second_evaluation():
+    budget = budget_for("evaluation.share=0.1")
+    budget.pay(episodes(*[0] * 8, steps=100, seconds=51, reset_seconds=50), of_a_policy=True)
+    budget.earn(61)
+    assert budget.while_training(2, overdue=False)
+
+
 def test_no_time_is_planned_for_steps_past_the_time_limit():
     budget = budget_for()
     assert budget.seconds_for(1, 4) == pytest.approx(1.25 * 1.5)
