@@ -18,7 +18,7 @@ SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
 """The least that is worth scoring, and where the run's progress is scored while no episode has
 ended, and at least once one has."""
 FIRST_SURPRISE = 4
-"""In the first episodes, a step counts as at least one of training's, and at most this many."""
+"""The first episodes also make their envs, so a step counts as at most this many of training's."""
 LONGEST_TO_MEAN = 1.5
 """Episodes that are played side by side take as long as the longest."""
 
@@ -40,6 +40,8 @@ class Budget:
         self._spare, self._earned_until, self._paid = 0.0, train_seconds, 0
         self._share = self._settings.share
         self._step_seconds = self._scored_steps = self._trained_steps = self._longest_cut = 0.0
+        self._without_resets = 0.0
+        """A step's seconds in the latest episodes, if their resets are left out."""
         self._training_seconds = deque[float](maxlen=200)
         """A step's, at each report. Some are far too long, as when a limit stops the copies."""
         self.copies = 1
@@ -62,8 +64,8 @@ class Budget:
         if speed and self._paid <= 1:  # the first episodes may have ended before any report
             self._training_seconds.append(sum(sizes) / speed)
             usual = median(self._training_seconds)
-            first = min(self._step_seconds, FIRST_SURPRISE * usual)
-            self._step_seconds = max(usual, first) if self._paid else usual
+            most = min(FIRST_SURPRISE * usual, max(usual, self._without_resets))
+            self._step_seconds = min(self._step_seconds or inf, most) if self._paid else usual
 
     def earn(self, train_seconds: float) -> None:
         self._spare += self._share * (train_seconds - self._earned_until)
@@ -71,14 +73,15 @@ class Budget:
 
     def pay(self, episodes: Episodes, of_a_policy: bool) -> None:
         seconds, steps = sum(e.seconds for e in episodes), sum(e.steps for e in episodes)
-        # The first resets also make the envs, and a whole episode would dwarf a cut one's reset.
-        spared = sum(e.reset_seconds for e in episodes if e.ending == "cut" or not self._paid)
-        self._spare -= (seconds - spared * (not self._paid)) / self.copies
+        stepping = seconds - sum(episode.reset_seconds for episode in episodes)
+        self._spare -= (seconds if self._paid else stepping) / self.copies  # those made the envs
         most = inf if self._paid else FIRST_SURPRISE * self._step_seconds or inf
         self._paid += 1
         self._longest_cut = max(self._longest_cut, *(episode.steps for episode in episodes))
         if of_a_policy and steps:
-            self._step_seconds = min(most, (seconds - spared) / steps)
+            cut = (episode for episode in episodes if episode.ending == "cut")
+            seconds -= sum(episode.reset_seconds for episode in cut)  # a whole one would dwarf it
+            self._step_seconds, self._without_resets = min(most, seconds / steps), stepping / steps
             self._scored_steps = fmean(episode.steps for episode in episodes)
             self._scored_steps *= bool(self._trained_steps) or episodes[0].ending == "whole"
 

@@ -51,6 +51,8 @@ def test_a_slow_start_is_forgiven_even_if_it_comes_before_the_first_report():
 def test_the_time_to_make_the_envs_does_not_put_off_the_second_evaluation():
     budget = budget_for("evaluation.share=0.1")
     budget.pay(episodes(*[0] * 8, steps=100, seconds=51, reset_seconds=50), of_a_policy=True)
+    actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=400, waiting=0)
+    budget.follow(SimpleNamespace(fleet=[actor], episodes=10, env_steps=1000, train_return=None))
     budget.earn(61)
     assert budget.while_training(2, overdue=False)
 

@@ -156,7 +156,7 @@ def test_weights_that_are_worse_than_the_controller_are_hardly_ever_handed_over(
 @pytest.mark.parametrize(("lead", "saved"), [(1, True), (-1, False)])
 def test_only_a_lead_over_the_baseline_gets_overtime_to_prove_itself(lead, saved):
     def draw(updates, seeds):
-        return [lead + 5 * (-1) ** seed if updates else 0 for seed in seeds]
+        return bool(updates) * (lead + np.linspace(-5, 5, len(seeds)))
 
     result = (run := guarded(draw)).conclude(1, seconds=0, overtime=100)
     assert (result.weights is not None, len(run.requests) > 2) == (saved, saved)
