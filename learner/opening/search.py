@@ -182,9 +182,9 @@ class Search:
 
     def _first_spans(self, taken: Array) -> Array:
         own = taken[:, : self._count]
-        # Where a range leaves out 0, as a set-point's does, an action's size says nothing.
-        halved = np.where(self._nothing[: self._count], self._halves / 5, abs(own).mean(0) / 2)
-        sizes = np.maximum(2 * own.std(0), halved)
+        # Where a range leaves out 0, as a set-point's does, an action's size may dwarf it.
+        most = np.where(self._nothing[: self._count], self._halves / 5, inf)
+        sizes = np.maximum(2 * own.std(0), np.minimum(abs(own).mean(0) / 2, most))
         best = self._notable(max((trial.merit for trial in self._tried.values()), default=-inf))
         harmful = [
             key for key, trial in self._tried.items() if exceeds(best, trial.merit, RUINOUSLY)
