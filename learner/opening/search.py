@@ -118,7 +118,11 @@ class Search:
         self._try([np.array(best)], horizon := self._look_further(LOOK))
         if not all(trial.stopped for trial in random):
             self._play_noisy(self._random, horizon)
-        return self._leads(_merit([trial._replace(horizon=horizon) for trial in self.noisy]))
+        chance = _merit([trial._replace(horizon=horizon) for trial in self.noisy])
+        # Where random play ends every episode in a range that nobody scaled, to last is enough.
+        is_fatal = self._count > 0 and not self._is_scaled and all(t.stopped for t in self.noisy)
+        lasts = any(not trial.stopped and trial.merit > chance for trial in self._tried.values())
+        return self._leads(chance) or (is_fatal and lasts)
 
     def _improve(self, chance: float) -> None:
         """Down a ladder of magnitudes, then between its rungs, and then one entry at a time."""

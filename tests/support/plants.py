@@ -99,6 +99,8 @@ class Dose(gym.Env):
 
     observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(0, 30, (1,))
 
+    delay = 0
+
     def reset(self, *, seed=None, options=None):
         self.level, self.steps = 0.0, 0
         return np.float32([0]), {}
@@ -106,7 +108,18 @@ class Dose(gym.Env):
     def step(self, action):
         self.level, self.steps = self.level + (0.04 - action[0]) / 3, self.steps + 1
         reward, over = 1.0 if abs(self.level) < 1 else 0.1, self.steps == 480
-        return np.float32([self.level]), reward, bool(self.level < -3), over, {}
+        ends = bool(self.level < -3) and self.steps > self.delay
+        return np.float32([self.level]), reward, ends, over, {}
+
+
+class LateDose(Dose):
+    """Every dose pays for 40 steps, before its harm shows."""
+
+    delay = 40
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 1.0 if self.steps <= self.delay else reward, *rest
 
 
 class Echo(Coins):

@@ -32,6 +32,11 @@ def test_it_looks_between_a_dose_that_kills_and_one_that_does_nothing():
     assert 0.02 < task.baseline.constant[0] < 0.06
 
 
+def test_a_constant_that_only_lasts_is_a_start_where_random_play_is_fatal():
+    task, *_ = opening("support.plants:LateDose", "stop.max_steps=9600")
+    assert task.baseline.constant[0] < 0.2
+
+
 def test_a_constant_that_goes_on_is_preferred_to_one_that_quits_cheaply():
     baseline = opening("support.plants:Tripping").task.baseline
     assert baseline.constant == pytest.approx([2], abs=0.3)
