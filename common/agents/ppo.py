@@ -81,7 +81,6 @@ class ActorCritic(nn.Module):
     prior: Tensor
     reach: Tensor
     """For corrections: the first logits, and what a Box's entries are divided by."""
-    """The learner sets it, and actors add it to their rewards."""
 
     def __init__(self, task: TaskSpec, config: Config[PpoSettings], actions: VectorActions) -> None:
         super().__init__()

@@ -42,7 +42,7 @@ def is_sluggish(episodes: Sequence[Trajectory], task: TaskSpec) -> bool:
     present = 1 + _similarity(seen)
     errors = _errors(present**2, targets)
     for lag in range(LONGEST_LAG + 1):
-        acted = taken[np.arange(len(taken)) - np.minimum(lag, ages)] * (ages >= lag)[:, None]
+        _, acted = _earlier(seen, taken, ages, lag)
         aided = _errors(present * (present + 2 * _similarity(acted)), targets)
         if (aided < (1 - ACTION_GAIN) * errors).any():
             return False
@@ -56,12 +56,17 @@ def lag_gains(episodes: Sequence[Trajectory], task: TaskSpec) -> Array:
     present = (1 + _similarity(now)) ** 2
     errors, gains = _errors(present, targets), []
     for lag in range(1, LONGEST_LAG + 1):
-        earlier = np.arange(len(now)) - np.minimum(lag, ages)
-        acted = taken[earlier] * (ages >= lag)[:, None]
-        past = _similarity(acted) + _similarity(seen[earlier]) * (1 + _similarity(taken))
+        saw, acted = _earlier(seen, taken, ages, lag)
+        past = _similarity(acted) + _similarity(saw) * (1 + _similarity(taken))
         gain = errors - _errors(present + 2 * past, targets)
         gains.append([gain[:-1].sum() / max(1, varies[:-1].sum()), gain[-1]])
     return np.array(gains)
+
+
+def _earlier(seen: Array, taken: Array, ages: Array, lag: int) -> tuple[Array, Array]:
+    """Before an episode's start stand its first observation and no action."""
+    rows = np.arange(len(ages)) - np.minimum(lag, ages)
+    return seen[rows], taken[rows] * (ages >= lag)[:, None]
 
 
 def _can_tell(episodes: Sequence[Trajectory], task: TaskSpec) -> bool:
