@@ -14,8 +14,9 @@ from apex_mesh.common.spaces.task import TaskSpec
 
 FEWEST_STEPS, MOST_STEPS, MOST_INPUTS = 60, 200, 256
 LONGEST_LAG, FEWEST_FRAMES, FOLDS, RIDGES = 8, 4, 10, (1e-3, 0.03, 1.0)
-OBSERVATION_GAIN, REWARD_GAIN = 0.25, 0.5
-"""The share of the variance that an earlier step must explain, beyond what the present does."""
+OBSERVATION_GAIN, REWARD_GAIN, DELAY_GAIN = 0.25, 0.5, 0.3
+"""The share of the variance that an earlier step must explain, beyond what the present does. The
+last is for its action alone and any one reading, since a delay may show in few of many."""
 ACTION_GAIN, SMOOTH = 0.3, 0.9
 """The share that an action must explain of what the observation does not, and the correlation of a
 smooth reading with the one before it."""
@@ -25,7 +26,7 @@ def frames_needed(episodes: Sequence[Trajectory], task: TaskSpec) -> int:
     """1 unless there is a clear sign of a delay, or of state that is not in view."""
     if not _can_tell(episodes, task):
         return 1
-    gains = lag_gains(episodes, task) / [OBSERVATION_GAIN, REWARD_GAIN]
+    gains = lag_gains(episodes, task) / [OBSERVATION_GAIN, REWARD_GAIN, DELAY_GAIN]
     best = [int(own.argmax()) + 1 for own in gains.T if own.max() > 1]
     return max(FEWEST_FRAMES, max(best) + 1) if best else 1
 
@@ -50,7 +51,7 @@ def is_sluggish(episodes: Sequence[Trajectory], task: TaskSpec) -> bool:
 
 
 def lag_gains(episodes: Sequence[Trajectory], task: TaskSpec) -> Array:
-    """[lags, 2]: what each earlier step adds, for the observation and for the reward."""
+    """[lags, 3]: what each earlier step adds for the observation and the reward, and its action."""
     seen, taken, targets, ages = _table(episodes, task)
     varies, now = np.asarray(targets.any(0)), np.hstack([seen, taken])
     present = (1 + _similarity(now)) ** 2
@@ -59,7 +60,8 @@ def lag_gains(episodes: Sequence[Trajectory], task: TaskSpec) -> Array:
         saw, acted = _earlier(seen, taken, ages, lag)
         past = _similarity(acted) + _similarity(saw) * (1 + _similarity(taken))
         gain = errors - _errors(present + 2 * past, targets)
-        gains.append([gain[:-1].sum() / max(1, varies[:-1].sum()), gain[-1]])
+        delayed = errors - _errors(present + 2 * _similarity(acted), targets)
+        gains.append([gain[:-1].sum() / max(1, varies[:-1].sum()), gain[-1], delayed.max()])
     return np.array(gains)
 
 

@@ -48,7 +48,7 @@ class Search:
         self._middle = self._box((self._low + self._high) / 2)
         self._halves = ((self._high - self._low) / 2)[: self._count]
         self._is_scaled = self._count > 0 and abs(np.hstack([self._low, self._high])).max() <= 1
-        self._negligible = 0.0
+        self._is_unscaled, self._negligible = self._count > 0 and not self._is_scaled, 0.0
         self._tried: dict[tuple[float, ...], Trial] = {}
         self.noisy: list[Trial] = []
         """The latest play with noise, which shows how the env answers to actions."""
@@ -105,24 +105,23 @@ class Search:
         for share in shares:
             if self._trials.spent.env_steps < 2 * LOOK and not self._leads(chance):
                 self._try([self._along(share), self._along(-share)], horizon)
-        return self._leads(chance) or (
-            any(trial.stopped for trial in self.noisy)
-            and any(not trial.stopped and trial.merit > chance for trial in self._tried.values())
-        )
+        # In a range that nobody scaled, a fatal overdose may well pay better at first.
+        lasts = self._lasts(-inf if self._is_unscaled else chance)
+        return self._leads(chance) or (lasts and any(trial.stopped for trial in self.noisy))
 
     def _is_confirmed(self) -> bool:
         """An idle start is often cheaper than a random one, and may end no better."""
-        best, random = self._best(), self.noisy
-        if self._tried[best].timed_out:
+        tried, random = self._tried, self.noisy
+        if tried[self._best()].timed_out:
             return True
+        best = max(tried, key=lambda key: (not tried[key].stopped, tried[key].merit))
         self._try([np.array(best)], horizon := self._look_further(LOOK))
         if not all(trial.stopped for trial in random):
             self._play_noisy(self._random, horizon)
         chance = _merit([trial._replace(horizon=horizon) for trial in self.noisy])
         # Where random play ends every episode in a range that nobody scaled, to last is enough.
-        is_fatal = self._count > 0 and not self._is_scaled and all(t.stopped for t in self.noisy)
-        lasts = any(not trial.stopped and trial.merit > chance for trial in self._tried.values())
-        return self._leads(chance) or (is_fatal and lasts)
+        is_fatal = self._is_unscaled and all(trial.stopped for trial in self.noisy)
+        return self._leads(chance) or (is_fatal and self._lasts(chance))
 
     def _improve(self, chance: float) -> None:
         """Down a ladder of magnitudes, then between its rungs, and then one entry at a time."""
@@ -143,6 +142,7 @@ class Search:
                 if trial.merit < before and exceeds(before, chance, CLEARLY) and not trial.stopped:
                     break
                 skips = not exceeds(trial.merit, chance, 1.2) and first == tuple(self._nothing)
+                skips &= trial.stopped or not stopped
                 before, stopped, share = trial.merit, trial.stopped, share / RUNG ** (1 + skips)
         self._try([np.array(first)], horizon, keep=NOISY_STEPS)
         for power in 0.5, 0.25, 0.125:
@@ -240,6 +240,9 @@ class Search:
 
     def _leads(self, merit: float) -> bool:
         return merit > -inf and any(exceeds(t.merit, merit, CLEARLY) for t in self._tried.values())
+
+    def _lasts(self, merit: float) -> bool:
+        return any(not trial.stopped and trial.merit > merit for trial in self._tried.values())
 
     def _affordable(self, horizon: int) -> int:
         return max(1, min(horizon, self._trials.budget // 3))

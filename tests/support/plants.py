@@ -122,6 +122,33 @@ class LateDose(Dose):
         return observation, 1.0 if self.steps <= self.delay else reward, *rest
 
 
+class HighStart(LateDose):
+    """Doing nothing earns the least at first."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward if action[0] else 0.4, *rest
+
+
+class Dial(Tank):
+    """Of its twelve readings, one shows the action of two steps ago and the rest the weather."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (12,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pipe = deque([2.0, 2.0])
+        return self.read(2), {}
+
+    def step(self, action):
+        self.pipe.append(action[0])
+        self.steps += 1
+        return self.read(self.pipe.popleft()), -1.0, False, self.steps == 50, {}
+
+    def read(self, dial):
+        return np.float32([dial, *self.np_random.normal(size=11)])
+
+
 class Echo(Coins):
     """It pays for calling the coin of `lag` steps ago."""
 

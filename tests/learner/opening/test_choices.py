@@ -32,8 +32,9 @@ def test_it_looks_between_a_dose_that_kills_and_one_that_does_nothing():
     assert 0.02 < task.baseline.constant[0] < 0.06
 
 
-def test_a_constant_that_only_lasts_is_a_start_where_random_play_is_fatal():
-    task, *_ = opening("support.plants:LateDose", "stop.max_steps=9600")
+@pytest.mark.parametrize("env", ["LateDose", "HighStart"])
+def test_a_constant_that_only_lasts_is_a_start_where_random_play_is_fatal(env):
+    task, *_ = opening(f"support.plants:{env}", "stop.max_steps=9600")
     assert task.baseline.constant[0] < 0.2
 
 
@@ -103,6 +104,11 @@ def test_a_policy_gets_the_past_that_it_needs(env, setting, frames):
     task, chosen, *_ = opening(env, setting, *rule)
     assert (chosen.get("network", {}).get("frames", 1), task.shows_action) == (frames, frames > 1)
     assert (chosen.get("agent", {}).get("n_step") == 1) == (env == TANK and frames == 1)
+
+
+def test_a_delay_is_found_that_shows_in_one_reading_of_many():
+    chosen = opening("support.plants:Dial", "run.controller=support.plants:match_outflow").settings
+    assert chosen["network"]["frames"] == 4
 
 
 @pytest.mark.parametrize(("lag", "n_step"), [(30, 40), (1, None)])
