@@ -22,20 +22,21 @@ from slow_ours import run_ours
 CHEAP = {"CartPole-v1": "CartPole-v1", "own_pole": "own_task:OwnPole"}
 RACES = slow_tasks.RACES | {n: r for n, r in brittle_tasks.RACES.items() if "brittle" in n}
 BY_STEPS = {
-    "Pendulum-v1": -200,
-    "MountainCarContinuous-v0": 90,
-    "LunarLanderContinuous-v3": 200,
-    "BipedalWalker-v3": 280,
-    "LunarLander-v3": 200,
+    "Pendulum-v1": (-200, 30_000),
+    "MountainCarContinuous-v0": (90, 50_000),
+    "LunarLanderContinuous-v3": (200, 100_000),
+    "BipedalWalker-v3": (280, 200_000),
+    "LunarLander-v3": (200, 500_000),
 }
-"""With the preset that an unknown env gets."""
+"""The score and the most steps, with the preset that an unknown env gets."""
 
 
 def measure(task: str, seed: int, environment: dict[str, str]) -> Result:
     if task in RACES:
         return run_ours(RACES[task], seed, environment)
-    options = [f"--env={CHEAP.get(task, task)}", f"--seed={seed}", "--max-seconds=300"]
-    options += [f"--target-return={BY_STEPS.get(task, 475)}"]
+    target, steps = BY_STEPS.get(task, (475, 1_000_000))
+    options = [f"--env={CHEAP.get(task, task)}", f"--seed={seed}", f"--max-steps={steps}"]
+    options += [f"--target-return={target}"]
     options += ["--preset=vector"] * (task in BY_STEPS)
     with trained(*options, environment=environment) as folder:
         summary = read_summary(folder)
