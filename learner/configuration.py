@@ -154,7 +154,7 @@ def actors_of(config: Config[Any], local: bool) -> int:
 
 
 def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
-    identity, (task, _, profile, needs_a_process, _) = parse_identity(found.asked), found.findings
+    identity, (task, _, profile, needs_a_process, *_) = parse_identity(found.asked), found.findings
     agent, env = identity.agent.name, identity.env
     require_handled(agent, env.id, task)
     source = RunFolder(Path(path)).best_policy() if (path := identity.run.init_from) else None
@@ -165,6 +165,7 @@ def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
 
     slow = bool(profile and profile.slow)
     always = nest("env.isolate", not task.vector_size and bool(needs_a_process or slow))
+    always["env"]["renew"] = found.findings.repeats_itself
     if task.vector_size > 1:  # it could not be told its size
         always |= {"actor": {"envs": task.vector_size}, "evaluation": {"envs": 1}}
     shapes = _shapes_of(source, agent) if source else {}

@@ -52,6 +52,14 @@ def test_they_are_off_inside_a_vector_env_too_and_refused_in_other_processes():
         switch_off_normalizers(envs)
 
 
+def test_an_env_that_repeats_one_episode_is_made_anew_with_its_controller(commands):
+    options = "--env=support.plants:OneDay", "--controller=support.plants:Meter"
+    commands.run("apex", "train", *options, "--max-steps=400", "--run-dir=run")
+    returns = evaluate(commands.folder / "run", 30)["returns"]
+    assert len(set(returns)) == 30
+    assert min(returns) > -10
+
+
 def test_attributes_and_names_that_are_the_envs_own_business_stop_nothing():
     env = Coins()
     env.env, env.metadata = np.zeros((2, 2)), {"action_names": ["heads", "tails", "pass"]}

@@ -130,6 +130,8 @@ class EnvSettings(Section):
     """Innermost first, each as `"module:Class"` or `{ id = "module:Class", kwargs = {...} }`."""
     isolate: bool | None = None
     """Give each copy a process of its own. Unset, that is done if it is slow or must be alone."""
+    renew: bool = False
+    """Make the env anew for each episode. A run sets it if nothing else varies them."""
     normalize_rewards: bool = False
     """Learn from rewards divided by the root mean square of all so far that were not 0."""
     running_statistics: bool = False

@@ -1,7 +1,8 @@
 """Chooses the batch that steps an env's kind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -26,7 +27,7 @@ from apex_mesh.common.spaces.task import TaskSpec
 
 def make_batch(settings: EnvSettings, task: TaskSpec, size: int, singly: bool = False) -> EnvBatch:
     """Copies in this very process. Made `singly`, each plays the episodes of a plain loop."""
-    singly |= task.needs_a_loop
+    singly |= task.needs_a_loop or settings.renew
     if isinstance(spec := find_env(settings.id), EnvSpec) and not singly:
         if shows_atari_frames(spec, settings) and not settings.wrappers:
             return AtariBatch(spec, settings, task, size)
@@ -39,11 +40,13 @@ def make_batch(settings: EnvSettings, task: TaskSpec, size: int, singly: bool = 
         own.close()
     envs = [make_copy(settings) for _ in range(size)]
     _require_same_rows(as_single_env(envs[0], settings), settings, task)
-    return loop_over(envs, task)
+    return loop_over(envs, task, partial(make_copy, settings) if settings.renew else None)
 
 
-def loop_over(envs: list[Any], task: TaskSpec) -> LoopBatch:
-    return (ParallelBatch if task.agents else LoopBatch)(envs, task)
+def loop_over(
+    envs: list[Any], task: TaskSpec, make_anew: Callable[[], Any] | None = None
+) -> LoopBatch:
+    return (ParallelBatch if task.agents else LoopBatch)(envs, task, make_anew)
 
 
 def at_random(envs: list[Any], task: TaskSpec, first_seed: int = 0) -> Iterator[Arrays]:

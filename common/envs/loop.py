@@ -1,5 +1,6 @@
 """Ordinary envs, stepped one after another."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -19,9 +20,11 @@ from apex_mesh.common.spaces.task import COSTS, TaskSpec
 class LoopBatch(EnvBatch):
     """Each copy's episode follows from its own seed."""
 
-    def __init__(self, envs: list[Any], task: TaskSpec) -> None:
+    def __init__(
+        self, envs: list[Any], task: TaskSpec, make_anew: Callable[[], Any] | None = None
+    ) -> None:
         super().__init__(len(envs))
-        self.envs, self._task = envs, task
+        self.envs, self._task, self._make_anew, self._used = envs, task, make_anew, set[int]()
         self._starts: list[Start | None] = [None] * self.size
         """Of the episodes under way."""
         self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -40,6 +43,7 @@ class LoopBatch(EnvBatch):
                 self._starts[copy] = start = starts.get(copy, Start())
                 self.notes.pop(copy, None)
                 rows["first"][place] = True
+                self._renew(copy)
                 self._reset(rows, place, copy, start)
             elif self._step(
                 rows, place, copy, start, actions[copy] if self._interprets(start) else moves[place]
@@ -68,6 +72,15 @@ class LoopBatch(EnvBatch):
 
     def _observer(self, copy: int, start: Start) -> TaskSpec | Interpreter:
         return self._interpreters[copy] if self._interprets(start) else self._task
+
+    def _renew(self, copy: int) -> None:
+        """Controllers go with their env, since they may hold on to it."""
+        if self._make_anew and copy in self._used:
+            self.envs[copy].close()
+            self.envs[copy] = self._make_anew()
+            self._controllers = {k: own for k, own in self._controllers.items() if k[1] != copy}
+            self._interpreters.pop(copy, None)
+        self._used.add(copy)
 
     def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
         if start.rule:

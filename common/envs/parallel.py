@@ -1,6 +1,7 @@
 """PettingZoo's parallel envs, whose agents share one policy and may come and go."""
 
 import sys
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -75,15 +76,18 @@ class Team:
 class ParallelBatch(LoopBatch):
     """A copy's reward is the sum of its agents', and its episode lasts while any of them plays."""
 
-    def __init__(self, envs: list[Any], task: TaskSpec) -> None:
-        super().__init__(envs, task)
-        self._teams = [Team(env) for env in envs]
+    def __init__(
+        self, envs: list[Any], task: TaskSpec, make_anew: Callable[[], Any] | None = None
+    ) -> None:
+        super().__init__(envs, task, make_anew)
+        self._teams: dict[int, Team] = {}
         self._seats = {agent: seat for seat, agent in enumerate(envs[0].possible_agents)}
 
     def _moves(self, actions: Array) -> list[Any]:
         return [self._task.actions.for_each_env(own) for own in actions]
 
     def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
+        self._teams[copy] = Team(self.envs[copy])
         self._teams[copy].reset(start.seed)
         self._write(rows, place, copy, start, before=[])
 

@@ -35,6 +35,7 @@ class Findings(NamedTuple):
     needs_a_process: str | None = None
     """Why copies should not share one."""
     crowding: Crowding | None = None
+    repeats_itself: bool = False
 
 
 def examine(
@@ -60,7 +61,8 @@ def examine(
         calls: dict[str, tuple[Any, ...]] = {"task": (actions,), "code": (modules,)}
         if measure:
             calls |= {"first_step": (), "profile": (CAREFUL_STEPS if attempt else MOST_STEPS,)}
-            calls |= {"later_code": ()} | ({} if attempt else {"needs_a_process": ()})
+            calls |= {"later_code": ()}
+            calls |= {} if attempt else {"needs_a_process": (), "repeats_itself": ()}
         timeouts, early = Timeouts(hung_seconds), meanwhile if attempt == 0 else None
         with closing(Worker(ExaminedEnv, settings, fork=bool(early) and IS_LINUX)) as worker:
             for name, arguments in calls.items():
@@ -87,4 +89,4 @@ def examine(
     apart = profile and (profile.slow or reason or settings.isolate) and not task.vector_size
     if profile and apart and wanted and not is_known(settings) and (copies := wanted(profile)) > 1:
         crowding = find_crowding(settings, task, profile, found["first_step"], copies, stop)
-    return Findings(task, code, profile, reason, crowding)
+    return Findings(task, code, profile, reason, crowding, found.get("repeats_itself", False))

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from apex_mesh.common.base.machine import family_bytes, family_sum
@@ -17,12 +18,14 @@ from apex_mesh.common.base.sources import Digests, digests, file_digests, own_mo
 from apex_mesh.common.envs.batches import at_random
 from apex_mesh.common.envs.declared import task_of
 from apex_mesh.common.envs.failures import require_finite_rows
-from apex_mesh.common.envs.lookup import is_known
-from apex_mesh.common.envs.make import as_single_env, make_copy
-from apex_mesh.common.workers.sharing import obstacle_to_sharing
+from apex_mesh.common.envs.lookup import find_env, is_known
+from apex_mesh.common.envs.make import as_single_env, make_copy, open_parameters
+from apex_mesh.common.workers.sharing import STEPS, obstacle_to_sharing, trace
 
 MEASURING_SECONDS, FEWEST_STEPS, GUESSED_STEPS = 0.3, 2, 200
 FORK_SECONDS = 0.04
+GLIMPSE_SECONDS = 0.1
+"""Episodes are compared by the steps that fit in this, unless a reset takes ten times as long."""
 SLOW_SECONDS = 1e-3
 """From this cost of a step on, a worker's round trip is worth paying for."""
 
@@ -59,7 +62,9 @@ class ExaminedEnv:
         self._born, self._folder = time.monotonic(), Path.cwd()
         self._cpu_at_birth = _family_cpu_seconds()
         self._env = make_copy(settings)
-        self.close = self._env.close
+
+    def close(self) -> None:
+        self._env.close()
 
     def task(self, actions: ActionSettings | None = None) -> dict[str, Any]:
         """As data, since a user's own space may not be picklable. Even its steps keep the rules."""
@@ -99,7 +104,8 @@ class ExaminedEnv:
         self._may_share = not (profile.slow or self._settings.isolate or self._task.vector_size)
         measured = profile.seconds if resets else profile.step_seconds
         share = cpu_seconds / max(cpu_seconds, measured, 1e-9)
-        return profile._replace(cpu_share=share, start_seconds=self._start_seconds)
+        self._profile = profile._replace(cpu_share=share, start_seconds=self._start_seconds)
+        return self._profile
 
     def needs_a_process(self) -> str | None:
         if not self._may_share or is_known(self._settings):
@@ -109,6 +115,26 @@ class ExaminedEnv:
         if Path.cwd() != self._folder:
             return "The env changes the working directory."
         return obstacle_to_sharing(self._env, self._settings, self._task)
+
+    def repeats_itself(self) -> bool:
+        """Whether it plays one episode for any seed, and a new instance another. Such a simulator
+        draws its luck when it is made, so a run would learn and score just a few episodes.
+        """
+        settings, task, profile = self._settings, self._task, self._profile
+        by_design = task.vector_size or "env_index" in open_parameters(find_env(settings.id))
+        lone = self._env.metadata.get("one_per_process") or Path.cwd() != self._folder
+        if by_design or lone or is_known(settings) or profile.reset_seconds > 10 * GLIMPSE_SECONDS:
+            return False
+        steps = int(np.clip(GLIMPSE_SECONDS / max(profile.step_seconds, 1e-9), 2, STEPS))
+
+        def play(seed: int) -> bytes:
+            return trace([self._env], task, steps, seed).tobytes()
+
+        if (first := play(0)) != play(1):
+            return False
+        self._env.close()
+        self._env = make_copy(settings)
+        return first != play(0) == play(1)
 
     def _timed(self) -> tuple[float, bool]:
         """The seconds of the next row, and whether that was a reset."""

@@ -42,6 +42,8 @@ def describe_isolation(config: Config[Any], found: Survey) -> str | None:
 def describe_adaptations(found: Survey) -> Iterator[str]:
     if crowding := found.findings.crowding:
         yield f"{crowding.reason} So the run uses {crowding.most}. --envs overrides that."
+    if found.findings.repeats_itself:
+        yield "Each instance of the env repeats one episode, so every episode gets a new instance."
     if found.findings.task.normalizers_off:
         yield NORMALIZERS_OFF
 

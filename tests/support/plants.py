@@ -130,6 +130,33 @@ class HighStart(LateDose):
         return observation, reward if action[0] else 0.4, *rest
 
 
+class OneDay(Tank):
+    """It draws its outflow when it is made, and ignores the seed."""
+
+    def __init__(self):
+        super().__init__(bound=4.0)
+        self.outflow = np.random.default_rng().uniform(1, 3)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0)
+
+
+class Meter(Schedule):
+    """It reads the outflow once."""
+
+    def __init__(self, env):
+        self.outflow = env.unwrapped.outflow
+
+    def act(self, observation, info):
+        return self.outflow
+
+
+class SameDay(OneDay):
+    def __init__(self):
+        super().__init__()
+        self.outflow = 2.0
+
+
 class Dial(Tank):
     """Of its twelve readings, one shows the action of two steps ago and the rest the weather."""
 

@@ -1,3 +1,4 @@
+from contextlib import closing
 from functools import partial
 from itertools import count
 
@@ -46,7 +47,7 @@ def test_it_takes_legal_actions_alone():
 def test_an_env_that_fails_once_is_still_measured_and_gets_workers(tmp_path, how):
     order(tmp_path, how)
     settings = EnvSettings(id="support.brittle:OnCue", kwargs={"folder": str(tmp_path)})
-    _, _, profile, reason, _ = examine(settings, measure=True, hung_seconds=1)
+    _, _, profile, reason, *_ = examine(settings, measure=True, hung_seconds=1)
     assert (profile.slow, "failed" in reason) == (False, True)
 
 
@@ -96,3 +97,12 @@ def test_a_reading_of_the_clock_that_lags_makes_no_time_negative(monkeypatch):
 
 def test_an_env_may_patch_its_spaces_and_fork_a_closure():
     assert not profile_of("slow:Unpicklable").slow
+
+
+@pytest.mark.parametrize(
+    ("env", "repeats"), [("OneDay", True), ("SameDay", False), ("Tank", False)]
+)
+def test_it_finds_an_env_that_draws_its_luck_when_it_is_made(env, repeats):
+    with closing(examined := ExaminedEnv(EnvSettings(id=f"support.plants:{env}"))):
+        examined.task(), examined.first_step(), examined.profile(10)
+        assert examined.repeats_itself() == repeats
