@@ -23,7 +23,7 @@ PLANTS = {
     ],
     "glucose": [
         *("--env=field_tasks:watched_glucose", "--controller=field_tasks:basal_and_correction"),
-        *("--constraint=low.mean<=0.01", "--max-steps=9600"),
+        *("--constraint=low.mean<=0.01", "--max-steps=19200"),
     ],
 }
 TASKS = [*(f"throttle-{agent}" for agent in THROTTLES), *PLANTS]

@@ -55,10 +55,10 @@ class Intake:
         self.store.rejected_priorities = counters.rejected_priorities
         self.drain = Drain(broker, job.spec, self.store, serials, job.agent.input_range is not None)
         self.multipliers = Multipliers(job.config.run.constraints, counters, multipliers or {})
-        is_bound = job.agent.task.correction and not (
-            job.config.run.constraints or job.config.run.init_from
+        run, cautious = job.config.run, getattr(job.config.agent, "sluggish", False)
+        is_bound = job.agent.task.correction and (
+            cautious or not (run.constraints or run.init_from)
         )
-        cautious = getattr(job.config.agent, "sluggish", False)
         self._trust = TrustRegion(counters, cautious) if is_bound else None
         self._follow_trust([])
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
@@ -102,7 +102,8 @@ class Intake:
         if seen := self._agent.input_range:
             self._agent.input_range = seen.including(message.rows)
         if self._config.run.constraints:
-            self.multipliers.add(sizes.for_learning(rows, 1), message)
+            first = self._layout.new_rows({"first": message.rows["last"][:, :-1]})
+            self.multipliers.add(sizes.for_learning(rows, 1) | first, message)
         if self._config.env.normalize_rewards:
             counters.reward_unit, counters.nonzero_rewards = sizes.unit, sizes.count
         counters.episodes += len(message.returns)
@@ -127,7 +128,9 @@ class Intake:
                 counters.passed_levels += (level,)
 
     def _follow_trust(self, returns: list[float]) -> None:
-        """Constraints may ask for a lower return, and first weights have had their trial."""
+        """Constraints may ask for a lower return, and first weights have had their trial. Neither
+        lifts the bound where actions show late.
+        """
         if self._trust:
             self._trust.add(returns)
             self._agent.trusted_reach = self._counters.reach

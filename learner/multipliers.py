@@ -55,11 +55,9 @@ class Multipliers:
         return {"sums": self._sums.copy(), "state": self._state.copy()}
 
     def add(self, rows: Arrays, message: Experience) -> None:
-        steps, own = (
-            self._counters.env_steps,
-            np.dstack([rows["reward"], rows[COSTS]]).astype(float),
-        )
-        self._sums += [(own**power).sum((0, 1)) for power in range(3)]
+        steps, own = self._counters.env_steps, np.dstack([rows["reward"], rows[COSTS]])
+        own = own[~rows["first"]].astype(float)
+        self._sums += [(own**power).sum(0) for power in range(3)]
         if message.info_totals:
             weight = 1 - exp((self._trained_at - steps) / (RECENT_SHARE * steps + 1))
             self._trained_at = steps
@@ -69,9 +67,10 @@ class Multipliers:
                     constraint.excess(float(np.mean(values))) if values else self._trained[place]
                 )
                 self._trained[place] += weight * (excess - self._trained[place])
-        multipliers = self._steer()
-        mean, square = self._sums[1:] / self._sums[0]
-        spreads = np.sqrt((square - mean**2).clip(min=(FLATTEST * mean) ** 2))
+        mean, square = self._sums[1:] / self._sums[0].clip(min=1)
+        variances, least = square - mean**2, (FLATTEST * mean) ** 2
+        spreads = np.sqrt(variances.clip(min=least))
+        multipliers = self._steer(varies=(variances > least)[1:])
         prices = multipliers * (spreads[0] or 1) / np.where(spreads[1:] > 0, spreads[1:], np.inf)
         weights = np.append(1, -prices) / np.sqrt(1 + np.square(multipliers).sum())
         self._counters.reward_weights = tuple(weights.tolist())
@@ -87,11 +86,11 @@ class Multipliers:
         self._offset[:], self._scored = scored - self._trained, scored
         self._scored_at = self._counters.env_steps
 
-    def _steer(self) -> Array:
-        """Returns the multipliers."""
+    def _steer(self, varies: Array) -> Array:
+        """Returns the multipliers. A cost that has never varied says nothing of its price."""
         before, self._updates = self._updates, self._counters.updates
         growth = log((self._updates + SETTLING_UPDATES) / (before + SETTLING_UPDATES))
-        error = self._error() * bool(self._updates)
+        error = self._error() * bool(self._updates) * varies
         side = np.sign(error) * (abs(error) > NOTABLE)
         turns = side * self._side < 0
         swings = abs(self._side).clip(min=1) + turns
@@ -102,11 +101,13 @@ class Multipliers:
         return np.asarray(np.exp(self._level + PROPORTIONAL * self._gain * error))
 
     def _error(self) -> Array:
-        """Within [-1, 1], which it reaches at a fifth of the bound, or of the largest so far."""
+        """It reaches 1 at a fifth of the bound, or of the largest excess so far. Beyond the bound's
+        own size, it gains 1 for each factor of 10.
+        """
         freshness = self._scored_at / max(1, self._counters.env_steps)
         since = self._trained + self._offset * freshness  # a young policy's says little of this one
         excess = self._scored if freshness > 1 - FRESH_SHARE else since
         self._largest[:] = np.maximum(self._largest, abs(excess))
         bounds = [abs(constraint.bound) or np.inf for constraint in self._constraints]
-        error: Array = 5 * excess / np.minimum(self._largest, bounds).clip(min=1e-300)
-        return error.clip(-1, 1)
+        share: Array = excess / np.minimum(self._largest, bounds).clip(min=1e-300)
+        return np.asarray((5 * share).clip(-1, 1) + np.log10(share.clip(1, 100)))

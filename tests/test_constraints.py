@@ -132,12 +132,28 @@ def test_the_price_settles_where_a_lagging_policy_just_meets_the_bound(scale):
     for _ in range(300):
         counters.env_steps, counters.updates = counters.env_steps + 50, counters.updates + 50
         on = (offers := rng.random((1, 50))) > followed
-        rows = {"reward": offers * on, "costs": scale * (on[..., None] - 0.3)}
+        rows = {"reward": offers * on, "costs": scale * (on[..., None] - 0.3), "first": on & False}
         totals = [{"wear": (scale * on.sum(), 50, 0)}]
         prices.add(rows, Experience.model_construct(info_totals=totals))
         price = -scale * counters.reward_weights[1] / counters.reward_weights[0]
         followed += 0.1 * (price - followed)
     assert followed == pytest.approx(0.7, abs=0.04)
+
+
+def test_a_price_waits_for_the_first_cost_and_rises_faster_far_beyond_the_bound():
+    def multiplier(*rates):
+        prices = Multipliers(["low.mean<=0.01"], counters := Counters(), {})
+        for rate in rates:
+            counters.env_steps, counters.updates = counters.env_steps + 100, counters.updates + 100
+            low = np.arange(100)[None] < 100 * rate
+            first = np.arange(100)[None] == 99
+            rows = {"reward": np.arange(100)[None] % 2, "first": first}
+            rows["costs"] = ((low - 0.01) * ~first)[..., None]
+            prices.add(rows, Experience.model_construct(info_totals=[{"low": (low.sum(), 100, 0)}]))
+        return (counters.reward_weights[0] ** -2 - 1) ** 0.5
+
+    assert multiplier(*[0] * 50) == pytest.approx(1)
+    assert multiplier(*[0.3] * 10) > 2 * multiplier(*[0.02] * 10) > 2
 
 
 def test_a_resume_keeps_the_prices(rig):
