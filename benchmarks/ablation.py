@@ -6,12 +6,15 @@ the first stopped.
 
 from functools import partial
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import click
+import gymnasium as gym
 import torch
 from harness import HERE, Result, Results, markdown, trained
 
-from apex_mesh import evaluate
+from apex_mesh import evaluate, load_policy
 
 TASKS = {
     "car": ("--env=MountainCar-v0", "--preset=vector", "--max-steps=20000"),
@@ -19,15 +22,43 @@ TASKS = {
         *("--env=minigrid:MiniGrid-DoorKey-5x5-v0", "--max-steps=20000"),
         "--set=env.wrappers=['minigrid.wrappers:ImgObsWrapper']",
     ),
+    "cheetah": ("--env=HalfCheetah-v5", "--max-steps=30000"),
+    "pendulum": ("--env=Pendulum-v1", "--max-steps=4000"),
 }
 """Each ends about where learning shows, so that a change of speed does too."""
 OFF = {"car": ("state_noise=0",), "door": ("widen_unpaid=false",)}
+OFF |= dict.fromkeys(["cheetah", "pendulum"], (SWITCHES := "terminates",))
 """The aids that can matter to each."""
 
 
+class EndsOnce(gym.Wrapper[Any, Any, Any, Any]):
+    """One early termination turns off all that `sac` does for envs that never terminate."""
+
+    steps = 0
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminal, *rest = self.env.step(action)
+        self.steps += 1
+        return observation, reward, terminal or self.steps == 5, *rest
+
+
 def measure(task: str, off: str, seed: int) -> Result:
-    with trained(*TASKS[task], f"--seed={seed}", *[f"--set=agent.{off}"] * bool(off)) as folder:
-        return {"return": round(evaluate(folder, 50)["mean_return"], 3)}
+    setting = "env.wrappers=['ablation:EndsOnce']" if off == SWITCHES else f"agent.{off}"
+    with trained(*TASKS[task], f"--seed={seed}", *[f"--set={setting}"] * bool(off)) as folder:
+        if SWITCHES not in OFF[task]:
+            return {"return": round(evaluate(folder, 50)["mean_return"], 3)}
+        policy = load_policy(folder, weights="final")
+        with gym.make(TASKS[task][0].removeprefix("--env=")) as env:
+            return {"return": round(fmean(play(policy, env, n) for n in range(20)), 1)}
+
+
+def play(policy: Any, env: gym.Env[Any, Any], seed: int) -> float:
+    observation, total, over = env.reset(seed=seed)[0], 0.0, False
+    policy.reset()
+    while not over:
+        observation, reward, _, over, _ = env.step(policy.act(observation))
+        total += float(reward)
+    return total
 
 
 def table(results: Results) -> str:
