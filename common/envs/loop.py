@@ -24,7 +24,7 @@ class LoopBatch(EnvBatch):
         self, envs: list[Any], task: TaskSpec, make_anew: Callable[[], Any] | None = None
     ) -> None:
         super().__init__(len(envs))
-        self.envs, self._task, self._make_anew, self._used = envs, task, make_anew, set[int]()
+        self.envs, self._task, self._make_anew = envs, task, make_anew
         self._starts: list[Start | None] = [None] * self.size
         """Of the episodes under way."""
         self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -74,13 +74,12 @@ class LoopBatch(EnvBatch):
         return self._interpreters[copy] if self._interprets(start) else self._task
 
     def _renew(self, copy: int) -> None:
-        """Controllers go with their env, since they may hold on to it."""
-        if self._make_anew and copy in self._used:
+        """Also at first, so that all resets take alike. Controllers may hold on to their env."""
+        if self._make_anew:
             self.envs[copy].close()
             self.envs[copy] = self._make_anew()
             self._controllers = {k: own for k, own in self._controllers.items() if k[1] != copy}
             self._interpreters.pop(copy, None)
-        self._used.add(copy)
 
     def _reset(self, rows: Arrays, place: int, copy: int, start: Start) -> None:
         if start.rule:
