@@ -125,6 +125,22 @@ def test_between_a_policy_and_the_controller_feasibility_comes_first(its_wear, o
     assert getattr(run.conclude(1).weights, "updates", None) == saved
 
 
+@pytest.mark.parametrize("settings", [["run.controller=a:b"], []])
+def test_weights_that_passed_by_luck_give_way_to_earlier_ones_with_room_to_spare(settings):
+    players = {None: (1, 0.1), 1: (5, 0.2), 2: (7, 0.29), 3: (9, 0.4)}
+
+    def draw(updates, seeds):
+        total, wear = players[updates]
+        wears = (wear + (-1) ** seed * 0.015 for seed in seeds)
+        return [{"total": total, "info_totals": {"wear": (own, 1, own)}} for own in wears]
+
+    run = Simulated(draw, WEAR, *settings, baseline=bool(settings))
+    assert [run.compare(updates).weights.updates for updates in (1, 2)] == [1, 2]
+    players[2] = 7, 0.31
+    result = run.conclude(3)
+    assert (result.weights.updates, result.scores["best"].feasible) == (1, True)
+
+
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_the_price_settles_where_a_lagging_policy_just_meets_the_bound(scale):
     rng, counters, followed = np.random.default_rng(0), Counters(), 0.2

@@ -28,6 +28,12 @@ def compliance(text: str, episodes: Sequence[Episode]) -> Compliance:
     return Compliance(constraint=text, value=value, interval=interval, holds=holds)
 
 
+def has_room(found: Compliance) -> bool:
+    """Whether it would hold with an interval twice as wide, so that other episodes prove it too."""
+    excess, value = Constraint.parse(found.constraint).excess, found.value or 0
+    return found.holds and all(excess(2 * end - value) <= 0 for end in found.interval or [])
+
+
 def nearer(ours: Sequence[Episode], theirs: Sequence[Episode], constraints: Sequence[str]) -> int:
     """1 if we come nearer to meeting all, -1 if they do, and 0 if both meet them or miss alike.
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from apex_mesh.common.base.estimates import confidence_interval
 from apex_mesh.common.base.settings import Config
-from apex_mesh.common.episodes.feasibility import nearer
+from apex_mesh.common.episodes.feasibility import has_room, nearer
 from apex_mesh.common.episodes.statistics import TEST_SEED, Episodes, leads, score
 from apex_mesh.common.protocol.messages import Episode, Weights
 from apex_mesh.common.protocol.status import Counters, Score, ScoreSource
@@ -77,6 +77,8 @@ class Selection:
         """Whether the incumbent won the latest comparison, or awaits its score after a resume."""
         self._rising = True
         """Whether the newest weights led in the latest comparison, so that later ones may too."""
+        self._reserve: Weights | None = None
+        """The latest saved weights that met the constraints with room to spare."""
         self.result: Result | None = None
         self._rules_episodes: dict[tuple[int, int], Episode] = {}
 
@@ -217,8 +219,10 @@ class Selection:
     ) -> Evaluation[tuple[Weights | None, list[Episode]]]:
         """The controller plays the very same episodes, and takes its place back if it wins."""
         beside, gains = [episode for each in others.values() for episode in each], []
+        seeds = range(best[0].seed, best[-1].seed + 1)
+        if self._reserve and weights and (self._controlled or "final" in others):
+            weights, best = yield from self._or_reserve(weights, best, seeds, cut_at)
         if self._controlled:
-            seeds = range(best[0].seed, best[-1].seed + 1)
             others["controller"] = its = yield from self._play(None, seeds, cut_at)
             counts = self._has_baseline and not self._are_short(its, cut_at)
             if counts and beats(its, best, 0, self._constraints):
@@ -228,9 +232,22 @@ class Selection:
             name: self._score(own, [*best, *beside])
             for name, own in (others | {"best": best}).items()
         }
+        if weights and self._constraints and all(map(has_room, scores["best"].constraints)):
+            self._reserve = weights
         difference = fmean(gains) if gains else None
         self.result = Result(weights, source, scores, difference, confidence_interval(gains))
         return weights, best
+
+    def _or_reserve(
+        self, weights: Weights, played: list[Episode], seeds: range, cut_at: int
+    ) -> Evaluation[tuple[Weights | None, list[Episode]]]:
+        """Weights near a bound pass by luck, and may then fail. That must not cost all the gain."""
+        if weights is not self._reserve and not self._score(played).feasible:
+            own = yield Request(self._reserve, seeds, cut_at)
+            if self._score(own).feasible:
+                self.incumbent = self._reserve
+                return self._reserve, own
+        return weights, played
 
     def _play(
         self, weights: Weights | None, seeds: range, cut_at: int, urgent: bool = False
