@@ -141,6 +141,17 @@ def test_weights_that_passed_by_luck_give_way_to_earlier_ones_with_room_to_spare
     assert (result.weights.updates, result.scores["best"].feasible) == (1, True)
 
 
+def test_one_unlucky_round_does_not_leave_the_controller_in_place_for_good():
+    run = simulated(
+        players := {None: (1, 0.1), 1: (5, 0.2), 2: (9, 0.4)}, "run.controller=a:b", baseline=True
+    )
+    run.compare(1)
+    players[1] = 5, 0.31
+    assert run.compare(2).weights is None
+    players[1] = 5, 0.2
+    assert run.conclude(2).weights.updates == 1
+
+
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_the_price_settles_where_a_lagging_policy_just_meets_the_bound(scale):
     rng, counters, followed = np.random.default_rng(0), Counters(), 0.2

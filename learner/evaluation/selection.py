@@ -6,6 +6,7 @@ wants played and is sent the episodes, so it reads from top to bottom.
 """
 
 import secrets
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from math import inf
 from statistics import fmean
@@ -22,6 +23,7 @@ from apex_mesh.learner.evaluation.evidence import SHORTFALL, beats, leads_by, me
 
 T = TypeVar("T")
 SMALLEST_ROUND, LARGEST_ROUND, MOST_EPISODES = 10, 100, 1000
+RESERVES = 3
 LATEST_EPISODES = 10
 """The training episodes that speak for the newest weights."""
 PROOF, PROOF_SECONDS = 4, 30.0
@@ -77,8 +79,8 @@ class Selection:
         """Whether the incumbent won the latest comparison, or awaits its score after a resume."""
         self._rising = True
         """Whether the newest weights led in the latest comparison, so that later ones may too."""
-        self._reserve: Weights | None = None
-        """The latest saved weights that met the constraints with room to spare."""
+        self._reserves = deque[Weights](maxlen=RESERVES)
+        """The latest saved weights that met the constraints with room to spare, newest first."""
         self.result: Result | None = None
         self._rules_episodes: dict[tuple[int, int], Episode] = {}
 
@@ -220,7 +222,7 @@ class Selection:
         """The controller plays the very same episodes, and takes its place back if it wins."""
         beside, gains = [episode for each in others.values() for episode in each], []
         seeds = range(best[0].seed, best[-1].seed + 1)
-        if self._reserve and weights and (self._controlled or "final" in others):
+        if self._reserves and (self._controlled or "final" in others):
             weights, best = yield from self._or_reserve(weights, best, seeds, cut_at)
         if self._controlled:
             others["controller"] = its = yield from self._play(None, seeds, cut_at)
@@ -232,21 +234,23 @@ class Selection:
             name: self._score(own, [*best, *beside])
             for name, own in (others | {"best": best}).items()
         }
-        if weights and self._constraints and all(map(has_room, scores["best"].constraints)):
-            self._reserve = weights
+        is_new = all(weights is not reserve for reserve in self._reserves)
+        is_safe = self._constraints and all(map(has_room, scores["best"].constraints))
+        if weights and is_new and is_safe:
+            self._reserves.appendleft(weights)
         difference = fmean(gains) if gains else None
         self.result = Result(weights, source, scores, difference, confidence_interval(gains))
         return weights, best
 
     def _or_reserve(
-        self, weights: Weights, played: list[Episode], seeds: range, cut_at: int
+        self, weights: Weights | None, played: list[Episode], seeds: range, cut_at: int
     ) -> Evaluation[tuple[Weights | None, list[Episode]]]:
         """Weights near a bound pass by luck, and may then fail. That must not cost all the gain."""
-        if weights is not self._reserve and not self._score(played).feasible:
-            own = yield Request(self._reserve, seeds, cut_at)
-            if self._score(own).feasible:
-                self.incumbent = self._reserve
-                return self._reserve, own
+        if not (weights and self._score(played).feasible):
+            for reserve in (own for own in self._reserves if own is not weights):
+                if self._score(its := (yield Request(reserve, seeds, cut_at))).feasible:
+                    self.incumbent = reserve
+                    return reserve, its
         return weights, played
 
     def _play(
