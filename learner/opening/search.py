@@ -142,7 +142,8 @@ class Search:
                 if trial.merit < before and exceeds(before, chance, CLEARLY) and not trial.stopped:
                     break
                 skips = not exceeds(trial.merit, chance, 1.2) and first == tuple(self._nothing)
-                skips &= trial.stopped or not stopped
+                is_near_the_edge = 2 * trial.episode.steps > horizon and (stopped or trial.stopped)
+                skips &= not is_near_the_edge
                 before, stopped, share = trial.merit, trial.stopped, share / RUNG ** (1 + skips)
         self._try([np.array(first)], horizon, keep=NOISY_STEPS)
         for power in 0.5, 0.25, 0.125:
