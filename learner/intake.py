@@ -56,9 +56,8 @@ class Intake:
         self.drain = Drain(broker, job.spec, self.store, serials, job.agent.input_range is not None)
         self.multipliers = Multipliers(job.config.run.constraints, counters, multipliers or {})
         run, cautious = job.config.run, getattr(job.config.agent, "sluggish", False)
-        is_bound = job.agent.task.correction and (
-            cautious or not (run.constraints or run.init_from)
-        )
+        is_bound = job.agent.task.correction and not run.init_from
+        is_bound = is_bound and (cautious or not run.constraints)
         self._trust = TrustRegion(counters, cautious) if is_bound else None
         self._follow_trust([])
         self._curriculum = CurriculumTracker(job.agent.task.levels, job.config.curriculum)
@@ -128,8 +127,8 @@ class Intake:
                 counters.passed_levels += (level,)
 
     def _follow_trust(self, returns: list[float]) -> None:
-        """Constraints may ask for a lower return, and first weights have had their trial. Neither
-        lifts the bound where actions show late.
+        """First weights have had their trial. Constraints may ask for a lower return, so they lift
+        the bound too, unless actions show late.
         """
         if self._trust:
             self._trust.add(returns)

@@ -87,10 +87,10 @@ class Multipliers:
         self._scored_at = self._counters.env_steps
 
     def _steer(self, varies: Array) -> Array:
-        """Returns the multipliers. A cost that has never varied says nothing of its price."""
+        """Returns the multipliers. A cost that has never varied is no reason to lower one."""
         before, self._updates = self._updates, self._counters.updates
         growth = log((self._updates + SETTLING_UPDATES) / (before + SETTLING_UPDATES))
-        error = self._error() * bool(self._updates) * varies
+        error = (self._error() * bool(self._updates)).clip(min=np.where(varies, -np.inf, 0))
         side = np.sign(error) * (abs(error) > NOTABLE)
         turns = side * self._side < 0
         swings = abs(self._side).clip(min=1) + turns

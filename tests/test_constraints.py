@@ -180,6 +180,7 @@ def test_a_price_waits_for_the_first_cost_and_rises_faster_far_beyond_the_bound(
         return (counters.reward_weights[0] ** -2 - 1) ** 0.5
 
     assert multiplier(*[0] * 50) == pytest.approx(1)
+    assert multiplier(*[1] * 10) > 2
     assert multiplier(*[0.3] * 10) > 2 * multiplier(*[0.02] * 10) > 2
 
 
