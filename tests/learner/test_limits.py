@@ -154,9 +154,9 @@ def test_the_steps_of_a_copy_that_stalls_are_not_granted_twice(rig, monkeypatch)
 def test_time_in_which_the_learner_was_frozen_is_no_training_time(rig, monkeypatch, worked, counts):
     learner, actor = rig.learner("stop.max_seconds=50"), rig.actor()
     rig.train(learner, actor, until=lambda: learner.counters.updates > 2)
-    now = time.monotonic() + 60, time.process_time() + worked
-    later = SimpleNamespace(monotonic=lambda: now[0], process_time=lambda: now[1], sleep=time.sleep)
-    monkeypatch.setattr("apex_mesh.common.base.process.time", later)
+    monotonic, process_time = time.monotonic, time.process_time
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 60)
+    monkeypatch.setattr(time, "process_time", lambda: process_time() + worked)
     learner.step()
     assert learner.finished() == counts
 
