@@ -12,7 +12,7 @@ from typing import Any
 import click
 import gymnasium as gym
 import torch
-from harness import HERE, Result, Results, markdown, trained
+from harness import HERE, Result, Results, episode_return, markdown, trained
 
 from apex_mesh import evaluate, load_policy
 
@@ -53,12 +53,8 @@ def measure(task: str, off: str, seed: int) -> Result:
 
 
 def play(policy: Any, env: gym.Env[Any, Any], seed: int) -> float:
-    observation, total, over = env.reset(seed=seed)[0], 0.0, False
     policy.reset()
-    while not over:
-        observation, reward, _, over, _ = env.step(policy.act(observation))
-        total += float(reward)
-    return total
+    return episode_return(env, policy.act, seed)
 
 
 def table(results: Results) -> str:

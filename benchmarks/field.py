@@ -21,14 +21,13 @@ import field_tasks
 import gymnasium as gym
 import torch
 from field_tasks import TASKS
-from harness import HERE, Result, Results, markdown, read_summary
+from harness import HERE, Act, Result, Results, episode_return, markdown, read_summary
 
 from apex_mesh import load_policy
 from apex_mesh.common.envs.controller import UsersController
 
 CHANCE, RULE, WITH_RULE, WITHOUT, PEER = SYSTEMS = "chance", "rule", "with-rule", "without", "sb3"
 FIRST_EPISODE = 5000
-Act = Callable[[Any, dict[str, Any]], Any]
 
 
 def mean_return(task: str, env: Any, act: Act, reset: Callable[[], object] = dict) -> Result:
@@ -37,11 +36,7 @@ def mean_return(task: str, env: Any, act: Act, reset: Callable[[], object] = dic
         reset()
         if reseed := TASKS[task].reseed:
             reseed(env, seed)
-        (observation, info), total, over = env.reset(seed=seed), 0.0, False
-        while not over:
-            observation, reward, terminal, timeout, info = env.step(act(observation, info))
-            total, over = total + float(reward), terminal or timeout
-        totals.append(total)
+        totals.append(episode_return(env, act, seed))
     return {"return": float(f"{fmean(totals):.5g}")}
 
 

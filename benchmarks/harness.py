@@ -13,6 +13,8 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 Result = dict[str, Any]
+Act = Callable[[Any, dict[str, Any]], Any]
+"""From an observation and its info to an action."""
 
 
 def python(*arguments: object, environment: dict[str, str] | None = None) -> str:
@@ -59,6 +61,15 @@ def evaluate(folder: Path, *options: object) -> Result:
 def fresh_return(folder: Path, episodes: int, seed: int) -> float:
     answer = evaluate(folder, f"--episodes={episodes}", f"--seed={1000 + seed}")
     return float(f"{answer['mean_return']:.5g}")
+
+
+def episode_return(env: Any, act: Act, seed: int) -> float:
+    """By a plain loop, as a user would write it."""
+    (observation, info), total, over = env.reset(seed=seed), 0.0, False
+    while not over:
+        observation, reward, terminal, timeout, info = env.step(act(observation, info))
+        total, over = total + float(reward), terminal or timeout
+    return total
 
 
 def markdown(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 import stable_baselines3
 import tomli_w
 import torch
-from harness import HERE, Result, Results, markdown, read_summary, trained
+from harness import HERE, Result, Results, episode_return, markdown, read_summary, trained
 from simulator_tasks import SIMULATORS, Simulator
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -92,11 +92,7 @@ def peer(system: str, simulator: Simulator, seed: int) -> Result:
 
 
 def own_return(env: Any, player: Player, seed: int) -> float:
-    observation, total, over = env.reset(seed=seed)[0], 0.0, False
-    while not over:
-        observation, reward, terminal, timeout, _ = env.step(player.act(observation))
-        total, over = total + float(reward), terminal or timeout
-    return total
+    return episode_return(env, lambda seen, _: player.act(seen), seed)
 
 
 def team_return(env: Any, player: Player, seed: int) -> float:

@@ -170,6 +170,7 @@ class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
     picks_frames = takes_demonstrations = corrects = takes_constraints = compiles = True
+    gains_from_bfloat16 = True
     policy: SoftPolicy
     reach: Tensor
     """Of each continuous entry of a correction, and otherwise 1."""

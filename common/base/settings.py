@@ -266,7 +266,7 @@ class LearnerSettings(Section):
     prefetch: Annotated[int, Field(ge=0, le=12)] | None = None
     """Threads that build batches ahead of the updates. Unset, it is chosen from the device."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """The hidden layers' precision. `auto` is `bfloat16` for convolutions on a GPU with it."""
+    """The hidden layers' precision. `auto` is `bfloat16` wherever that is faster."""
     cuda_graph: bool = True
     """On a GPU, record an update's kernels once and replay them."""
     compile: bool = True

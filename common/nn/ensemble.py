@@ -1,5 +1,6 @@
 """Several networks of one shape with stacked weights, so that each layer is one batched product."""
 
+from contextlib import nullcontext
 from itertools import pairwise
 
 import torch
@@ -25,7 +26,10 @@ class StackedLayers(nn.Module):
         """[members, batch, inputs] to [members, batch, outputs]."""
         *hidden, output = zip(self.weights, self.biases, strict=True)
         for number, (weight, bias) in enumerate(hidden):
-            features = torch.baddbmm(bias, features, weight)
+            # Half precision would round away the small differences between a plant's readings.
+            takes_readings = number == 0 and features.dtype == weight.dtype
+            with full_precision(features.device) if takes_readings else nullcontext():
+                features = torch.baddbmm(bias, features, weight)
             if number < self.normalised:
                 features = layer_norm(features, features.shape[2:])
             features = features.relu_()

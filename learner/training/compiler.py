@@ -21,15 +21,19 @@ from apex_mesh.learner.training.compiled import Order
 from apex_mesh.learner.training.tracing import memory_of, trace
 from apex_mesh.learner.training.updater import Updater
 
+OPTIONS: dict[str, object] = {"fallback_random": True}
+"""Inductor's own random numbers take a sixth of an update, as it draws each anew for every use."""
+
 
 def library_for(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], threads: int) -> Path:
     machine = torch.__version__, get_host_cpu_features().flatten(), threads
     shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
-    name = hashlib.sha256(repr((graph.code, shapes, machine)).encode()).hexdigest()[:32]
+    name = hashlib.sha256(repr((graph.code, shapes, machine, OPTIONS)).encode()).hexdigest()[:32]
     folder = cache_folder("updates")
     if not (library := folder / f"{name}.so").exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.no_grad():
-            options = {"cpp.threads": threads, "aot_inductor.output_path": f"{scratch}/update.so"}
+            options = OPTIONS | {"aot_inductor.output_path": f"{scratch}/update.so"}
+            options["cpp.threads"] = threads
             torch._inductor.aot_compile(graph, tuple(inputs), options=options)
             Path(scratch, "update.so").replace(library)
     library.touch()
@@ -45,7 +49,7 @@ def main() -> None:
     agent.start_learning()
     batch = {name: torch.from_numpy(column.zeros()) for name, column in order.batch.items()}
     for agent.phase in order.phases:
-        graph = trace(Updater(agent).learn, batch, agent)
+        graph = trace(Updater(agent, to_compile=True).learn, batch, agent)
         print(library_for(graph, [*batch.values(), *memory_of(agent)], order.threads), flush=True)
 
 

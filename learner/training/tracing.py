@@ -57,15 +57,17 @@ def _adam(decoupled: bool) -> Callable[..., None]:
     def step(*lists: Sequence[Tensor], lr: Tensor, beta1: float, beta2: float, **own: Any) -> None:
         (weights,), (gradient,), (mean,), (square,), _, (steps,) = lists
         taken, decay = 1 - own["found_inf"], own["weight_decay"]
-        gradient = (gradient / own["grad_scale"]).nan_to_num(0.0)
+        factors = 1 / own["grad_scale"], 1 / (1 - beta2**steps), lr / (1 - beta1**steps), lr * decay
+        # Stacked, they are worked out once, and not again for every few weights.
+        taken, shrink, unbias, rate, fade = torch.stack([taken, *factors])
+        gradient = (gradient * shrink).nan_to_num(0.0)
         if decoupled:
-            weights.mul_(1 - taken * lr * decay)
+            weights.mul_(1 - taken * fade)
         else:
             gradient = gradient + decay * weights
         mean.lerp_(gradient, taken * (1 - beta1))
         square.lerp_(gradient.square(), taken * (1 - beta2))
-        spread = (square / (1 - beta2**steps)).sqrt() + own["eps"]
-        weights.sub_(taken * lr / (1 - beta1**steps) * mean / spread)
+        weights.sub_(taken * rate * mean / ((square * unbias).sqrt() + own["eps"]))
 
     return step
 

@@ -26,11 +26,15 @@ class Outcome(NamedTuple):
     priorities: Array
 
 
-def choose_precision(agent: Agent[Any]) -> torch.dtype:
-    name, device = agent.config.learner.precision, agent.device
-    if name == "auto":  # other networks are too small to gain from it
-        worth_it = device.type == "cuda" and agent.config.network.convolutions
-        fast = worth_it and torch.cuda.is_bf16_supported(including_emulation=False)
+def choose_precision(agent: Agent[Any], to_compile: bool) -> torch.dtype:
+    name, network = agent.config.learner.precision, agent.config.network
+    if name == "auto":  # other networks are too small to make up for the casts
+        if agent.device.type == "cuda":
+            fast = network.convolutions and torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            fast = (
+                to_compile and agent.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
+            )
         name = "bfloat16" if fast else "float32"
     precision: torch.dtype = getattr(torch, name)
     return precision
@@ -39,8 +43,8 @@ def choose_precision(agent: Agent[Any]) -> torch.dtype:
 class Updater:
     """Owns the updates under way, and their faster forms. The training thread calls it."""
 
-    def __init__(self, agent: Agent[Any]) -> None:
-        self._agent, device, precision = agent, agent.device, choose_precision(agent)
+    def __init__(self, agent: Agent[Any], to_compile: bool = False) -> None:
+        self._agent, device, precision = agent, agent.device, choose_precision(agent, to_compile)
         self._autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
         if precision != torch.float32:  # a cache of cast weights would go stale in a graph
             self._autocast = partial(torch.autocast, device.type, precision, cache_enabled=False)
