@@ -12,8 +12,9 @@ from apex_mesh.learner.job import Job
 
 FREE_SECONDS = 2.0
 """A first evaluation of up to this cost need not wait for its share of the time."""
-PROMISING_SHARE = 0.5
-"""Evaluation's share while the training returns meet the target, since a pass ends the run."""
+GENEROUS_SHARE = 0.5
+"""Evaluation's share while the training returns meet the target, since a pass ends the run. It
+also rises this far where the copies make more steps than the learner has time for."""
 SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
 """The least that is worth scoring, and where the run's progress is scored while no episode has
 ended, and at least once one has."""
@@ -52,7 +53,9 @@ class Budget:
     def follow(self, status: Status) -> None:
         target, recent = self._config.stop.target_return, status.train_return
         promising = target is not None and recent is not None and recent >= target
-        self._share = max(self._settings.share, PROMISING_SHARE * promising)
+        usual, ratio = self._config.replay.samples_per_insert, status.samples_per_insert
+        surplus = 1 - ratio / usual if ratio and self._config.ratio_range[0] < usual else 0
+        self._share = max(self._settings.share, min(GENEROUS_SHARE, max(promising, surplus)))
         sizes = [len(actor.exploration) for actor in status.fleet]
         self.copies = max(1, sum(scoring_copies(self._config, size) for size in sizes))
         self._trained_steps = (
@@ -74,7 +77,8 @@ class Budget:
     def pay(self, episodes: Episodes, of_a_policy: bool) -> None:
         seconds, steps = sum(e.seconds for e in episodes), sum(e.steps for e in episodes)
         stepping = seconds - sum(episode.reset_seconds for episode in episodes)
-        self._spare -= (seconds if self._paid else stepping) / self.copies  # those made the envs
+        cost = seconds if self._paid else stepping  # the first resets made the envs
+        self._spare -= cost / self._sharing(len(episodes))
         most = inf if self._paid else FIRST_SURPRISE * self._step_seconds or inf
         self._paid += 1
         self._longest_cut = max(self._longest_cut, *(episode.steps for episode in episodes))
@@ -92,7 +96,7 @@ class Budget:
         plan = Plan(settings.episodes, settings.max_steps or cut_at)
         steps = players * plan.episodes * min(usual or plan.cut_at, plan.cut_at)
         earned = self._spare + FREE_SECONDS * (not self._paid)
-        affordable = steps * self._step_seconds / self.copies <= earned
+        affordable = steps * self._step_seconds / self._sharing(plan.episodes) <= earned
         return plan if affordable or overdue or settings.share == 1 else None
 
     def within(self, seconds: float, players: int, episodes: int = 0) -> Plan | None:
@@ -144,6 +148,13 @@ class Budget:
     def _usual_steps(self) -> float:
         """An episode's, or 0 while none has ended."""
         return max(self._trained_steps, self._scored_steps)
+
+    def _sharing(self, episodes: int) -> float:
+        """The episodes' seconds that make one of the fleet's. Without a worker for each copy, an
+        actor stops training however few it plays.
+        """
+        in_use = 1 if self._config.env.isolate else min(1, episodes / self._settings.envs)
+        return self.copies * in_use
 
     def _seconds_per_step(self, players: int, episodes: int) -> float:
         """With a margin, as an evaluation that overruns gives no score at all."""

@@ -8,19 +8,39 @@ from support.parts import make_agent
 from support.simulated import episodes
 
 
-def budget_for(*settings, ended=10):
+def status_with(actor, ended=10, ratio=None):
+    figures = {"env_steps": 1000, "train_return": None, "samples_per_insert": ratio}
+    return SimpleNamespace(fleet=[actor], episodes=ended, **figures)
+
+
+def budget_for(*settings, ended=10, ratio=None):
     """Four copies of 10 ms a step, and episodes of 100 steps if any has `ended`."""
     agent = make_agent("Constant", "env.isolate=true", "evaluation.episodes=8", *settings)
     budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
     actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=200, waiting=0.5)
-    budget.follow(SimpleNamespace(fleet=[actor], episodes=ended, env_steps=1000, train_return=None))
+    budget.follow(status_with(actor, ended, ratio))
     return budget
 
 
-def test_an_evaluation_waits_until_its_share_of_the_time_pays_for_it():
-    budget = budget_for("evaluation.share=0.1")
+FALLS = "replay.samples_per_insert=16", "replay.min_samples_per_insert=1"
+
+
+@pytest.mark.parametrize(
+    ("settings", "ratio", "due"),
+    [
+        ((), None, 60),
+        (("env.isolate=false", "evaluation.envs=20"), None, 30),
+        (FALLS, 16, 60),
+        (FALLS, 12, 24),
+        (FALLS, 1, 12),
+        ((*FALLS, "stop.max_steps=5000"), 12, 60),
+    ],
+)
+def test_an_evaluation_waits_until_its_share_of_the_time_pays_for_it(settings, ratio, due):
+    """Three rounds take 6 s of four copies' time, or 3 s of an actor that plays all at once."""
+    budget = budget_for("evaluation.share=0.1", *settings, ratio=ratio)
     budget.pay(episodes(*[0] * 8, steps=100, seconds=1), of_a_policy=True)
-    for seconds, affordable in (59, False), (61, True):
+    for seconds, affordable in (due - 1, False), (due + 1, True):
         budget.earn(seconds)
         assert bool(budget.while_training(2, overdue=False)) == affordable
     assert budget.while_training(100, overdue=True)
@@ -44,7 +64,7 @@ def test_a_slow_start_is_forgiven_even_if_it_comes_before_the_first_report():
     budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
     budget.pay(episodes(0, steps=100, seconds=500), of_a_policy=True)
     actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=400, waiting=0)
-    budget.follow(SimpleNamespace(fleet=[actor], episodes=10, env_steps=1000, train_return=None))
+    budget.follow(status_with(actor))
     assert budget.episode_seconds == pytest.approx(100 * 4 * 0.01)
 
 
@@ -52,7 +72,7 @@ def test_the_time_to_make_the_envs_does_not_put_off_the_second_evaluation():
     budget = budget_for("evaluation.share=0.1")
     budget.pay(episodes(*[0] * 8, steps=100, seconds=51, reset_seconds=50), of_a_policy=True)
     actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=400, waiting=0)
-    budget.follow(SimpleNamespace(fleet=[actor], episodes=10, env_steps=1000, train_return=None))
+    budget.follow(status_with(actor))
     budget.earn(61)
     assert budget.while_training(2, overdue=False)
 
@@ -74,5 +94,5 @@ def test_copies_that_a_limit_has_stopped_do_not_make_the_env_look_slow():
     budget = budget_for()
     for speed in 200, 200, 1:
         actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=speed, waiting=0.5)
-        budget.follow(SimpleNamespace(fleet=[actor], episodes=10, env_steps=1000, train_return=0))
+        budget.follow(status_with(actor))
     assert budget.episode_seconds == pytest.approx(1)
