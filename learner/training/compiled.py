@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -26,8 +27,9 @@ from apex_mesh.common.rl.agent import Agent, Tensors
 from apex_mesh.learner.training.tracing import memory_of
 
 log = logging.getLogger(__name__)
-WITH_AN_IDLE_CORE, WITHOUT_ONE = 0.5, 5.0
-"""The seconds that updates must have taken before compiling is worth its own."""
+SOON, LATE = 0.5, 5.0
+"""The seconds that updates must have taken before compiling is worth its own. A cheap env may be
+learned before the second, so it waits for that unless a core is idle."""
 
 
 class Order(Message):
@@ -59,6 +61,7 @@ class CompiledUpdates:
         self._process: subprocess.Popen[bytes] | None = None
         self._phases: list[Any] = []
         self._looks, self._spent = Timer(0.25), 0.0
+        self._began = 0.0
 
     def run(self, batch: Tensors) -> Tensor | None:
         """Makes the update, unless there is no code for it yet."""
@@ -69,17 +72,20 @@ class CompiledUpdates:
 
     def note(self, seconds: float, batch: Tensors, phases: Iterable[Hashable]) -> None:
         """After each update that was made without."""
-        self._spent += seconds
+        self._spent, self._began = self._spent + seconds, self._began or time.monotonic()
         if not self._looks.due():
             return
         if self._process and self._process.poll() is not None:
             self.load()
-        elif not self._phases and self._spent > (
-            WITH_AN_IDLE_CORE if idle_cores() > 0.5 else WITHOUT_ONE
-        ):
-            self.order(batch, phases)
+        elif not self._phases:
+            is_slow = self._agent.config.env.isolate
+            is_busy = self._spent > (time.monotonic() - self._began) / 2
+            if self._spent > (SOON if idle_cores() > 0.5 or (is_slow and is_busy) else LATE):
+                self.order(batch, phases, steps_go_first=bool(is_slow and not is_busy))
 
-    def order(self, batch: Tensors, phases: Iterable[Hashable]) -> None:
+    def order(
+        self, batch: Tensors, phases: Iterable[Hashable], steps_go_first: bool = False
+    ) -> None:
         self._phases, agent = list(phases), self._agent
         order = Order(
             config=agent.config.to_tables(),
@@ -96,6 +102,8 @@ class CompiledUpdates:
             self._process = subprocess.Popen(
                 command, stdin=given, stdout=subprocess.PIPE, stderr=self._errors
             )
+        if steps_go_first:
+            psutil.Process(self._process.pid).nice(19)
 
     def load(self) -> None:
         """Waits for the compiler."""

@@ -5,7 +5,6 @@ Libraries are kept by a hash of their graph, so later runs of the same shape nee
 """
 
 import hashlib
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -21,8 +20,9 @@ from apex_mesh.learner.training.compiled import Order
 from apex_mesh.learner.training.tracing import memory_of, trace
 from apex_mesh.learner.training.updater import Updater
 
-OPTIONS: dict[str, object] = {"fallback_random": True}
-"""Inductor's own random numbers take a sixth of an update, as it draws each anew for every use."""
+OPTIONS: dict[str, object] = {"fallback_random": True, "pattern_matcher": False}
+"""Inductor's own random numbers take a sixth of an update, as it draws each anew for every use.
+Its patterns are for large models, and take longer to load than all else takes to compile."""
 
 
 def library_for(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], threads: int) -> Path:
@@ -44,7 +44,6 @@ def main() -> None:
     order = Order.decode(sys.stdin.buffer.read())
     torch.set_num_threads(order.threads)
     config = parse_config(order.config)
-    os.nice(19 if config.env.isolate else 5)  # below the workers, whose steps are dear
     agent = agent_class(config.agent.name)(config, TaskSpec.from_data(order.task))
     agent.start_learning()
     batch = {name: torch.from_numpy(column.zeros()) for name, column in order.batch.items()}
