@@ -45,8 +45,8 @@ class Budget:
         """A step's seconds in the latest episodes, if their resets are left out."""
         self._training_seconds = deque[float](maxlen=200)
         """A step's, at each report. Some are far too long, as when a limit stops the copies."""
-        self.copies = 1
-        """Those of the whole fleet that could play at once."""
+        self.copies = scoring_copies(self._config, self._config.actor.envs)
+        """Those of the whole fleet that could play at once. Before any report, one actor's."""
         self.limit = step_limit(self._settings, self._task)
         """Where even a run with time to spare cuts an episode."""
 

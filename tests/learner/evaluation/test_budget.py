@@ -59,6 +59,14 @@ def test_more_whole_episodes_are_planned_as_far_as_they_fit(seconds, count):
     assert (plan.episodes, plan.cut_at >= 150) == (count, True)
 
 
+def test_episodes_that_end_before_the_first_report_were_played_side_by_side_too():
+    agent = make_agent("Constant", "evaluation.episodes=20", "evaluation.share=0.2")
+    budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
+    budget.pay(episodes(*[0] * 20, steps=100, seconds=0.1), of_a_policy=True)
+    budget.earn(1.1)
+    assert budget.while_training(1, overdue=False)
+
+
 def test_a_slow_start_is_forgiven_even_if_it_comes_before_the_first_report():
     agent = make_agent("Constant", "env.isolate=true", "evaluation.episodes=4")
     budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
