@@ -215,7 +215,8 @@ def _fresh(found: Survey, tries_gpu: bool) -> tuple[Config[Any], TaskSpec]:
 def _for_constraints(settings: Tables) -> Tables:
     replay = ReplaySettings.model_validate(settings.get("replay", {}))
     ratio = max(replay.samples_per_insert, min(PRICED_RATIO, replay.max_samples_per_insert))
-    return merge(settings, CLOSE_SCORING, nest("replay.samples_per_insert", ratio))
+    ratios = {"samples_per_insert": ratio, "min_samples_per_insert": 0}
+    return merge(settings, CLOSE_SCORING, {"replay": ratios})
 
 
 def _shapes_of(source: SavedPolicy, agent: str) -> Tables:

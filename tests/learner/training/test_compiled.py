@@ -1,11 +1,15 @@
 """A traced or compiled update does to an agent what the plain one does."""
 
 import copy
+import time
 from dataclasses import replace
 
 import pytest
 import torch
 
+from apex_mesh.common.base.process import Timer
+from apex_mesh.common.base.settings import NetworkSettings
+from apex_mesh.common.nn.ensemble import StackedLayers
 from apex_mesh.common.spaces.baseline import Baseline
 from apex_mesh.learner.training import compiled
 from apex_mesh.learner.training.tracing import memory_of, trace
@@ -85,6 +89,31 @@ def test_the_machine_code_does_too_and_is_found_again(case, tmp_path, monkeypatc
     torch.testing.assert_close(
         *(dict(own.named_parameters()) for own in (fast, plain)), atol=tolerance, rtol=0
     )
+
+
+def test_half_precision_keeps_a_small_difference_between_large_readings():
+    layers = StackedLayers(2, NetworkSettings(hidden=(1, 1), layer_norm=False), 1, members=1)
+    for weight, values in zip(layers.weights, ([[1], [-1]], [[1]], [[1]]), strict=True):
+        weight.data = torch.tensor([values]).float()
+    with torch.autocast("cpu", torch.bfloat16):
+        difference = layers(torch.tensor([[[3.001, 3]]]))
+    assert difference.item() == pytest.approx(0.001, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("isolate", "idle_seconds", "ordered"),
+    [(True, 0, [False]), (True, 60, [True]), (False, 0, [False])],
+    ids=["busy", "waits for steps", "cheap env"],
+)
+def test_the_compiler_gives_way_only_to_steps_that_the_learner_waits_for(
+    monkeypatch, isolate, idle_seconds, ordered
+):
+    own = compiled.CompiledUpdates(make_agent("Constant", f"env.isolate={str(isolate).lower()}"))
+    own._looks, orders = Timer(0), []
+    own._began = time.monotonic() - idle_seconds
+    monkeypatch.setattr(own, "order", lambda *_, steps_go_first: orders.append(steps_go_first))
+    own.note(compiled.LATE + 1, {}, [None])
+    assert orders == ordered
 
 
 def test_a_compiler_that_fails_leaves_the_plain_update(monkeypatch, caplog):
