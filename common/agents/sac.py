@@ -170,7 +170,6 @@ class Sac(Agent[SacSettings]):
     Settings = SacSettings
     handles = "composite"
     picks_frames = takes_demonstrations = corrects = takes_constraints = compiles = True
-    gains_from_bfloat16 = True
     policy: SoftPolicy
     reach: Tensor
     """Of each continuous entry of a correction, and otherwise 1."""
@@ -187,6 +186,7 @@ class Sac(Agent[SacSettings]):
         self.window = Window(history=config.network.frames - 1, lookahead=self.settings.n_step)
         self.policy = SoftPolicy(self.task, config.network, self.actions)
         self._returns, own = self.settings, self.task.correction
+        self.gains_from_bfloat16 = not own  # rounding would hide a correction's small gains
         self._is_warm_start = bool(config.run.init_from and config.optimizer.warmup)
         self._reach = np.float32(own.reach if own else 1)
         self.register_buffer("reach", torch.tensor(self._reach), persistent=False)

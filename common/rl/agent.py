@@ -64,8 +64,8 @@ class Agent(nn.Module, ABC, Generic[AgentSettingsT]):
     """Whether, given `task.correction`, it starts at the baseline and explores near it."""
     takes_constraints: ClassVar[bool] = False
     """Whether it can follow a reward that changes with the constraints' prices."""
-    gains_from_bfloat16: ClassVar[bool] = False
-    """Whether its dense layers are wide enough for that on a CPU, once compiled."""
+    gains_from_bfloat16 = False
+    """Whether it is faster in that and learns as well, once compiled for a CPU."""
     compiles: ClassVar[bool] = False
     """Whether a test holds its compiled updates to the plain ones."""
     shaped_by: ClassVar[tuple[str, ...]] = ()

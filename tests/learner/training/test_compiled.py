@@ -13,7 +13,7 @@ from apex_mesh.common.nn.ensemble import StackedLayers
 from apex_mesh.common.spaces.baseline import Baseline
 from apex_mesh.learner.training import compiled
 from apex_mesh.learner.training.tracing import memory_of, trace
-from apex_mesh.learner.training.updater import Updater
+from apex_mesh.learner.training.updater import Updater, choose_precision
 from support.agents import PIXELS, small
 from support.parts import filled_replay, in_buffer, make_agent
 
@@ -89,6 +89,13 @@ def test_the_machine_code_does_too_and_is_found_again(case, tmp_path, monkeypatc
     torch.testing.assert_close(
         *(dict(own.named_parameters()) for own in (fast, plain)), atol=tolerance, rtol=0
     )
+
+
+def test_only_a_compiled_sac_that_corrects_nothing_gets_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    free, correcting, other = make_agent(*CASES["sac"]), learners("sac")[0], learners("apex")[0]
+    cases = (free, True), (free, False), (correcting, True), (other, True)
+    assert [choose_precision(*case) for case in cases] == [torch.bfloat16, *[torch.float32] * 3]
 
 
 def test_half_precision_keeps_a_small_difference_between_large_readings():
