@@ -266,7 +266,7 @@ class LearnerSettings(Section):
     prefetch: Annotated[int, Field(ge=0, le=12)] | None = None
     """Threads that build batches ahead of the updates. Unset, it is chosen from the device."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """The hidden layers' precision. `auto` is `bfloat16` wherever that is faster."""
+    """The hidden layers' precision. `auto` is `bfloat16` where faster and harmless."""
     cuda_graph: bool = True
     """On a GPU, record an update's kernels once and replay them."""
     compile: bool = True
@@ -295,7 +295,7 @@ class EvaluationSettings(Section):
     average_share: Decay = 0.0
     """The average spans this share of the run's updates, where that is more than `average`."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """Evaluation's largest share of the actors' time."""
+    """Evaluation's usual share of the actors' time."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     """Compare weights on the same episodes each time, from this seed. Unset, they are fresh."""
     kwargs: dict[str, JsonValue] = {}

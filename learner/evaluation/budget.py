@@ -150,8 +150,8 @@ class Budget:
         return max(self._trained_steps, self._scored_steps)
 
     def _sharing(self, episodes: int) -> float:
-        """The episodes' seconds that make one of the fleet's. Without a worker for each copy, an
-        actor stops training however few it plays.
+        """Divides the episodes' total seconds to give the fleet's. Without a worker for each copy,
+        an actor stops training however few it plays.
         """
         in_use = 1 if self._config.env.isolate else min(1, episodes / self._settings.envs)
         return self.copies * in_use

@@ -22,7 +22,7 @@ from apex_mesh.learner.training.updater import Updater
 
 OPTIONS: dict[str, object] = {"fallback_random": True, "pattern_matcher": False}
 """Inductor's own random numbers take a sixth of an update, as it draws each anew for every use.
-Its patterns are for large models, and take longer to load than all else takes to compile."""
+Its patterns are for large models, and loading them is a large part of the time to compile."""
 
 
 def library_for(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], threads: int) -> Path:
