@@ -145,7 +145,10 @@ class ExaminedEnv:
 
 def _clock() -> float:
     """It stands still while this thread waits for a core, so a busy machine makes no env slow."""
-    return time.perf_counter() - seconds_without_a_core()
+    while True:  # a wait between the two readings would be taken off before it had been counted
+        waited, now = seconds_without_a_core(), time.perf_counter()
+        if waited == seconds_without_a_core():
+            return now - waited
 
 
 def _family_cpu_seconds() -> float:

@@ -1,6 +1,7 @@
 from contextlib import closing
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,14 +19,14 @@ def profile_of(env, **kwargs):
 def test_it_tells_an_env_that_waits_from_one_that_computes():
     waits, computes = profile_of("envs:Constant", sleep=0.02), profile_of("slow:Busy")
     assert (waits.slow, computes.slow) == (True, True)
-    assert waits.step_seconds >= 0.02
+    assert waits.step_seconds > 0.015, "a wait for a core may overlap a sleep, and is taken off"
     assert computes.seconds * computes.cpu_share > 0.003 > waits.seconds * waits.cpu_share
 
 
 def test_slow_resets_count_by_the_length_of_the_episodes():
     profile = profile_of("slow:SlowReset", length=3)
     assert profile.slow
-    assert profile.reset_seconds >= 0.05
+    assert profile.reset_seconds > 0.04
     assert profile.episode_steps == pytest.approx(3, abs=1)
 
 
@@ -93,6 +94,13 @@ def test_a_reading_of_the_clock_that_lags_makes_no_time_negative(monkeypatch):
     monkeypatch.setattr(measuring, "_clock", partial(next, count(0, -1)))
     env.first_step()
     assert env.profile(3)[:2] == (0, 0)
+
+
+def test_a_wait_for_a_core_while_the_clock_is_read_does_not_move_it(monkeypatch):
+    readings, times = iter([0, 3, 3, 3]), iter([10, 13])
+    monkeypatch.setattr(measuring, "seconds_without_a_core", readings.__next__)
+    monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter=times.__next__))
+    assert measuring._clock() == 10
 
 
 def test_an_env_may_patch_its_spaces_and_fork_a_closure():
