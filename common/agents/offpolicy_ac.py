@@ -31,6 +31,9 @@ from apex_mesh.common.rl.windows import push_frame
 from apex_mesh.common.spaces.masks import MASK
 from apex_mesh.common.spaces.task import TaskSpec
 
+FIT_EVERY = 32
+"""The updates between two looks at the inputs' scale, each of which can cost more than an update."""
+
 
 class OffPolicyAcSettings(CriticSettings, ReturnSettings):
     gamma: Share = 0.95
@@ -69,7 +72,7 @@ class CategoricalPolicy(nn.Module):
 
 class OffPolicyAc(Agent[OffPolicyAcSettings]):
     Settings = OffPolicyAcSettings
-    picks_frames = True
+    picks_frames = compiles = True
     policy: CategoricalPolicy
     decayed: Tensor
 
@@ -114,8 +117,9 @@ class OffPolicyAc(Agent[OffPolicyAcSettings]):
         self.phase = "critic" if place < settings.n_value else "policy"
         if place == 0:  # a network's old copy is taken once its phase is over
             self.decayed.fill_(1 / (1 + rounds * settings.decay))
-            self.critic.torso.fit(batch["frames"])
-            self.policy.torso.fit(batch["frames"])
+            if updates % FIT_EVERY < settings.n_value + settings.n_policy:
+                self.critic.torso.fit(batch["frames"])
+                self.policy.torso.fit(batch["frames"])
             copy_weights(self.policy, into=self.old_policy)
         elif place == settings.n_value:
             copy_weights(self.critic, into=self.old_critic)

@@ -270,7 +270,7 @@ class LearnerSettings(Section):
     cuda_graph: bool = True
     """On a GPU, record an update's kernels once and replay them."""
     compile: bool = True
-    """On a CPU with `g++`, compile the updates of `apex`, `sac` and `ppo` in the background."""
+    """On a CPU with `g++`, compile the updates of `apex`, `sac`, `ppo` and `offpolicy-ac`."""
     checkpoint_seconds: PositiveFloat = 60.0
     """The longest time between checkpoints. After each start they are more frequent."""
     checkpoints_kept: PositiveInt = 3

@@ -29,15 +29,16 @@ class Outcome(NamedTuple):
 def choose_precision(agent: Agent[Any], to_compile: bool) -> torch.dtype:
     name, network = agent.config.learner.precision, agent.config.network
     if name == "auto":  # other networks are too small to make up for the casts
-        if agent.device.type == "cuda":
-            fast = network.convolutions and torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            fast = (
-                to_compile and agent.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
-            )
-        name = "bfloat16" if fast else "float32"
+        gains = network.convolutions or (to_compile and agent.gains_from_bfloat16)
+        name = "bfloat16" if gains and _has_bfloat16(agent.device) else "float32"
     precision: torch.dtype = getattr(torch, name)
     return precision
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 class Updater:

@@ -20,6 +20,7 @@ from support.parts import filled_replay, in_buffer, make_agent
 STEADY = "optimizer.eps=1e-3", "optimizer.milestones=[3]", "optimizer.weight_decay=0.1"
 CASES = {
     "apex": (*small("apex", "Masked"), "agent.action_gap=0.5", "optimizer.name=adamw"),
+    "offpolicy-ac": (*small("offpolicy-ac", "Masked"), "agent.n_value=1", "agent.n_policy=1"),
     "ppo": (*small("ppo", "Masked"), "agent.target_kl=0.01", "agent.memory=4", "agent.sequence=2"),
     "sac": (
         *small("sac", "support.controls:Plant"),
@@ -27,6 +28,7 @@ CASES = {
         "optimizer.name=adamw",
     ),
 }
+PHASES = {"offpolicy-ac": ["critic", "policy"], "sac": ["critics and policy", "critics"]}
 
 
 def learners(case):
@@ -72,8 +74,7 @@ def test_the_machine_code_does_too_and_is_found_again(case, tmp_path, monkeypatc
     for agent in plain, fast:
         if case == "sac":  # the two draw other noise, so there is to be next to none
             agent.policy.head.biases[-1].data[..., 3:6] = -9
-    updaters, phases = [Updater(agent) for agent in (plain, fast)], [None]
-    phases = ["critics and policy", "critics"] if case == "sac" else phases
+    updaters, phases = [Updater(agent) for agent in (plain, fast)], PHASES.get(case, [None])
     for number in range(2):  # as in a run, plain updates come first
         for updater in updaters:
             updater.start(buffer, number)
@@ -91,11 +92,17 @@ def test_the_machine_code_does_too_and_is_found_again(case, tmp_path, monkeypatc
     )
 
 
-def test_only_a_compiled_sac_that_corrects_nothing_gets_bfloat16(monkeypatch):
+def test_of_dense_networks_only_a_compiled_sac_that_corrects_nothing_gets_bfloat16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     free, correcting, other = make_agent(*CASES["sac"]), learners("sac")[0], learners("apex")[0]
     cases = (free, True), (free, False), (correcting, True), (other, True)
     assert [choose_precision(*case) for case in cases] == [torch.bfloat16, *[torch.float32] * 3]
+
+
+@pytest.mark.parametrize(("has_it", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_convolutions_get_bfloat16_on_a_processor_that_has_it(monkeypatch, has_it, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
+    assert choose_precision(make_agent(*small("apex", "Picture"), *PIXELS), False) == expected
 
 
 def test_half_precision_keeps_a_small_difference_between_large_readings():
