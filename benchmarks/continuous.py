@@ -16,20 +16,25 @@ from statistics import fmean
 import click
 import torch
 from continuous_tasks import MUJOCO, MUJOCO_STEPS, RACES
-from harness import HERE, Result, Results, fresh_return, markdown, read_summary, trained
+from harness import HERE, Result, Results, fresh_return, markdown, read_lines, read_summary, trained
 from slow import OURS, SEEDS, describe
 from slow_method import EPISODES
 from slow_ours import run_ours
 
 SYSTEMS = OURS, "sb3-sac", "sbx-sac", "sbx-crossq"
 TASKS = *RACES, *MUJOCO
+SETTLED_STEPS = 30_000
 
 
 def ours_by_step(task: str, seed: int) -> Result:
     options = f"--env=continuous_tasks:{task}", f"--max-steps={MUJOCO_STEPS}", f"--seed={seed}"
     with trained(*options) as folder:
         summary, fresh = read_summary(folder), fresh_return(folder, EPISODES, seed)
+        rows = read_lines(folder / "metrics.jsonl")
+    scored = [row for row in rows if row["eval_return"] is not None]
+    late = [row["eval_return"] for row in scored if row["env_steps"] >= SETTLED_STEPS]
     totals = {name: summary[name] for name in ("env_steps", "updates")}
+    totals |= {"lowest_late_evaluation": round(min(late), 1)}
     return totals | {"seconds": round(summary["train_seconds"], 1), "fresh_return": fresh}
 
 

@@ -25,6 +25,10 @@ def crawler() -> Env:
     return gym.make("Ant-v5")
 
 
+def poles() -> Env:
+    return gym.make("InvertedDoublePendulum-v5")
+
+
 def _slow(known: str, delayed: bool) -> Env:
     return behind_delay(known, delayed, lambda: time.sleep(STEP_SECONDS))
 
@@ -55,7 +59,7 @@ def pilot(observation: np.ndarray, info: object) -> np.ndarray:
     return np.clip([brake, turn], -1, 1).astype(np.float32)
 
 
-MUJOCO = {make.__name__: make for make in (runner, jumper, strider, crawler)}
+MUJOCO = {make.__name__: make for make in (runner, jumper, strider, crawler, poles)}
 RACES = {
     make.__name__: Race(make, known, STEP_SECONDS, target, cap, our_seconds=cap, copies=COPIES)
     for make, known, target, cap in [

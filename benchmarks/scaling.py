@@ -1,11 +1,13 @@
-"""Seconds and steps to a score against the number of copies, beside Stable-Baselines3.
+"""Seconds and steps to a score against the number of copies, beside SB3 and RLlib.
 
-It follows the method of slow.py, and a run ends at its first hit. SB3 has its defaults: PPO with
-VecNormalize, and for continuous actions also SAC. Each result is saved as it comes, and a second
-call goes on where the first stopped.
+It follows the method of slow.py, and a run ends at its first hit. The peers have their defaults:
+SB3's PPO with VecNormalize, its SAC for continuous actions, and RLlib's PPO. Each result is saved
+as it comes, and a second call goes on where the first stopped. Run it with .venv/field's Python.
 """
 
 import json
+import subprocess
+import sys
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,25 +15,27 @@ from statistics import median
 
 import click
 import torch
-from harness import HERE, Result, Results, markdown, python
+from harness import HERE, Result, Results, markdown
 from scaling_tasks import CAP_SECONDS, RACES
 from slow import OURS, SEEDS
 from slow_ours import run_ours
 
 from apex_mesh.common.base.machine import cores
 
-COPIES, PEERS = (1, 4, 16, 64, 256), ("sb3-ppo", "sb3-sac")
+COPIES = 1, 4, 16, 64, 256
+PEERS = {
+    "sb3-ppo": ("slow_sb3.py", "sb3-ppo", "normalized"),
+    "sb3-sac": ("slow_sb3.py", "sb3-sac", "defaults"),
+    "rllib-ppo": ("slow_rllib.py", "defaults"),
+}
 
 
-def measure(system: str, task: str, copies: int, seed: int, cap: float) -> Result:
+def measure(system: str, task: str, copies: int, seed: int, cap: float, python: str) -> Result:
     if system == OURS:
         race = RACES[task]._replace(copies=copies, cap=cap, our_seconds=cap)
         return run_ours(race, seed, to_the_end=False) | {"cores": cores()}
-    variant = "normalized" if system == "sb3-ppo" else "defaults"
-    options = f"--seed={seed}", f"--copies={copies}", f"--cap={cap}"
-    result: Result = json.loads(
-        python("slow_sb3.py", system, variant, task, *options).splitlines()[-1]
-    )
+    command = [python, *PEERS[system], task, f"--seed={seed}", f"--copies={copies}", f"--cap={cap}"]
+    result: Result = json.loads(subprocess.check_output(command, cwd=HERE).splitlines()[-1])
     return result | {"cores": cores()}
 
 
@@ -78,6 +82,9 @@ def draw(results: Results, path: Path) -> None:
 @click.option("--copies", "counts", multiple=True, type=int, default=COPIES)
 @click.option("--seed", "seeds", multiple=True, type=int, default=SEEDS)
 @click.option("--cap", default=float(CAP_SECONDS), help="The seconds after which a run has missed.")
+@click.option(
+    "--rllib-python", help="The Python of a venv with RLlib, which is otherwise left out."
+)
 def main(
     output: Path,
     tasks: list[str],
@@ -85,13 +92,16 @@ def main(
     counts: list[int],
     seeds: list[int],
     cap: float,
+    rllib_python: str | None,
 ) -> None:
     torch.set_num_threads(1)
     results = Results(output)
     for seed, copies, task, system in product(seeds, counts, tasks, systems):
-        if system == OURS or (copies in (16, 64) and (system, task) != ("sb3-sac", "lander")):
+        python = rllib_python if system.startswith("rllib") else sys.executable
+        competes = copies in (16, 64) and (system, task) != ("sb3-sac", "lander")
+        if python and (system == OURS or competes):
             labels = {"system": system, "task": task, "copies": copies, "seed": seed}
-            results.ensure(partial(measure, **labels, cap=cap), **labels)
+            results.ensure(partial(measure, **labels, cap=cap, python=python), **labels)
     print(table(results))
     draw(results, output.with_suffix(".png"))
 

@@ -116,4 +116,5 @@ def run_ours(
         [round(taken - start, 2), round(np.interp(taken - start, *progress)), mean]
         for taken, mean in scored
     ]
+    extra["updates_per_step"] = round(summary["updates"] / summary["env_steps"], 2)
     return outcome(curve, race.target, race.our_seconds, summary["env_steps"]) | extra

@@ -2,6 +2,7 @@
 
 RLlib pins another Gymnasium, so it needs a venv of its own:
 pip install torch "ray[rllib]" box2d pygame-ce click
+For scaling.py it also needs gym-electric-motor and gym-invmgmt.
 
 One local env runner steps the copies, each in a process. That takes no Ray cluster.
 """
@@ -18,9 +19,11 @@ import click
 import gymnasium as gym
 import numpy as np
 import ray
+import scaling_tasks
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.utils.spaces.space_utils import unsquash_action
 from slow_method import Referee
 from slow_tasks import RACES
 
@@ -33,20 +36,27 @@ def tune(config: PPOConfig) -> None:
 
 @click.command(help=__doc__)
 @click.argument("variant", type=click.Choice(["tuned", "defaults"]))
-@click.argument("task", type=click.Choice(RACES))
+@click.argument("task")
 @click.option("--seed", default=0)
-def main(variant: str, task: str, seed: int) -> None:
+@click.option("--copies", type=int, help="For a task of scaling.py.")
+@click.option("--cap", default=0.0)
+def main(variant: str, task: str, seed: int, copies: int | None, cap: float) -> None:
     def act(batch: np.ndarray) -> np.ndarray:
-        output = algorithm.get_module().forward_inference({"obs": torch.from_numpy(batch)})
-        return output["action_dist_inputs"].argmax(1).numpy()
+        module = algorithm.get_module()
+        output = module.forward_inference({"obs": torch.from_numpy(batch).float()})
+        scores = output["action_dist_inputs"].numpy()
+        if isinstance(module.action_space, gym.spaces.Discrete):
+            return scores.argmax(1)
+        return unsquash_action(np.split(scores, 2, axis=1)[0], module.action_space)
 
     torch.set_num_threads(1)
-    referee = Referee(RACES[task], seed, act)
-    gym.register(task, RACES[task].make)
+    race = scaling_tasks.RACES[task]._replace(copies=copies, cap=cap) if copies else RACES[task]
+    referee = Referee(race, seed, act)
+    gym.register(task, race.make)
     config = PPOConfig().environment(task).debugging(seed=seed)
     config.env_runners(
         num_env_runners=0,
-        num_envs_per_env_runner=RACES[task].copies,
+        num_envs_per_env_runner=race.copies,
         gym_env_vectorize_mode="async",
     )
     config.callbacks(on_episode_start=lambda **_: referee.start())  # after the first reset

@@ -171,7 +171,7 @@ STUDIES = {
     "pong": Study(
         {
             "Pong from RAM": "--env=ALE/Pong-v5 --set=env.kwargs.obs_type=ram --target-return=3 "
-            '--set=env.wrappers=["pong_task:BallAndPaddles"] --max-steps=6000000'
+            "--max-steps=6000000"
         },
         plain("offpolicy-ac"),
         seeds=1,
