@@ -32,7 +32,7 @@ from apex_mesh.common.spaces.masks import MASK
 from apex_mesh.common.spaces.task import TaskSpec
 
 FIT_EVERY = 32
-"""The updates between two looks at the inputs' scale, each of which can cost more than an update."""
+"""The updates between two looks at the inputs' scale, since a look can cost more than an update."""
 
 
 class OffPolicyAcSettings(CriticSettings, ReturnSettings):
