@@ -22,6 +22,8 @@ FIRST_SURPRISE = 4
 """The first episodes also make their envs, so a step counts as at most this many of training's."""
 LONGEST_TO_MEAN = 1.5
 """Episodes that are played side by side take as long as the longest."""
+LATEST_ENDS = 10
+"""The fewest training episodes that tell how long they are by now."""
 
 
 class Plan(NamedTuple):
@@ -41,6 +43,8 @@ class Budget:
         self._spare, self._earned_until, self._paid = 0.0, train_seconds, 0
         self._share = self._settings.share
         self._step_seconds = self._scored_steps = self._trained_steps = self._longest_cut = 0.0
+        self._ends = deque([(0, 0.0)])
+        """The run's episodes and steps, at the latest reports that had new episodes."""
         self._without_resets = 0.0
         """A step's seconds in the latest episodes, if their resets are left out."""
         self._training_seconds = deque[float](maxlen=200)
@@ -58,10 +62,8 @@ class Budget:
         self._share = max(self._settings.share, min(GENEROUS_SHARE, max(promising, surplus)))
         sizes = [len(actor.exploration) for actor in status.fleet]
         self.copies = max(1, sum(scoring_copies(self._config, size) for size in sizes))
-        self._trained_steps = (
-            status.episodes and status.env_steps / self._task.seats / status.episodes
-        )
-        self._trained_steps = min(self._trained_steps, self._task.time_limit or inf)
+        length = self._length(status.episodes, status.env_steps / self._task.seats, sum(sizes))
+        self._trained_steps = min(length, self._task.time_limit or inf)
         self.limit = step_limit(self._settings, self._task, self._trained_steps)
         speed = sum(a.steps_per_second / max(0.01, 1 - a.waiting) for a in status.fleet)
         if speed and self._paid <= 1:  # the first episodes may have ended before any report
@@ -69,6 +71,16 @@ class Budget:
             usual = median(self._training_seconds)
             most = min(FIRST_SURPRISE * usual, max(usual, self._without_resets))
             self._step_seconds = min(self._step_seconds or inf, most) if self._paid else usual
+
+    def _length(self, episodes: int, steps: float, copies: int) -> float:
+        """Of a training episode. The latest may be far longer, once a policy learns to last."""
+        if not episodes:
+            return 0
+        if episodes > (ends := self._ends)[-1][0]:
+            ends.append((episodes, steps))
+        while episodes - ends[1][0] >= max(LATEST_ENDS, copies):
+            ends.popleft()
+        return max(steps / episodes, (ends[-1][1] - ends[0][1]) / (episodes - ends[0][0]))
 
     def earn(self, train_seconds: float) -> None:
         self._spare += self._share * (train_seconds - self._earned_until)
@@ -115,6 +127,10 @@ class Budget:
                 return more
             episodes = episodes * 2 // 3
         return plan
+
+    def uncut(self, plan: Plan) -> Plan:
+        """If the episodes are sure to end, and were planned whole. A policy may outlast that."""
+        return plan._replace(cut_at=self.limit) if self._longest and self._task.time_limit else plan
 
     @property
     def episode_seconds(self) -> float:

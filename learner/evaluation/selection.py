@@ -135,6 +135,7 @@ class Selection:
         if plan and (self.holds or (self.incumbent and 0 < both <= left())):
             plan = (self.unbeaten and not both and within(left(), self.players())) or plan
             plan = self._for_proof(plan, left() / 3, spare, self.players())
+            plan = self._budget.uncut(plan) if self.unbeaten else plan  # a cut one proves nothing
             seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
             played = yield Request(final, seeds, plan.cut_at)
             deadline = 0 if self.unbeaten else max(left() - spare, both)

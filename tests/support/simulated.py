@@ -34,6 +34,7 @@ class Simulated:
         budget.enlarged = lambda plan, episodes, seconds, _: plan._replace(
             episodes=max(plan.episodes, episodes * (seconds > 0))
         )
+        budget.uncut = lambda plan: plan
         budget.within = lambda seconds, players, episodes=0: (
             self.plan._replace(episodes=episodes or self.plan.episodes)
             if seconds >= players

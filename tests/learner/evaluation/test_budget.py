@@ -5,11 +5,11 @@ import pytest
 
 from apex_mesh.learner.evaluation.budget import UNENDED_CUT, Budget
 from support.parts import make_agent
-from support.simulated import episodes
+from support.simulated import Simulated, episodes
 
 
-def status_with(actor, ended=10, ratio=None):
-    figures = {"env_steps": 1000, "train_return": None, "samples_per_insert": ratio}
+def status_with(actor, ended=10, ratio=None, steps=1000):
+    figures = {"env_steps": steps, "train_return": None, "samples_per_insert": ratio}
     return SimpleNamespace(fleet=[actor], episodes=ended, **figures)
 
 
@@ -90,6 +90,25 @@ def test_no_time_is_planned_for_steps_past_the_time_limit():
     assert budget.seconds_for(1, 4) == pytest.approx(1.25 * 1.5)
     budget._task = replace(budget._task, time_limit=100)
     assert budget.seconds_for(1, 4) == pytest.approx(1.25)
+
+
+def test_time_is_planned_for_episodes_as_long_as_the_latest():
+    budget = budget_for(ended=100)
+    actor = SimpleNamespace(exploration=[0] * 4, steps_per_second=400, waiting=0)
+    for more in range(1, 13):
+        budget.follow(status_with(actor, 100 + more, steps=1000 + 500 * more))
+    assert budget.episode_seconds == pytest.approx(500 * 0.01)
+
+
+def test_a_policy_that_outlasts_its_training_episodes_can_still_unseat_the_baseline():
+    def draw(updates, seeds):
+        ending = "cut" if run.requests[-1].cut_at < 500 else "whole"
+        return [{"total": -1 if updates else -90, "ending": ending}] * len(seeds)
+
+    run, budget = Simulated(draw, baseline=True), budget_for()
+    budget._task = replace(budget._task, time_limit=500)
+    run.selection._budget = budget
+    assert run.conclude(7, seconds=10).weights.updates == 7
 
 
 def test_where_no_episode_has_ended_a_few_are_played_as_far_as_they_get():
