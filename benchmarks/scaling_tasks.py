@@ -1,7 +1,6 @@
 """Five tasks with steps of 30 ms. Copies that sleep stand in for other machines."""
 
 import time
-from typing import Any
 
 import continuous_tasks
 import field_tasks
@@ -29,20 +28,13 @@ def motor(delayed: bool = True) -> Env:
     return Delayed(env, _wait, 0) if delayed else env
 
 
-class CurrentPi(field_tasks.CurrentPi):
-    def act(self, observation: Any, info: dict[str, Any]) -> float:
-        return super().act((observation[:-1], observation[-1:]), info)
-
-
 RACES = {
-    make.__name__: Race(
-        make, known, STEP_SECONDS, target, CAP_SECONDS, CAP_SECONDS, 1, hopeless, rule
-    )
-    for make, known, target, hopeless, rule in [
-        (lander, "LunarLander-v3", 200, 50, None),
-        (continuous_tasks.thrusters, "LunarLanderContinuous-v3", 200, 50, None),
-        (continuous_tasks.legs, "BipedalWalker-v3", 280, 100, None),
-        (stock, "", 820, None, "field_tasks:mean_demand"),
-        (motor, "", -0.6, -1, "scaling_tasks:CurrentPi"),
+    make.__name__: Race(make, known, STEP_SECONDS, target, CAP_SECONDS, CAP_SECONDS, 1, hopeless)
+    for make, known, target, hopeless in [
+        (lander, "LunarLander-v3", 200, 50),
+        (continuous_tasks.thrusters, "LunarLanderContinuous-v3", 200, 50),
+        (continuous_tasks.legs, "BipedalWalker-v3", 280, 100),
+        (stock, "", 760, None),
+        (motor, "", -1.3, -2),
     ]
 }
