@@ -6,8 +6,6 @@ the score on MuJoCo after 100,000 steps, over 20 fresh episodes.
 Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
-import json
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,7 +14,17 @@ from statistics import fmean
 import click
 import torch
 from continuous_tasks import MUJOCO, MUJOCO_STEPS, RACES
-from harness import HERE, Result, Results, fresh_return, markdown, read_lines, read_summary, trained
+from harness import (
+    HERE,
+    Result,
+    Results,
+    fresh_return,
+    markdown,
+    peer_result,
+    read_lines,
+    read_summary,
+    trained,
+)
 from slow import OURS, SEEDS, describe
 from slow_method import EPISODES
 from slow_ours import run_ours
@@ -44,9 +52,7 @@ def run(system: str, task: str, seed: int, sbx_python: str | None) -> Result:
     if system == OURS:
         return run_ours(RACES[task], seed, to_the_end=False)
     python = sbx_python if system.startswith("sbx") else sys.executable
-    command = [str(python), "continuous_peer.py", system, task, f"--seed={seed}"]
-    result: Result = json.loads(subprocess.check_output(command, cwd=HERE).splitlines()[-1])
-    return result
+    return peer_result(str(python), "continuous_peer.py", system, task, f"--seed={seed}")
 
 
 def cells(task: str, runs: list[Result]) -> list[str]:

@@ -23,6 +23,13 @@ def python(*arguments: object, environment: dict[str, str] | None = None) -> str
     return subprocess.check_output(command, cwd=HERE, env=environment, text=True)
 
 
+def peer_result(interpreter: str, *arguments: str) -> Result:
+    """A peer's script prints it as its last line, and may need a venv of its own."""
+    output = subprocess.check_output([interpreter, *arguments], cwd=HERE)
+    result: Result = json.loads(output.splitlines()[-1])
+    return result
+
+
 def read_lines(path: Path) -> list[Result]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 

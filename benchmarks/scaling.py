@@ -5,8 +5,6 @@ SB3's PPO with VecNormalize, its SAC for continuous actions, and RLlib's PPO. Ea
 as it comes, and a second call goes on where the first stopped. Run it with .venv/field's Python.
 """
 
-import json
-import subprocess
 import sys
 from functools import partial
 from itertools import product
@@ -15,7 +13,7 @@ from statistics import median
 
 import click
 import torch
-from harness import HERE, Result, Results, markdown
+from harness import HERE, Result, Results, markdown, peer_result
 from scaling_tasks import CAP_SECONDS, RACES
 from slow import OURS, SEEDS
 from slow_ours import run_ours
@@ -34,9 +32,8 @@ def measure(system: str, task: str, copies: int, seed: int, cap: float, python: 
     if system == OURS:
         race = RACES[task]._replace(copies=copies, cap=cap, our_seconds=cap)
         return run_ours(race, seed, to_the_end=False) | {"cores": cores()}
-    command = [python, *PEERS[system], task, f"--seed={seed}", f"--copies={copies}", f"--cap={cap}"]
-    result: Result = json.loads(subprocess.check_output(command, cwd=HERE).splitlines()[-1])
-    return result | {"cores": cores()}
+    options = f"--seed={seed}", f"--copies={copies}", f"--cap={cap}"
+    return peer_result(python, *PEERS[system], task, *options) | {"cores": cores()}
 
 
 def table(results: Results) -> str:

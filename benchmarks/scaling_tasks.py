@@ -4,6 +4,7 @@ import time
 
 import continuous_tasks
 import field_tasks
+import slow_tasks
 from gymnasium.wrappers import FlattenObservation
 from slow_tasks import Delayed, Env, Race, behind_delay
 
@@ -38,3 +39,8 @@ RACES = {
         (motor, "", -1.3, -2),
     ]
 }
+
+
+def peers_race(task: str, copies: int | None, cap: float) -> Race:
+    """Without `copies`, the task is one of slow.py's."""
+    return RACES[task]._replace(copies=copies, cap=cap) if copies else slow_tasks.RACES[task]

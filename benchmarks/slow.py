@@ -6,8 +6,6 @@ so far, and at most once a second. It is scored off the clock, on fresh episodes
 Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
-import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
@@ -16,7 +14,7 @@ from statistics import median
 from threading import Lock
 
 import click
-from harness import HERE, Result, Results, markdown
+from harness import HERE, Result, Results, markdown, peer_result
 from slow_tasks import RACES
 
 OURS = "apex-mesh"
@@ -39,10 +37,7 @@ def run(system: str, task: str, seed: int, rllib_python: str | None) -> Result:
 
         return run_ours(RACES[task], seed)
     python = rllib_python if system.startswith("rllib") else sys.executable
-    command = [str(python), *PEERS[system], task, f"--seed={seed}"]
-    output = subprocess.check_output(command, cwd=HERE, text=True)
-    result: Result = json.loads(output.splitlines()[-1])
-    return result
+    return peer_result(str(python), *PEERS[system], task, f"--seed={seed}")
 
 
 def takes_part(system: str, task: str, rllib_python: str | None) -> bool:

@@ -19,13 +19,12 @@ import click
 import gymnasium as gym
 import numpy as np
 import ray
-import scaling_tasks
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.utils.spaces.space_utils import unsquash_action
+from scaling_tasks import peers_race
 from slow_method import Referee
-from slow_tasks import RACES
 
 
 def tune(config: PPOConfig) -> None:
@@ -50,7 +49,7 @@ def main(variant: str, task: str, seed: int, copies: int | None, cap: float) -> 
         return unsquash_action(np.split(scores, 2, axis=1)[0], module.action_space)
 
     torch.set_num_threads(1)
-    race = scaling_tasks.RACES[task]._replace(copies=copies, cap=cap) if copies else RACES[task]
+    race = peers_race(task, copies, cap)
     referee = Referee(race, seed, act)
     gym.register(task, race.make)
     config = PPOConfig().environment(task).debugging(seed=seed)

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 import numpy as np
-import scaling_tasks
 import torch
 from sb3_peer import ALGORITHMS, HORIZON, ZOO
+from scaling_tasks import peers_race
 from slow_method import Referee
-from slow_tasks import RACES, Race
+from slow_tasks import Race
 from stable_baselines3 import SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
@@ -72,7 +72,7 @@ def main(
     algorithm: str, variant: str, task: str, seed: int, copies: int | None, cap: float
 ) -> None:
     torch.set_num_threads(1)
-    race = scaling_tasks.RACES[task]._replace(copies=copies, cap=cap) if copies else RACES[task]
+    race = peers_race(task, copies, cap)
     is_sac = algorithm == "sb3-sac"  # it makes one update for each step of all copies
     settings = {} if is_sac else spread(settings_for(algorithm, variant, race), race.copies)
     # Forked, or each copy would spend seconds of start-up on importing torch.
