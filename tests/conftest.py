@@ -34,5 +34,7 @@ def commands(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def _number_envs_afresh():
+def _start_alike():
+    """Whichever tests ran before."""
     Scripted.numbers = itertools.count()
+    torch.manual_seed(0)

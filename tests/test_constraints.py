@@ -56,7 +56,9 @@ def test_a_steps_costs_add_up_to_each_statistic(rig):
     rig.send_one(rig.actor())
     message = Experience.decode(rig.broker.pop(1, 1)[0])
     costs, wear = message.rows["costs"][0, :5], message.rows["action"][0, :4].sum()
-    assert costs.sum(0) == pytest.approx([wear, 4 * 0.25 - wear, message.rows["reward"][0, 4]])
+    expected = [wear, 4 * 0.25 - wear, message.rows["reward"][0, 4]]
+    # The last is a sum of four differences in float32, so its error does not shrink with it.
+    assert costs.sum(0) == pytest.approx(expected, abs=4 * 2.0**-23)
 
 
 def having(*wears, total=0.0):

@@ -103,7 +103,7 @@ class Rig:
             local,
         )
         self._actors.append(actor)
-        actor.stop = stop
+        actor.stop, actor.id = stop, f"{len(self._actors):012x}"  # the id seeds all that it draws
         return actor
 
     def hold_lease(self):
