@@ -45,7 +45,7 @@ class Runner:
         env, size = config.env, config.actor.envs
         self.pool = pool = Pool(env, agent.task, size, Timeouts(config.actor.hung_seconds))
         here = is_known(env) and not (env.isolate or agent.task.shows_baseline)
-        pool.fill(make_batch(env, agent.task, size) if here else None)
+        pool.fill(make_batch(env, agent.task, size) if here else None, spec.start_seconds)
         self.allowance = Allowance(broker, size, spec.layout.segment_steps if pool.together else 1)
         self.collector = Collector(agent, pool, rng)
         # Only single envs step apart, and an episode that is scored in part has no end to reach.

@@ -69,6 +69,8 @@ class Job:
     """By the opening of a new run."""
     crowded: bool
     """Whether more copies of the env would not work."""
+    start_seconds: float
+    """As in `RunSpec`."""
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -76,7 +78,8 @@ class Job:
         given = flatten(merge(*(start.settings for start in starts), self.asked)).keys()
         timed = "actor.envs" in (starts[0].measured if starts else self.measured)
         is_free = timed and bool(self.config.env.isolate) and not given & {"run.envs", "actor.envs"}
-        return make_spec(self.agent, self.code, actors_choose_copies=is_free)
+        spec = make_spec(self.agent, self.code, actors_choose_copies=is_free)
+        return spec.model_copy(update={"start_seconds": self.start_seconds})
 
     @cached_property
     def prefetch(self) -> int:
@@ -124,6 +127,7 @@ def make_job(found: Survey, stop: Stop | None = None) -> Job:
         found.edited,
         opening.spent,
         bool(found.findings.crowding),
+        profile.start_seconds if (profile := found.findings.profile) else 0,
     )
 
 

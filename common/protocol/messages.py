@@ -29,7 +29,7 @@ class RunSpec(Message):
     FORMAT = 2
 
     id: Id
-    """A hash of the rest, so a resumed run keeps its id and its actors keep their envs."""
+    """A hash of all but `start_seconds`, so a resumed run keeps its id and its actors keep their envs."""
     config: dict[str, Any]
     task: dict[str, Any]
     layout: Layout
@@ -38,6 +38,8 @@ class RunSpec(Message):
     """A digest of each of the user's own modules."""
     actors_choose_copies: bool = False
     """Whether `actor.envs` only suits the learner's machine, and the user has set no number."""
+    start_seconds: NonNegativeFloat = 0.0
+    """The CPU time that a copy takes to its first step, if it was measured at this start."""
 
 
 class Weights(Message):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_mesh.common.base.errors import ConfigError
+from apex_mesh.common.base.machine import cores
 from apex_mesh.common.base.platforms import IS_UNIX, allow_open_files
 from apex_mesh.common.base.process import RunningClock, Timer
 from apex_mesh.common.base.settings import EnvSettings
@@ -90,10 +91,16 @@ class Pool:
         """Whether nothing is asked of it."""
         return not self._due[copy]
 
-    def fill(self, batch: EnvBatch | None = None) -> "Pool":
-        """With workers, or with a batch in this process."""
+    def fill(self, batch: EnvBatch | None = None, start_seconds: float = 0) -> "Pool":
+        """With a batch in this process, or with workers, which each take that CPU time to start.
+
+        As many start at once as there are cores, so the first need not wait for the last.
+        """
         if batch:
             self._adopt(_Group(range(self.size), InProcess(self.env.id, self.task, batch)))
+        elif start_seconds and self.env.isolate:
+            for wave, first in enumerate(range(0, self.size, count := cores())):
+                self._open(range(self.size)[first : first + count], True, wave * start_seconds)
         else:
             self._open(range(self.size), apart=bool(self.env.isolate))
         return self

@@ -42,6 +42,17 @@ def process_ids(folder):
     return [int(word) for path in folder.glob("*.ids") for word in path.read_text().split()]
 
 
+def test_as_many_copies_start_at_once_as_there_are_cores(monkeypatch):
+    monkeypatch.setattr("apex_mesh.common.workers.pool.cores", lambda: 2)
+    settings, answered = EnvSettings(id="support.brittle:Quiz", isolate=True), []
+    with closing(Pool(settings, TASK, 5, Timeouts(None)).fill(start_seconds=600)) as pool:
+        for copy in range(5):
+            pool.start(copy, Start(0))
+        while min(answered.count(0), answered.count(1)) < 50:
+            answered += advance(pool)[0]
+    assert set(answered) == {0, 1}
+
+
 @pytest.mark.parametrize(
     ("how", "told", "closes"),
     [
