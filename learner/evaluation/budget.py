@@ -15,6 +15,9 @@ FREE_SECONDS = 2.0
 GENEROUS_SHARE = 0.5
 """Evaluation's share while the training returns meet the target, since a pass ends the run. It
 also rises this far where the copies make more steps than the learner has time for."""
+FIRST_HASTE = 5
+"""A run has nothing to hand over until its baseline is beaten. So its k-th try has this over k
+times the usual share, which costs about two evaluations in all."""
 SHORTEST_CUT, UNENDED_CUT, USUAL_CUT = 20, 1000, 10_000
 """The least that is worth scoring, and where the run's progress is scored while no episode has
 ended, and at least once one has."""
@@ -82,8 +85,10 @@ class Budget:
             ends.popleft()
         return max(steps / episodes, (ends[-1][1] - ends[0][1]) / (episodes - ends[0][0]))
 
-    def earn(self, train_seconds: float) -> None:
-        self._spare += self._share * (train_seconds - self._earned_until)
+    def earn(self, train_seconds: float, tries: float = inf) -> None:
+        """`tries` counts the comparisons so far, if none has unseated the baseline."""
+        hastened = min(GENEROUS_SHARE, self._settings.share * FIRST_HASTE / (1 + tries))
+        self._spare += max(self._share, hastened) * (train_seconds - self._earned_until)
         self._earned_until = train_seconds
 
     def pay(self, episodes: Episodes, of_a_policy: bool) -> None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
+from math import inf
 
 from apex_mesh.common.base.process import Timer
 from apex_mesh.common.protocol.broker import Broker
@@ -67,8 +68,9 @@ class Evaluator:
         if status and status is not self._status:
             self.budget.follow(status)
         self._status = status
-        self.budget.earn(self._counters.train_seconds)
-        if self._counters.updates and self._counters.train_seconds > self._next_save:
+        seconds = self._counters.train_seconds
+        self.budget.earn(seconds, selection.comparisons if selection.unbeaten else inf)
+        if self._counters.updates and seconds > self._next_save:
             self._save_best()
         if self._evaluation:
             return self._collect()
@@ -76,7 +78,7 @@ class Evaluator:
         due = due and not selection.reached_target
         if due and (plan := self.budget.while_training(selection.players(), self.owes_a_score)):
             self._next_update = newest.updates + self._settings.every
-            self._begin(selection.compare(newest, plan))
+            self._begin(selection.compare(lambda: self.average.weights, plan))
         return False
 
     def closing_needs(self) -> tuple[float, float]:

@@ -74,7 +74,7 @@ class Selection:
         self._training_returns, self._constraints = training_returns, config.run.constraints
         self._config, self._counters, self._budget = config, counters, budget
         self._controlled, self._has_baseline = config.run.controller is not None, has_baseline
-        self.incumbent, self.reached_target = incumbent, False
+        self.incumbent, self.reached_target, self.comparisons = incumbent, False, 0
         self._won = incumbent is not None
         """Whether the incumbent won the latest comparison, or awaits its score after a resume."""
         self._rising = True
@@ -100,10 +100,13 @@ class Selection:
         rule = self._controlled or self.unbeaten
         return 1 + rule + (compared and self.incumbent is not None)
 
-    def compare(self, newest: Weights, plan: Plan) -> Evaluation[None]:
-        """While the run trains."""
+    def compare(self, weights_now: Callable[[], Weights], plan: Plan) -> Evaluation[None]:
+        """While the run trains. The rule plays first, since the weights improve meanwhile."""
+        self.comparisons += 1
         seeds = self._seeds(plan.episodes, self._config.evaluation.seed)
-        played = yield Request(newest, seeds, plan.cut_at)
+        if self._controlled or self.unbeaten:
+            yield from self._play(None, seeds, plan.cut_at)
+        played = yield Request(newest := weights_now(), seeds, plan.cut_at)
         if self._has_baseline or not (yield from self._test_target(newest, played)):
             chosen, best = yield from self._choose(newest, played, seeds, plan.cut_at)
             if self._has_baseline or chosen is not newest:

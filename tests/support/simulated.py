@@ -44,13 +44,13 @@ class Simulated:
         self.selection = Selection(self.config, counters, budget, None, baseline, self.training)
 
     def compare(self, updates):
-        return self._run(self.selection.compare(weights(updates), self.plan))
+        return self.play(self.selection.compare(lambda: weights(updates), self.plan))
 
     def conclude(self, updates, spare=0, seconds=100, overtime=0):
         evaluation = self.selection.conclude(weights(updates), lambda: seconds, spare, overtime)
-        return self._run(evaluation)
+        return self.play(evaluation)
 
-    def _run(self, evaluation):
+    def play(self, evaluation):
         played = None
         try:
             while True:

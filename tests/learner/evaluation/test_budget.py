@@ -46,6 +46,15 @@ def test_an_evaluation_waits_until_its_share_of_the_time_pays_for_it(settings, r
     assert budget.while_training(100, overdue=True)
 
 
+@pytest.mark.parametrize(("tries", "due"), [(0, 12), (1, 24), (4, 60), (50, 60)])
+def test_the_first_tries_to_beat_a_baseline_come_sooner(tries, due):
+    budget = budget_for("evaluation.share=0.1")
+    budget.pay(episodes(*[0] * 8, steps=100, seconds=1), of_a_policy=True)
+    for seconds, affordable in (due - 1, False), (due + 1, True):
+        budget.earn(seconds, tries)
+        assert bool(budget.while_training(2, overdue=False)) == affordable
+
+
 @pytest.mark.parametrize(("seconds", "cut_at"), [(3, None), (10, 400), (10**9, 200_000)])
 def test_the_last_episodes_get_the_steps_that_the_time_allows(seconds, cut_at):
     plan = budget_for().within(seconds, players=1)

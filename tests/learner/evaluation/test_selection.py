@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from apex_mesh.common.episodes.statistics import TEST_SEED
-from support.simulated import Simulated
+from support.simulated import Simulated, weights
 
 
 def weather(seeds):
@@ -139,6 +139,12 @@ def test_the_baseline_stays_until_weights_beat_it_on_the_same_episodes(settings)
     run = guarded(scoring(at_None=3, at_1=1, at_2=3, at_3=4), *settings)
     assert [run.compare(updates).weights for updates in (1, 2)] == [None, None]
     assert (run.compare(3).weights.updates, run.selection.unbeaten) == (3, False)
+
+
+def test_the_weights_that_meet_the_baseline_are_those_of_after_its_episodes():
+    run = guarded(scoring(at_None=3, at_1=4))
+    result = run.play(run.selection.compare(lambda: weights(len(run.requests)), run.plan))
+    assert (result.weights.updates, len(run.requests), run.selection.comparisons) == (1, 2, 1)
 
 
 def test_weights_that_are_worse_than_the_controller_are_hardly_ever_handed_over():
