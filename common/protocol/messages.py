@@ -29,7 +29,7 @@ class RunSpec(Message):
     FORMAT = 2
 
     id: Id
-    """A hash of all but `start_seconds`, so a resumed run keeps its id and its actors keep their envs."""
+    """A hash of all but `start_seconds`, so a resumed run keeps its id, and actors their envs."""
     config: dict[str, Any]
     task: dict[str, Any]
     layout: Layout
