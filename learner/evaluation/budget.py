@@ -126,8 +126,8 @@ class Budget:
         return Plan(episodes, int(min(self.limit, steps))) if steps >= least else None
 
     def enlarged(self, plan: Plan, episodes: int, seconds: float, players: int) -> Plan:
-        """With up to that many whole episodes, as far as they fit."""
-        while self._longest and episodes > plan.episodes:
+        """With up to that many whole episodes, as far as they are known to fit."""
+        while self._longest and self._step_seconds and episodes > plan.episodes:
             if more := self.within(seconds, players, episodes):
                 return more
             episodes = episodes * 2 // 3

@@ -68,6 +68,13 @@ def test_more_whole_episodes_are_planned_as_far_as_they_fit(seconds, count):
     assert (plan.episodes, plan.cut_at >= 150) == (count, True)
 
 
+def test_no_more_are_planned_before_any_report_has_told_what_a_step_costs():
+    agent = make_agent("Constant", "evaluation.episodes=8")
+    budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
+    budget.follow(status_with(SimpleNamespace(exploration=[0], steps_per_second=0, waiting=0)))
+    assert budget.enlarged(budget.within(30, players=1), 1000, 1, players=1).episodes == 8
+
+
 def test_episodes_that_end_before_the_first_report_were_played_side_by_side_too():
     agent = make_agent("Constant", "evaluation.episodes=20", "evaluation.share=0.2")
     budget = Budget(SimpleNamespace(config=agent.config, agent=agent), 0)
