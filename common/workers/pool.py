@@ -3,7 +3,7 @@
 import selectors
 import time
 from collections.abc import Collection, KeysView
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,8 @@ class _Group:
     owes: Call | None = None
     since: float = 0.0
     start: Start = Start()  # noqa: RUF009
+    new: set[int] = field(default_factory=set)
+    """The copies that have yet to make a step."""
 
 
 class Pool:
@@ -122,7 +124,9 @@ class Pool:
         for group in self._answering(seconds):
             try:
                 if answer := group.host.answer():
-                    answers.append((group.copies.start, answer))
+                    answers.append((first := group.copies.start, answer))
+                    if group.new and group.owes != "reset":
+                        group.new.difference_update(first + copy for copy in answer.copies)
                 call = group.owes or "start"
                 self.timeouts.note(
                     call, answer.seconds if answer else time.monotonic() - group.since
@@ -205,7 +209,9 @@ class Pool:
             group.since = min(max(now, group.since), group.since + frozen)  # its worker was too
             curious = self._curious and not overdue and not self._splits(group)
             repeats = self.restarts.repeats(group.copies.start)
-            late, limit = self.timeouts.limits(group.owes, repeats, curious or group.start.repeated)
+            is_new = group.owes == "start" or any(self._due[copy] for copy in group.new)
+            waits_on = curious or group.start.repeated
+            late, limit = self.timeouts.limits(group.owes, repeats, waits_on, is_new)
             if now - group.since > limit and not group.host.pipe.poll():
                 self._curious &= not curious or len(group.copies) > 1
                 hung[group] = group.host.give_up(limit)
@@ -247,7 +253,7 @@ class Pool:
             sizes, singly = (len(own), self.size // len(own)), self._singly or apart
             worker = Worker(host_in_worker, self.env, self.task, *sizes, singly, delay, after)
             worker.ask("ready")
-            self._adopt(_Group(own, worker, "start", time.monotonic() + delay))
+            self._adopt(_Group(own, worker, "start", time.monotonic() + delay, new=set(own)))
 
     def _adopt(self, group: _Group) -> None:
         self._groups |= dict.fromkeys(group.copies, group)

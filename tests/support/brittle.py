@@ -127,6 +127,17 @@ class SlowLastStep(Quiz):
         return super().step(action)
 
 
+class Compiles(Quiz):
+    """Each instance's first step takes long."""
+
+    seconds = 0.5
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        self.seconds = 0
+        return super().step(action)
+
+
 class Shared(Quiz):
     """All instances have one simulation."""
 

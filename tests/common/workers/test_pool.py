@@ -99,6 +99,22 @@ def test_a_step_that_is_always_slow_is_soon_known_not_to_hang(monkeypatch):
     assert counts[1] == counts[-1]
 
 
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_new_copys_first_step_may_be_slower_than_any_so_far(monkeypatch, isolate):
+    monkeypatch.setattr(timeouts, "LEAST_SECONDS", 0.1)
+    monkeypatch.setattr(timeouts, "FACTOR", 0)
+    known = Timeouts(None)
+    for call in "start", "reset", "step":
+        known.note(call, 0.001)
+    settings = EnvSettings(id="support.brittle:Compiles", isolate=isolate)
+    with closing(Pool(settings, TASK, 2, known, scoring=True).fill()) as pool:
+        for copy in range(2):
+            pool.start(copy, Start(0))
+            while not (pool.episode_steps[copy] or pool.restarts.count):
+                advance(pool)
+    assert pool.restarts.count == 0
+
+
 def test_scoring_waits_longer_for_a_step_that_is_always_slow(monkeypatch):
     monkeypatch.setattr(timeouts, "LEAST_SECONDS", 0.2)
     agent = make_agent("support.brittle:SlowLastStep", "env.isolate=true", "env.kwargs.seconds=0.6")
