@@ -28,6 +28,8 @@ LATEST_EPISODES = 10
 """The training episodes that speak for the newest weights."""
 PROOF, PROOF_SECONDS = 4, 30.0
 """With constraints, the last scores have that many times the episodes if they fit in this time."""
+MOST_NARROWING = 5
+"""The last score seeks an interval at most this many times narrower than a comparison's."""
 LEADING_OVERTIME = 0.3
 """The share of the overtime in which weights that lead the baseline may go on to prove that."""
 CUT_SHORT_LEAD = 0.1
@@ -150,6 +152,7 @@ class Selection:
             self.result.scores["final"] = self.result.scores["eval"]
         plan = within(left(), players := self.players(compared=chosen is not final))
         plan = plan and self._for_proof(plan, left(), spare, players, self._to_see_a_loss())
+        plan = plan and self._budget.enlarged(plan, self._to_show_the_lead(), left() / 2, players)
         if plan and not (self.result and plan.cut_at < self._steps_scored(self.result)):
             seeds = range(TEST_SEED, TEST_SEED + plan.episodes)
             best = last = yield from self._play(chosen, seeds, plan.cut_at)
@@ -293,6 +296,15 @@ class Selection:
         """The episodes among which one loss that they missed would hardly change the score."""
         size = abs(self.result.scores["best"].mean_return) if self.result else 0
         return int(min(MOST_EPISODES, self._counters.largest_loss / (SHORTFALL * size or inf)))
+
+    def _to_show_the_lead(self) -> int:
+        """The episodes that would narrow its interval to half of the latest lead over the rule."""
+        if not ((result := self.result) and result.weights and result.difference_interval):
+            return 0
+        low, high = result.difference_interval
+        lead, error = (high + low) / 2, (high - low) / 2
+        narrowing = min(MOST_NARROWING, 2 * error / lead) if lead > 0 else MOST_NARROWING
+        return min(MOST_EPISODES, int(result.scores["best"].episodes * narrowing**2))
 
     def _are_short(self, episodes: Episodes, cut_at: int) -> bool:
         """Whether any was cut for want of time."""

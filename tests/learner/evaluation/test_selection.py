@@ -159,6 +159,16 @@ def test_weights_that_are_worse_than_the_controller_are_hardly_ever_handed_over(
     assert handed <= 2
 
 
+@pytest.mark.parametrize(("lead", "least", "most"), [(1, 50, 250), (50, 10, 10)])
+def test_the_last_score_has_enough_episodes_to_show_the_lead(lead, least, most):
+    def draw(updates, seeds):
+        return bool(updates) * (lead + np.linspace(-4, 4, len(seeds)))
+
+    result = guarded(draw, "run.controller=a:b", "evaluation.episodes=10").conclude(1)
+    assert (result.scores["best"].seed, result.difference_interval[0] > 0) == (TEST_SEED, True)
+    assert least <= result.scores["best"].episodes <= most
+
+
 @pytest.mark.parametrize(("lead", "saved"), [(1, True), (-1, False)])
 def test_only_a_lead_over_the_baseline_gets_overtime_to_prove_itself(lead, saved):
     def draw(updates, seeds):
