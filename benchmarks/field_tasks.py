@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from field_plants import Plant
 from gymnasium.wrappers import TimeLimit, TransformAction
 
 Env = gym.Env[Any, Any]
@@ -157,6 +158,34 @@ class Grower:
         return self._env.encode_control(self._rules.control(observation, self._env))
 
 
+def boiler() -> Env:
+    """TargetGym: the level and the pressure of a boiler's drum, for 400 steps."""
+    return Plant("boiler_drum")
+
+
+def neutraliser() -> Env:
+    """TargetGym: the pH of a stirred tank, for 300 steps."""
+    return Plant("ph_neutralization")
+
+
+def turbine() -> Env:
+    """TargetGym: a wind turbine's power, for 400 steps."""
+    return Plant("wind_turbine")
+
+
+class TunedPid:
+    """The controller that TargetGym has tuned for each plant."""
+
+    def __init__(self, env: Any) -> None:
+        self._make = env.unwrapped.entry.make_pid
+
+    def reset(self) -> None:
+        self._pid = self._make()
+
+    def act(self, observation: Any, info: Info) -> Any:
+        return np.atleast_1d(self._pid(observation))
+
+
 class Watched(gym.Wrapper[Any, Any, Any, Any]):
     """Reports a function of the observation in `info`, for a constraint to bound."""
 
@@ -195,4 +224,7 @@ TASKS = {
     "grid": Task(20_000, None),
     "recall": Task(200_000, None),
     "greenhouse": Task(20_000, "Grower", episodes=2, held_out=True),
+    "boiler": Task(20_000, "TunedPid", held_out=True),
+    "neutraliser": Task(20_000, "TunedPid", held_out=True),
+    "turbine": Task(20_000, "TunedPid", held_out=True),
 }
