@@ -41,6 +41,9 @@ FIRST_TEMPERATURE, TEMPERATURE_RATE, TEMPERATURE_RANGE = 3.0, 0.01, (1e-7, 1e2)
 CORRECTING_TEMPERATURE, WARM_TEMPERATURE = 0.1, 0.01
 """The first for a correction, whose small gains a large bonus would drown for thousands of updates,
 and for a policy that is already good. That one's entropy has its final target at once."""
+COLDEST, HOTTEST, ENTROPY_LEEWAY = 0.007, 0.02, (-2.3, 1.05)
+"""A correction's entropy leaves its final target by up to the last, to keep the temperature between
+the first two. Its noise then shrinks where precision pays, and stays where actions hardly show."""
 FIT_EVERY, LOOK_EVERY = 8, 1000
 PATIENCE, SETTLING_SHARE = 3, 0.25
 """Entropy falls this many times more slowly while no episode has terminated. Its time constant is
@@ -330,7 +333,13 @@ class Sac(Agent[SacSettings]):
         level = entropy[0] / max(1, policy.widths[0])
         if rules := self.task.rules:  # between two decisions it is that of uniform actions
             level = log(2) + rules.hold * (level - log(2))
-        excesses = [excess(level, *settings.entropy)]
+        first, last = settings.entropy
+        excesses = [excess(level, first, last)]
+        if self.task.correction and not settings.sluggish:
+            over_least, over_most = (excess(level, first, last + more) for more in ENTROPY_LEEWAY)
+            heat = self.temperature[0] / self.popart.scale
+            cooling, warming = (heat / HOTTEST).log(), (heat / COLDEST).log()
+            excesses[0].clamp_(cooling.minimum(over_least), warming.maximum(over_most))
         if policy.parts:
             most = policy.legal_prior(legal)[1].mean()
             excesses.append(excess(entropy[1] / most, *settings.discrete_entropy))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 
 from apex_mesh.common.agents.sac import twin_values
 from apex_mesh.common.policy import Policy, load_policy
+from apex_mesh.common.spaces.baseline import Baseline
 from support.controls import assert_plays_best
 from support.parts import collect, filled_replay, in_buffer, learn, make_agent, train
 
@@ -67,6 +69,26 @@ def test_both_entropies_settle_at_their_targets():
     features = agent.policy.torso(torch.eye(2).repeat(2000, 1)[:, None])
     continuous, discrete = agent.policy.draw(features, None).entropy.mean(0).tolist()
     assert (continuous, discrete / np.log(3)) == pytest.approx((-0.2, 0.6), abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "entropy", "cools"),
+    [
+        (0.01, -0.5, True),
+        (0.01, -0.9, False),
+        (0.05, -2.5, True),
+        (0.05, -3.5, False),
+        (0.001, 0.2, False),
+        (0.001, 0.5, True),
+    ],
+)
+def test_a_corrections_entropy_gives_way_to_keep_its_temperature(temperature, entropy, cools):
+    plain = make_agent("Pendulum-v1", *SAC)
+    agent = type(plain)(plain.config, replace(plain.task, baseline=Baseline(None, [0], [1])))
+    agent.start_learning()
+    agent.critic_optimizer.steps += 10**6
+    agent.temperature += temperature * agent.popart.scale
+    assert (agent._excess_entropy(torch.tensor([entropy]), None) > 0) == cools
 
 
 def test_the_unit_of_the_rewards_changes_nothing():
