@@ -52,17 +52,17 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def family_sum(figure: Callable[[psutil.Process], float]) -> float:
-    """Over this process and its descendants."""
-    total, own = 0.0, psutil.Process()
+def family_sum(figure: Callable[[psutil.Process], float], pid: int | None = None) -> float:
+    """Over a process, by default this one, and its descendants."""
+    total, own = 0.0, psutil.Process(pid)
     for process in [own, *own.children(recursive=True)]:
         with suppress(psutil.Error):  # it has just ended
             total += figure(process)
     return total
 
 
-def family_bytes() -> int:
-    return int(family_sum(lambda process: process.memory_info().rss))
+def family_bytes(pid: int | None = None) -> int:
+    return int(family_sum(lambda process: process.memory_info().rss, pid))
 
 
 def _numbers(controller: str, *names: str) -> Iterator[list[int]]:

@@ -118,7 +118,10 @@ def play(
         ]
         for copy in failed.keys() & attempts.keys():
             start, before = attempts[copy].start, attempts[copy].failed_at
-            if failed[copy] and before is not None:
+            if copy not in pool.copies:
+                playing[copy] = False
+                seeds.appendleft(attempts.pop(copy).start.seed or 0)
+            elif failed[copy] and before is not None:
                 ended.append(end(copy, "failed", Notes()))
             else:
                 begin(copy, start, int(pool.episode_steps[copy]) if failed[copy] else before)

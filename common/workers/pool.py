@@ -3,13 +3,16 @@
 import selectors
 import time
 from collections.abc import Collection, KeysView
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from apex_mesh.common.base.errors import ConfigError
-from apex_mesh.common.base.machine import cores
+from apex_mesh.common.base.machine import cores, family_bytes, free_bytes
 from apex_mesh.common.base.platforms import IS_UNIX, allow_open_files
 from apex_mesh.common.base.process import RunningClock, Timer
 from apex_mesh.common.base.settings import EnvSettings
@@ -25,6 +28,8 @@ from apex_mesh.common.workers.worker import Worker, close_workers
 
 FILES_PER_WORKER = 8
 """Four of its own, and as many for one that it replaces."""
+SPLIT_SHARE = 1 / 8
+"""Of the free memory, for the workers that replace a shared one. Four actors have eight pools."""
 
 
 class Arrivals(NamedTuple):
@@ -56,7 +61,7 @@ class Pool:
     """Owns the copies and their workers. One thread calls it, and only `receive` ever waits.
 
     The step after an episode's last row resets that copy. A worker that fails is replaced, and
-    one that held several copies by a worker for each.
+    one that held several copies by a worker for each, as far as memory allows.
     """
 
     def __init__(
@@ -72,6 +77,8 @@ class Pool:
         self._actions, self._due = task.blank_actions(size), np.zeros(size, bool)
         self._over, self._inspections = np.zeros(size, bool), Timer(0.1)
         self._clock, self._inspected = RunningClock(), time.monotonic()
+        self._room = size
+        """For how many workers like the shared one there is memory."""
         self._curious = not scoring
         """Whether one overdue copy is waited for at length. That ends once one has hung even so."""
         self.restarts = Restarts()
@@ -98,13 +105,14 @@ class Pool:
 
         As many start at once as there are cores, so the first need not wait for the last.
         """
+        copies = range(self.size)
         if batch:
-            self._adopt(_Group(range(self.size), InProcess(self.env.id, self.task, batch)))
+            self._adopt(_Group(copies, InProcess(self.env.id, self.task, batch)))
         elif start_seconds and self.env.isolate:
             for wave, first in enumerate(range(0, self.size, count := cores())):
-                self._open(range(self.size)[first : first + count], True, wave * start_seconds)
+                self._open(_singles(copies[first : first + count]), wave * start_seconds)
         else:
-            self._open(range(self.size), apart=bool(self.env.isolate))
+            self._open(_singles(copies) if self.env.isolate else [copies])
         return self
 
     def start(self, copy: int, start: Start) -> None:
@@ -123,7 +131,10 @@ class Pool:
         failures: dict[_Group, EnvFailure] = {}
         for group in self._answering(seconds):
             try:
-                if answer := group.host.answer():
+                answer = group.host.answer()
+                if len(group.new) == self.size > 1:
+                    self._weigh(group)
+                if answer:
                     answers.append((first := group.copies.start, answer))
                     if group.new and group.owes != "reset":
                         group.new.difference_update(first + copy for copy in answer.copies)
@@ -152,7 +163,7 @@ class Pool:
         self._starts.pop(copy, None)
         other._adopt(group := self._drop(self._groups[copy]))
         if other.env != self.env:
-            other._replace(group, apart=True)
+            other._replace(group, [group.copies])
 
     def close(self) -> None:
         self._selector.close()
@@ -207,7 +218,7 @@ class Pool:
             if not group.owes or isinstance(group.host, InProcess):
                 continue
             group.since = min(max(now, group.since), group.since + frozen)  # its worker was too
-            curious = self._curious and not overdue and not self._splits(group)
+            curious = self._curious and not overdue and self._parts(group) == [group.copies]
             repeats = self.restarts.repeats(group.copies.start)
             is_new = group.owes == "start" or any(self._due[copy] for copy in group.new)
             waits_on = curious or group.start.repeated
@@ -220,21 +231,34 @@ class Pool:
         self.overdue = frozenset(overdue)
         return hung
 
-    def _splits(self, group: _Group) -> bool:
-        """A vector env is replaced whole."""
-        return len(group.copies) > 1 and (self._singly or not self.task.vector_size)
+    def _weigh(self, group: _Group) -> None:
+        """Up to its first step, in which it may load or compile a model."""
+        assert isinstance(group.host, Worker)
+        with suppress(psutil.Error):  # its next answer says what became of it
+            nbytes = family_bytes(group.host.supervisor.pid)
+            self._room = int(np.clip(SPLIT_SHARE * free_bytes() / max(1, nbytes), 1, self.size))
+
+    def _parts(self, group: _Group) -> list[range]:
+        """The copies of each worker that would replace it. A vector env is replaced whole."""
+        if len(group.copies) < self.size or (self.task.vector_size and not self._singly):
+            return [group.copies]
+        if self._scoring:  # it must know whose episode failed, so it rather has fewer copies
+            return _singles(range(self._room))
+        edges = (self.size * part // self._room for part in range(self._room + 1))
+        return list(starmap(range, pairwise(edges)))
 
     def _recover(self, group: _Group, failure: EnvFailure) -> dict[int, bool]:
         copies, stepping = group.copies, group.owes not in ("start", "reset")
         life = int(self.episode_steps[copies.start]) * stepping
         delay = self.restarts.note(copies, failure, life)
         self.restarts.give_up_on(self.copies)
-        self._replace(group, self._splits(group) and failure.kind != LEAK, delay)
+        self._replace(group, [copies] if failure.kind == LEAK else self._parts(group), delay)
+        self._starts = {copy: start for copy, start in self._starts.items() if copy in self.copies}
         lost = [copy for copy in copies if copy not in self._starts]
         self._due[list(self._starts)] = True
         return dict.fromkeys(lost, len(copies) == 1 and bool(group.owes) and failure.kind != LEAK)
 
-    def _replace(self, group: _Group, apart: bool, delay: float = 0.0) -> None:
+    def _replace(self, group: _Group, parts: list[range], delay: float = 0.0) -> None:
         """The old worker ends in its own time. The new ones wait for that, and for the delay."""
         predecessor, old = None, self._drop(group).host
         if isinstance(old, Worker):
@@ -243,14 +267,14 @@ class Pool:
             predecessor = old.supervisor.pid
         else:
             old.close()
-        self._open(group.copies, apart, delay, predecessor)
+        self._open(parts, delay, predecessor)
 
-    def _open(self, copies: range, apart: bool, delay: float = 0, after: int | None = None) -> None:
+    def _open(self, parts: list[range], delay: float = 0, after: int | None = None) -> None:
         if not IS_UNIX:  # there a pool is one copy, for scoring
             self.fill(make_batch(self.env, self.task, self.size, singly=True))
             return
-        for own in [range(copy, copy + 1) for copy in copies] if apart else [copies]:
-            sizes, singly = (len(own), self.size // len(own)), self._singly or apart
+        for own in parts:
+            sizes, singly = (len(own), self.size // len(own)), self._singly or len(own) < self.size
             worker = Worker(host_in_worker, self.env, self.task, *sizes, singly, delay, after)
             worker.ask("ready")
             self._adopt(_Group(own, worker, "start", time.monotonic() + delay, new=set(own)))
@@ -267,3 +291,7 @@ class Pool:
         if isinstance(group.host, Worker):
             self._selector.unregister(group.host.pipe)
         return group
+
+
+def _singles(copies: range) -> list[range]:
+    return [range(copy, copy + 1) for copy in copies]

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from math import inf
 
 import numpy as np
 import psutil
@@ -10,6 +11,7 @@ import pytest
 from apex_mesh.common.base.settings import EnvSettings
 from apex_mesh.common.envs.batch import Start
 from apex_mesh.common.envs.declared import task_of
+from apex_mesh.common.episodes.play import play_all, scoring_pool
 from apex_mesh.common.workers import timeouts
 from apex_mesh.common.workers.pool import Pool
 from apex_mesh.common.workers.timeouts import Timeouts
@@ -142,6 +144,35 @@ def test_copies_that_shared_a_failed_worker_each_get_their_own_and_none_is_blame
     assert (pool.together, pool.restarts.count) == (False, 2)
 
 
+def leave_room_for(monkeypatch, workers):
+    monkeypatch.setattr("apex_mesh.common.workers.pool.family_bytes", lambda pid: 500 * 10**6)
+    monkeypatch.setattr("apex_mesh.common.workers.pool.free_bytes", lambda: workers * 4.1e9)
+
+
+@pytest.mark.parametrize(("room", "sizes"), [(0, [5]), (2, [2, 3])])
+def test_training_copies_go_on_sharing_where_memory_is_short(tmp_path, monkeypatch, room, sizes):
+    leave_room_for(monkeypatch, room)
+    with pool_of("OnCue", 5, isolate=False, folder=str(tmp_path)) as pool:
+        for _ in range(2):
+            wait_until(lambda: advance(pool) and pool.episode_steps.all())
+            order(tmp_path, "abort")
+            wait_until(lambda: advance(pool)[1])
+        wait_until(lambda: advance(pool) and pool.episode_steps.all())
+        assert sorted(len(group.copies) for group in set(pool._groups.values())) == sizes
+
+
+def test_scoring_plays_every_episode_in_fewer_copies_where_memory_is_short(tmp_path, monkeypatch):
+    leave_room_for(monkeypatch, 2)
+    agent = make_agent("support.brittle:OnCue", f"env.kwargs.folder='{tmp_path}'")
+    order(tmp_path, "abort")
+    with closing(scoring_pool(agent.config, agent.task, 5)) as pool:
+        failing, calm = (play_all(pool, agent, range(7), inf) for _ in range(2))
+        assert (set(pool.copies), pool.restarts.count) == ({0, 1}, 1)
+    assert [(each.seed, each.total, each.ending) for each in failing] == [
+        (seed, calm[seed].total, "whole") for seed in range(7)
+    ]
+
+
 def test_a_start_drops_the_answer_that_a_copy_still_owes():
     with pool_of("Quiz", 1) as pool:
         wait_until(lambda: advance(pool)[0])
@@ -173,7 +204,7 @@ def test_a_worker_and_its_child_end_with_a_killed_supervisor(tmp_path):
 def test_a_worker_that_leaks_is_replaced_between_episodes_and_no_action_is_blamed(size, isolate):
     settings = EnvSettings(id="support.hazards:Leaky", kwargs={"megabytes": 20}, isolate=isolate)
     pool = Pool(settings, task := task_of(Coins()), 10**4 * size, Timeouts(None))
-    pool._open(range(size), apart=False)  # one of very many workers, which may each gain little
+    pool._open([range(size)])  # one of very many workers, which may each gain little
     with closing(pool):
         for copy in range(size):
             pool.start(copy, Start(0))
