@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from apex_mesh.common.base.errors import ConfigError
@@ -14,12 +15,13 @@ _KEY = (
     r"|(api|access|auth|secret|private|licen[cs]e)[_-]?key"
 )
 _SECRET_KEY = re.compile(rf"({_KEY})([_-]?v?\d+)?$", re.IGNORECASE)
+_OPTION = rf"(?<!\S)--?(?!-|no-)[\w-]{{0,40}}({_KEY})"
 _IN_TEXT = re.compile(
     r"(?P<before>://[^/\s:]*:(?!\d+/)|https?://(?=[^/\s:]+@))(?P<secret>\S+)(?=@)"
-    rf"|(?P<key>({_KEY}) *= *)(?P<value>[^&;\s]+)",
+    rf"|(?P<key>({_KEY}) *= *|{_OPTION} +(?!--))(?P<value>[^&;\s]+)",
     re.IGNORECASE,
 )
-"""The password or the token of a URL, or a parameter of a query or of a connection string."""
+"""The password or token of a URL, or a parameter of a query, a connection string or a command."""
 SHORTEST_SCRUBBED = 4
 
 
@@ -33,7 +35,10 @@ def masked(value: Any, is_secret: bool = False, variables_too: bool = False) -> 
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [masked(item, is_secret, variables_too) for item in value]
+        return [
+            masked(item, is_secret or _is_secret_option(before, item), variables_too)
+            for before, item in pairwise([None, *value])
+        ]
     is_long_number = type(value) is int and len(str(value)) >= SHORTEST_SCRUBBED
     if is_secret and ((isinstance(value, str) and value) or is_long_number):
         return HIDDEN
@@ -73,6 +78,10 @@ def revealed(value: Any, name: str) -> Any:
     if isinstance(value, str) and HIDDEN in value:
         raise ConfigError(f"{name} is a secret, which only the run's own folder has. Set it again.")
     return value
+
+
+def _is_secret_option(word: Any, value: Any) -> bool:
+    return bool(re.fullmatch(_OPTION, str(word), re.IGNORECASE)) and not str(value).startswith("--")
 
 
 def _names_a_variable(value: Any) -> bool:

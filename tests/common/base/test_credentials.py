@@ -18,6 +18,8 @@ from apex_mesh.common.runs.validation import parse_config
         {"url": "db://me:p@S3cr3t@plant"},
         {"url": "db://me:p/S3cr3t@plant/x", "repo": "https://S3cr3t@plant/x"},
         {"odbc": "Server=plant;Pwd = S3cr3t;", "auth": ["me", "S3cr3t"], "token_v2": "S3cr3t"},
+        {"command": ["plant", "--api-token", "S3cr3t", "--fast"]},
+        {"command": "plant -password S3cr3t --fast", "more": ["--token=S3cr3t"]},
     ],
 )
 def test_a_secret_is_masked_and_can_be_put_back(kwargs):
@@ -30,6 +32,8 @@ def test_nothing_else_is():
     kwargs = {"pad_token": 0, "token_file": "a", "use_token": True} | {
         "max_tokens": 5,
         "url": "http://plant:80/a@b",
+        "command": ["plant", "--token-file", "a", "token", "b", "a one-token answer"],
+        "flags": ["--auth", "--no-auth", "model.fmu", "--auth --no-auth model.fmu"],
     }
     kwargs["token"] = {"from_env": "TOKEN"}
     config: Config = parse_config({"env": {"kwargs": kwargs}})
