@@ -13,8 +13,9 @@ from apex_mesh.learner.job import Job
 FREE_SECONDS = 2.0
 """A first evaluation of up to this cost need not wait for its share of the time."""
 GENEROUS_SHARE = 0.5
-"""Evaluation's share while the training returns meet the target, since a pass ends the run. It
-also rises this far where the copies make more steps than the learner has time for."""
+"""Evaluation's share where a pass would end the run, if the training returns meet the target or the
+actors have that time to spare. It also rises this far where the copies make more steps than the
+learner has time for."""
 FIRST_HASTE = 5
 """A run has nothing to hand over until its baseline is beaten. So its k-th try has this over k
 times the usual share, which costs about two evaluations in all."""
@@ -59,7 +60,10 @@ class Budget:
 
     def follow(self, status: Status) -> None:
         target, recent = self._config.stop.target_return, status.train_return
-        promising = target is not None and recent is not None and recent >= target
+        spare = status.actors_waiting > GENEROUS_SHARE and any(
+            a.has_idle_cores for a in status.fleet
+        )
+        promising = target is not None and (spare or (recent is not None and recent >= target))
         usual, ratio = self._config.replay.samples_per_insert, status.samples_per_insert
         surplus = 1 - ratio / usual if ratio and self._config.ratio_range[0] < usual else 0
         self._share = max(self._settings.share, min(GENEROUS_SHARE, max(promising, surplus)))
@@ -172,7 +176,7 @@ class Budget:
 
     def _sharing(self, episodes: int) -> float:
         """Divides the episodes' total seconds to give the fleet's. Without a worker for each copy,
-        an actor stops training however few it plays.
+        an actor is as busy however few it plays.
         """
         in_use = 1 if self._config.env.isolate else min(1, episodes / self._settings.envs)
         return self.copies * in_use

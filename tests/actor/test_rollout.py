@@ -95,8 +95,8 @@ def test_an_env_that_always_fails_ends_the_actor(rig, env):
         rig.train(learner, rig.actor(), until=lambda: False)
 
 
-def open_job(learner, episodes, seed=0, cut_at=10_000):
-    own = {"seed": seed, "episodes": episodes, "cut_at": cut_at}
+def open_job(learner, episodes, seed=0, cut_at=10_000, urgent=False):
+    own = {"seed": seed, "episodes": episodes, "cut_at": cut_at, "urgent": urgent}
     job = EvaluationJob(**dict(learner.publisher.current()), **own)
     learner.lease.write({"evaluation": job.encode(), "evaluation:version": job.version})
     return job
@@ -119,6 +119,28 @@ def test_actors_share_out_the_episodes_of_a_plain_loop_and_go_on_collecting(rig,
     played = play_out(rig, [rig.actor(), rig.actor()], open_job(learner, 6, seed=5))
     expected = plain_returns(load_policy(rig.folder / "run"), range(5, 11))
     assert [episode.total for episode in played] == expected
+
+
+@pytest.mark.parametrize(
+    ("waits", "urgent", "feeds"), [(True, False, True), (True, True, False), (False, False, False)]
+)
+def test_an_actor_that_mostly_waits_feeds_its_learner_while_it_scores(
+    rig, monkeypatch, waits, urgent, feeds
+):
+    monkeypatch.setattr("apex_mesh.actor.loop.SLACK_SECONDS", 0.05)
+    learner = rig.learner(
+        "agent.name=sac", f"actor.max_queue={1 if waits else 1000}", env="Pendulum-v1"
+    )
+    rig.send_one(actor := rig.actor())
+    actor.beat()
+    wait_until(lambda: actor.step() or actor._slack == (0.05 if waits else -0.05))
+    open_job(learner, 100, urgent=urgent)
+    wait_until(lambda: actor.step() or actor.runner.evaluator.busy)
+    rig.broker.pop(1000, 1)
+    actor._next_poll = 0
+    for _ in range(100):
+        actor.step()
+    assert (actor.runner.evaluator.busy, rig.queue_length() > 0) == (True, feeds)
 
 
 def test_an_endless_episode_is_cut_and_a_dead_actors_is_played_again(rig):

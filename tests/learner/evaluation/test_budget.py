@@ -10,7 +10,7 @@ from support.simulated import Simulated, episodes
 
 def status_with(actor, ended=10, ratio=None, steps=1000):
     figures = {"env_steps": steps, "train_return": None, "samples_per_insert": ratio}
-    return SimpleNamespace(fleet=[actor], episodes=ended, **figures)
+    return SimpleNamespace(fleet=[actor], episodes=ended, actors_waiting=actor.waiting, **figures)
 
 
 def budget_for(*settings, ended=10, ratio=None):
@@ -44,6 +44,26 @@ def test_an_evaluation_waits_until_its_share_of_the_time_pays_for_it(settings, r
         budget.earn(seconds)
         assert bool(budget.while_training(2, overdue=False)) == affordable
     assert budget.while_training(100, overdue=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "waiting", "has_idle_cores", "due"),
+    [
+        (["stop.target_return=1"], 0.9, True, 12),
+        (["stop.target_return=1"], 0.9, False, 60),
+        (["stop.target_return=1"], 0.1, True, 60),
+        ([], 0.9, True, 60),
+    ],
+)
+def test_spare_time_is_used_to_look_for_the_target(settings, waiting, has_idle_cores, due):
+    budget = budget_for("evaluation.share=0.1", *settings)
+    pace = {"steps_per_second": 400 * (1 - waiting), "waiting": waiting}
+    actor = SimpleNamespace(exploration=[0] * 4, has_idle_cores=has_idle_cores, **pace)
+    budget.follow(status_with(actor))
+    budget.pay(episodes(*[0] * 8, steps=100, seconds=1), of_a_policy=True)
+    for seconds, affordable in (due - 1, False), (due + 1, True):
+        budget.earn(seconds)
+        assert bool(budget.while_training(2, overdue=False)) == affordable
 
 
 @pytest.mark.parametrize(("tries", "due"), [(0, 12), (1, 24), (4, 60), (50, 60)])
