@@ -1,13 +1,12 @@
 """Seconds and steps to a score, beside an earlier release that is checked out in another folder.
 
 Cheap tasks run to a confirmed target, by the learner's own clock. The slow ones follow slow.py. The
-two releases take turns on CartPole, and otherwise run at the same time.
+two releases take turns, since a busy machine starves the actors and their evaluations.
 
 Each result is saved as it comes, and a second call goes on where the first stopped.
 """
 
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -69,16 +68,9 @@ def main(earlier: Path, output: Path, tasks: list[str], seeds: list[int]) -> Non
         checkouts = {"earlier": earlier, "this": HERE.parent}
         releases = {name: package(path, Path(scratch, name)) for name, path in checkouts.items()}
         for seed, task in ((seed, task) for seed in seeds for task in tasks):
-            with ThreadPoolExecutor(1 if task in CHEAP else 2) as threads:
-                runs = [
-                    threads.submit(
-                        partial(results.ensure, task=task, seed=seed, release=name),
-                        partial(measure, task, seed, environment),
-                    )
-                    for name, environment in releases.items()
-                ]
-            for run in runs:
-                run.result()
+            for name, environment in releases.items():
+                run = partial(measure, task, seed, environment)
+                results.ensure(run, task=task, seed=seed, release=name)
     print(table(results))
 
 
