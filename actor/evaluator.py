@@ -52,11 +52,9 @@ class Evaluator:
     def busy(self) -> bool:
         return self._claimed > 0
 
-    def goes_first(self, mostly_waits: bool) -> bool:
-        """Whether cheap copies stop training meanwhile. An actor that mostly waits for its learner
-        has time for both, and would starve it.
-        """
-        return not self.borrows and (not mostly_waits or bool(self._job and self._job.urgent))
+    def goes_first(self, learner_starves: bool) -> bool:
+        """Whether cheap copies stop training meanwhile."""
+        return not self.borrows and (not learner_starves or bool(self._job and self._job.urgent))
 
     def follow(self, signals: Signals, resting: Array) -> None:
         """`resting` copies are in no training episode. Once the run is closing, it needs none."""

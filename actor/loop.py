@@ -25,7 +25,8 @@ HEARTBEAT_SECONDS = 0.5
 IDLE_CORES = 0.4
 """With more than this unused, further copies would get their turns."""
 SLACK_SECONDS = 2.0
-"""How far back the actor remembers whether it mostly waits."""
+"""How far back the actor remembers whether it mostly waits. Such an actor trains on once it has
+scored for this long, since the learner's spare updates fill no longer a pause."""
 
 
 class Actor:
@@ -52,7 +53,7 @@ class Actor:
         self._may_collect = self.run_has_finished = False
         self._rank, self._actors = 0, 1
         self._serial = self._steps = 0
-        self._waited = self._slack = 0.0
+        self._waited = self._slack = self._scoring = 0.0
 
     def run(self) -> None:
         try:
@@ -74,12 +75,14 @@ class Actor:
             self._broker.push(message.encode())
             self._serial, self._next_poll = self._serial + 1, 0.0
         elif runner and (self._may_collect or runner.evaluator.busy):
-            self._steps += runner.step(self._may_collect, mostly_waits=self._slack > 0)
+            starves = self._slack > 0 and self._scoring > SLACK_SECONDS
+            self._steps += runner.step(self._may_collect, starves)
         else:
             self._stop.sleep(self._next_poll - time.monotonic())
         seconds = time.monotonic() - started
         self._waited += seconds * (not self._may_collect)
-        if runner and runner.has_weights and not runner.evaluator.busy:
+        self._scoring = self._scoring + seconds if runner and runner.evaluator.busy else 0
+        if runner and runner.has_weights and not self._scoring:
             slack = self._slack + (-seconds if self._may_collect else seconds)
             self._slack = min(max(slack, -SLACK_SECONDS), SLACK_SECONDS)
 

@@ -111,12 +111,12 @@ class Runner:
         self.allowance.follow(signals)
         self.evaluator.follow(signals, ~self.rollout.training)
 
-    def step(self, may_collect: bool, mostly_waits: bool) -> int:
+    def step(self, may_collect: bool, learner_starves: bool) -> int:
         """Returns the number of training steps."""
         evaluator, busy = self.evaluator, self.evaluator.busy
         if busy:
             evaluator.step([self.pool] * may_collect)
-        if not may_collect or (busy and evaluator.goes_first(mostly_waits)):
+        if not may_collect or (busy and evaluator.goes_first(learner_starves)):
             return 0
         steps = self.rollout.step(0 if busy else WAIT_SECONDS, evaluator.borrow)
         self._steps_on_weights += steps

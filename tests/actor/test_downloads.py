@@ -76,7 +76,7 @@ def test_another_users_file_is_not_trusted(actor_on, monkeypatch):
 
 def test_actors_on_one_machine_act_on_the_same_large_weights(rig):
     def follows(actor):
-        actor.runner.step(True, mostly_waits=False)
+        actor.runner.step(True, learner_starves=False)
         return actor.runner.follow_weights(rig.broker.signals(), 2)
 
     learner, actors = rig.learner(LARGE), [rig.actor(), rig.actor()]

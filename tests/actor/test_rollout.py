@@ -134,8 +134,8 @@ def test_an_actor_that_mostly_waits_feeds_its_learner_while_it_scores(
     rig.send_one(actor := rig.actor())
     actor.beat()
     wait_until(lambda: actor.step() or actor._slack == (0.05 if waits else -0.05))
-    open_job(learner, 100, urgent=urgent)
-    wait_until(lambda: actor.step() or actor.runner.evaluator.busy)
+    open_job(learner, 1000, urgent=urgent)
+    wait_until(lambda: actor.step() or actor._scoring > 0.05)
     rig.broker.pop(1000, 1)
     actor._next_poll = 0
     for _ in range(100):
