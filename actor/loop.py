@@ -26,7 +26,7 @@ IDLE_CORES = 0.4
 """With more than this unused, further copies would get their turns."""
 SLACK_SECONDS = 2.0
 """How far back the actor remembers whether it mostly waits. Such an actor trains on once it has
-scored for this long, since the learner's spare updates fill no longer a pause."""
+scored for this long, since the learner's spare updates only fill a shorter pause."""
 
 
 class Actor:
